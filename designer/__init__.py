@@ -1,0 +1,1 @@
+"""estigen: from a plant spec or recorded data to verified C and ONNX."""

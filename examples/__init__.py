@@ -1,0 +1,1 @@
+"""Example specs, which `estigen init` copies."""
