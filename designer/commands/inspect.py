@@ -1,0 +1,73 @@
+"""`estigen inspect`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from estigen.errors import InputError
+
+if TYPE_CHECKING:
+    from estigen.logs.survey import ChannelSurvey
+
+TimeOption = Annotated[str | None, typer.Option(help="The time channel, or 'none' if each row is one sample.")]
+
+_HEADER = ("channel", "unit", "samples", "rate (Hz)", "step (s)", "time (s)", "range", "gaps", "remarks")
+
+
+def inspect_command(
+    log: Annotated[Path, typer.Argument(help="A CSV, Excel, Parquet, MATLAB, MDF, TDMS or .npz file.")],
+    time: TimeOption = None,
+) -> None:
+    """List a log's channels, units, rates and gaps."""
+    from rich.cells import cell_len
+
+    from estigen.logs import read_log
+    from estigen.logs.survey import survey
+
+    contents = read_log(log)
+    found = survey(contents, False if time == "none" else time)
+    # Never wrapped or shortened to the terminal's width: the names are there to be copied.
+    rows = [_HEADER, *([_printable(cell) for cell in _row(channel)] for channel in found.channels)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        typer.echo("  ".join(c + " " * (width - cell_len(c)) for c, width in zip(row, widths, strict=True)).rstrip())
+    clocks = list(dict.fromkeys(channel.time for channel in found.channels if channel.time))
+    if clocks:
+        typer.echo(_printable("Time from " + ", ".join(clocks) + "."))
+    elif not found.problems:
+        typer.echo("No time channel: each row is one sample.")
+    for note in contents.notes:
+        typer.echo(_printable(note))
+    if found.problems:
+        raise InputError("\n".join(found.problems[:10]))
+
+
+def _row(found: "ChannelSurvey") -> list[str]:
+    gaps = ""
+    if found.span:
+        start, length = max(found.gaps, key=lambda gap: gap[1], default=(0, 0))
+        gaps = f"{len(found.gaps)}, longest {length:.3g} s at {start:.6g} s" if found.gaps else "none"
+    remarks = {
+        "text": found.channel.kind == "text",
+        "time stamps": found.channel.kind == "stamp",
+        "unreadable": found.flawed,
+        f"{found.absent} without a value": found.absent,
+        f"{found.repeats} repeated stamps": found.repeats,
+    }
+    return [
+        found.channel.name,
+        found.channel.unit,
+        str(found.samples),
+        f"{1 / found.period:.5g}" if found.period else "",
+        f"{found.period:.4g}" if found.period else "",
+        "{:.7g} to {:.7g}".format(*found.span) if found.span else "",
+        "{:.6g} to {:.6g}".format(*found.extent) if found.extent else "",
+        gaps,
+        ", ".join(remark for remark, applies in remarks.items() if applies),
+    ]
+
+
+def _printable(text: str) -> str:
+    """A name in a file must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -1,0 +1,122 @@
+"""Columns of text to numbers, whichever decimal mark they use."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from estigen.arrays import Floats
+from estigen.errors import InputError
+from estigen.logs.channels import Place
+
+Mark = Literal[".", ","]
+
+ABSENT = ["", "-", "--", "---", "na", "n/a", "n.a.", "#n/a", "#nv", "nan", "-nan", "nat", "null", "none", "<na>"]
+_GROUP_SPACE = "[ '\u00a0\u2009\u202f\u2019]"
+_EXPONENT = r"(?:e[+-]?\d+)?"
+_WHOLE = rf"(?:\d+|[1-9]\d{{0,2}}(?:(?:GROUP|{_GROUP_SPACE})\d{{3}})+)"
+_NUMBER = {
+    mark: rf"[+-]?(?:{_WHOLE.replace('GROUP', f'[{group}]')}(?:[{mark}]\d*)?|[{mark}]\d+){_EXPONENT}"
+    for mark, group in (".,", ",.")
+}
+_WORDS = r"[+-]?inf(?:inity)?|true|false"
+_IS_NUMBER = re.compile("|".join([*_NUMBER.values(), _WORDS]), re.IGNORECASE | re.ASCII)
+_FITS = {mark: re.compile(pattern, re.IGNORECASE) for mark, pattern in _NUMBER.items()}
+
+
+def is_absent(cell: str) -> bool:
+    return cell.lower() in ABSENT
+
+
+def is_number(cell: str) -> bool:
+    return _IS_NUMBER.fullmatch(cell.replace("\u2212", "-")) is not None
+
+
+def marks_in(cells: Iterable[str]) -> frozenset[Mark]:
+    """The decimal marks that some cell proves: `0,5` and `1.234,5` prove the comma, while `1,234` proves nothing."""
+    proved: set[Mark] = set()
+    for cell in set(cells):
+        point, comma = bool(_FITS["."].fullmatch(cell)), bool(_FITS[","].fullmatch(cell))
+        if point != comma:
+            proved.add("." if point else ",")
+    return frozenset(proved)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A column of text, with what its messages need. `marks` are the decimal marks that the file is known to use."""
+
+    text: Any
+    name: str
+    path: Path
+    place: Place
+    marks: frozenset[Mark] = frozenset()
+
+    def error(self, row: int, problem: str) -> InputError:
+        cell = self.text[row].as_py().strip()
+        return InputError(f"{self.path}, {self.place(row)}: {cell[:60]!r} in column {self.name!r} {problem}")
+
+    def cleaned(self) -> Any:
+        """Trimmed and in lower case, with nulls for the usual spellings of an absent value."""
+        text = pc.ascii_lower(pc.utf8_trim_whitespace(self.text))
+        return pc.if_else(pc.is_in(text, pa.array(ABSENT)), None, text)
+
+    def numbers(self) -> Floats:
+        if "," not in self.marks and (plain := _cast(self.text)) is not None:
+            return plain
+        text = self.cleaned()
+        if "," not in self.marks and (plain := _cast(text)) is not None:
+            return plain
+        text = pc.replace_substring(text, "\u2212", "-")
+        for word, digit in (("true", "1"), ("false", "0")):
+            text = pc.if_else(pc.equal(text, word), digit, text)
+        mark = self._mark(text)
+        for grouping in ("," if mark == "." else ".") + _GROUP_SPACE[1:-1]:
+            text = pc.replace_substring(text, grouping, "")
+        return as_floats(pc.replace_substring(text, ",", "."))
+
+    def _mark(self, text: Any) -> Mark:
+        misfits = {
+            mark: pc.invert(pc.match_substring_regex(text, f"^(?:{pattern}|{_WORDS})$"))
+            for mark, pattern in _NUMBER.items()
+        }
+        if (row := first_true(pc.and_(*misfits.values()))) is not None:
+            raise self.error(row, "is not a number. Correct it, or leave the cell empty if there is no value.")
+        not_point, not_comma = first_true(misfits["."]), first_true(misfits[","])
+        if not_point is not None and not_comma is not None:
+            earlier, later = sorted((not_point, not_comma))
+            raise self.error(later, f"has another decimal mark than {self.place(earlier)}. Use one mark throughout.")
+        if not_point is not None or not_comma is not None:
+            return "." if not_point is None else ","
+        for sign in ",.":
+            row = first_true(pc.match_substring(text, sign))
+            if row is not None and self.marks != {sign} and (sign == "," or "," in self.marks):
+                raise self.error(
+                    row, f"is ambiguous: {sign!r} may mark decimals or thousands. Save the file with decimal points "
+                    "and without thousands separators.",
+                )  # fmt: skip
+        return "," if self.marks == {","} else "."
+
+
+def first_true(flags: Any) -> int | None:
+    row: int = pc.index(flags, True).as_py()
+    return row if row >= 0 else None
+
+
+def as_floats(column: Any) -> Floats:
+    """An Arrow column as float64, with NaN for nulls."""
+    return np.asarray(pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+
+
+def _cast(text: Any) -> Floats | None:
+    try:
+        # A failing cast is slow for each cell that fails, so try a few first.
+        as_floats(text[:200])
+        return as_floats(text)
+    except pa.ArrowInvalid:
+        return None

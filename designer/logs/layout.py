@@ -1,0 +1,162 @@
+"""Where the names, the units and the data are in the first rows of a text file or a spreadsheet."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow.compute as pc
+
+from estigen.logs.cells import Cells, Mark, is_absent, is_number
+from estigen.logs.channels import Channel, Kind, Place, folded
+from estigen.logs.stamps import is_stamp, read_stamps
+
+Row = Sequence[str]
+
+HEAD_ROWS = 1000
+"""The data must start within this many rows."""
+
+_SYMBOL = (
+    r"(?:[kmMcdhnpuµμG]?(?:s|m|g|V|A|W|J|N|Pa|Hz|Ah|Wh|Nm|bar|[lL]|Ohm|Ω|F|H|T|VA|mol|rad)|[°º]\s?[CFK]?|℃|%|‰|K|C|h|"
+    r"(?i:deg\s?[CF]?|degrees?|celsius|kelvin|sec|secs|seconds?|min|hours?|rpm|volts?|amps?|amperes?|ohms?|psi|mph|kph|"
+    r"ppm|db|ft|in|lbf?|hp|counts?|bool|units?|none|n/a|hh:mm:ss)|U|1|-+)(?:\^?-?[23²³])?"
+)
+_UNIT = re.compile(rf"\[.*\]|\(.*\)|{_SYMBOL}(?:\s?[/*·.]\s?{_SYMBOL})*")
+_NAME_AND_UNIT = re.compile(rf"(.*?\S)\s*(?:\[([^\[\]]*)\]|\(([^()]*)\)|(?:\s/\s?|\sin\s)({_UNIT.pattern}))")
+_SUMMARY = re.compile(r"(?:grand )?(?:totals?|sum|summe|gesamt|average|avg|mean|mittelwert|min|max|count):?", re.I)
+
+
+@lru_cache(maxsize=4096)
+def is_value(cell: str) -> bool:
+    return is_number(cell) or is_stamp(cell)
+
+
+def filled(row: Row) -> int:
+    return sum(map(bool, row))
+
+
+def trimmed(row: Row) -> Row:
+    return row[: max((index + 1 for index, cell in enumerate(row) if cell), default=0)]
+
+
+def is_summary(row: Row) -> bool:
+    """A row of totals or the like, as spreadsheet users put below their data."""
+    return _SUMMARY.fullmatch(next((cell for cell in row if cell), "")) is not None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Indices of the first data row, and of the rows of names and units where there are any."""
+
+    start: int
+    names: int | None
+    units: int | None
+
+
+def find_layout(rows: Sequence[Row]) -> Layout | None:
+    """The layout, judged by which columns hold values further down; None if no row holds any."""
+    with_values = [row for row in rows if any(map(is_value, row))]
+    if not with_values:
+        return None
+    typical = with_values[len(with_values) // 2 :][-30:]
+    votes: Counter[int] = Counter()
+    for row in typical:
+        votes.update({column: 1 if is_value(cell) else -1 for column, cell in enumerate(row) if not is_absent(cell)})
+    wordy = {column for column, vote in votes.items() if vote < 0}
+
+    def tally(row: Row) -> tuple[int, int]:
+        """The numbers of values, and of words where values belong."""
+        cells = [cell for column, cell in enumerate(row) if column not in wordy and not is_absent(cell)]
+        values = sum(map(is_value, cells))
+        return values, len(cells) - values
+
+    def is_data(row: Row) -> bool:
+        values, words = tally(row)
+        return values >= max(words, 1)
+
+    fewest = sorted(map(filled, typical))[len(typical) // 4]
+    clean = (index for index, row in enumerate(rows) if filled(row) >= fewest and is_data(row) and not tally(row)[1])
+    start = next(clean, None)
+    if start is None:
+        start = next((index for index, row in enumerate(rows) if is_data(row)), None)
+    if start is None:
+        return None
+    above = [index for index in range(start) if filled(rows[index])]
+    width = len(trimmed(rows[start]))
+
+    # Rows with holes or a flawed cell may come before the first clean one.
+    def is_blank_data(row: Row) -> bool:
+        return tally(row) == (0, 0) and not set(row) <= {"", "-"} and len(row) >= width
+
+    flawed = []
+    while above and (is_data(rows[above[-1]]) or is_blank_data(rows[above[-1]])):
+        flawed.append(above.pop())
+    labels = [index for index in above[-4:] if not is_data(rows[index])]
+    names, units = _label_rows(rows, labels, width)
+    if names is not None:
+        return Layout(min(flawed, default=start), names, units)
+    # Without a row of words, a row such as "time,1,2,3" holds the names, and shorter ones are a preamble.
+    for index in flawed:
+        if len(rows[index]) < width:
+            break
+        if tally(rows[index])[1]:
+            return Layout(start, index if filled(rows[index]) >= width else None, None)
+        start = index
+    return Layout(start, None, None)
+
+
+def _label_rows(rows: Sequence[Row], labels: Sequence[int], width: int) -> tuple[int | None, int | None]:
+    def unit_share(index: int) -> float:
+        return sum(_UNIT.fullmatch(cell) is not None for cell in rows[index]) / filled(rows[index])
+
+    wide = [index for index in labels if filled(rows[index]) >= min(width, max(2, width // 2))]
+    if not wide:
+        return None, None
+    below_names = [index for index in labels if index > wide[0] and unit_share(index) >= 0.5]
+    units = max(below_names, key=unit_share, default=None)
+    candidates = [index for index in wide if units is None or index < units]
+    names = max(candidates, key=lambda index: (min(len(set(rows[index]) - {""}), width), index))
+    if units is not None and filled(rows[names]) < filled(rows[units]):
+        return units, None
+    return names, units
+
+
+def channels_of(
+    columns: Sequence[Any], names: Row, units: Row, path: Path, place: Place, marks: frozenset[Mark]
+) -> tuple[Channel, ...]:
+    """A channel for each column of text that has a name or a value."""
+    headers = [*names, *[""] * len(columns)][: len(columns)]
+    headers[0] = headers[0].lstrip("#% ")
+    split = [name_and_unit(header) for header in headers]
+    repeats = Counter(folded(name) for name, _ in split)
+    channels = []
+    for index, (column, header, (name, unit)) in enumerate(zip(columns, headers, split, strict=True)):
+        if not header and not pc.any(pc.not_equal(column, "")).as_py():
+            continue
+        # "Temp (inlet)" beside "Temp (outlet)": the brackets are part of the names.
+        if repeats[folded(name)] > 1 and headers.count(header) == 1:
+            name, unit = header, unit if _UNIT.fullmatch(unit) else ""
+        if index < len(units) and units[index]:
+            unit = re.sub(r"^\[(.*)\]$|^\((.*)\)$", r"\1\2", units[index]).strip()
+        name = name or f"column{index + 1}"
+        channels.append(text_channel(Cells(column, name, path, place, marks), unit, (header,) if header else ()))
+    return tuple(channels)
+
+
+def name_and_unit(header: str) -> tuple[str, str]:
+    """`Speed [rpm]`, `Speed (rpm)` and `Speed / rpm` give a unit; `x[0]` does not."""
+    match = _NAME_AND_UNIT.fullmatch(header)
+    unit = next((group for group in match.groups()[1:] if group), "").strip() if match else ""
+    return (match[1], unit) if match and not re.fullmatch(r"[\d,: ]+", unit) else (header, "")
+
+
+def text_channel(cells: Cells, unit: str = "", aliases: tuple[str, ...] = ()) -> Channel:
+    sample = [cell.strip() for cell in cells.text[:HEAD_ROWS].to_pylist() if cell]
+    sample = [cell for cell in sample if not is_absent(cell)][:20]
+    kind: Kind = "number" if 2 * sum(map(is_number, sample)) >= len(sample) else "text"
+    if 2 * sum(map(is_stamp, sample)) > len(sample):
+        return Channel(cells.name, partial(read_stamps, cells), unit, "stamp", aliases)
+    return Channel(cells.name, cells.numbers, unit, kind, aliases)
