@@ -78,7 +78,7 @@ def fit_path(data: Floats, target: Floats, settings: Settings, carrier: Floats |
 
 def refit(powers: Ints, data: Floats, target: Floats, ridge: float = 0.0) -> Polynomial:
     """Least squares for the given terms on any number of rows, in constant memory. `ridge` is as in `Settings`."""
-    means = sum(table.sum(axis=1) for _, table in table_blocks(data, powers)) / np.float64(len(data))
+    means = np.sum([table.sum(axis=1) for _, table in table_blocks(data, powers)], axis=0) / len(data)
     gram, moments = np.zeros((len(powers), len(powers))), np.zeros(len(powers))
     level = float(target.mean())
     for rows, table in table_blocks(data, powers):

@@ -61,7 +61,7 @@ def fit_denominator(data: Floats, target: Floats, low: Floats, high: Floats, set
     powers = powers_of(all_factors(variables, degree)[1:], variables)
     table = tabulate(with_constant(data), factors_of(powers))
     ranges = np.array(monomial_ranges(powers, low, high))
-    weights = np.zeros(len(powers))
+    weights: Floats = np.zeros(len(powers))
     # A rich numerator imitates the division and hides the denominator, so numerators start small.
     for numerator_degree, terms in ((1, 8), (2, 16), (settings.degree, 40)):
         limits = replace(

@@ -99,7 +99,7 @@ def _held_out(rows: int, groups: ArrayLike | None, share: float, rng: np.random.
         if len(labels) > 1:
             count = np.clip(round(share * len(labels)), 1, len(labels) - 1)
             held_out = np.isin(group_of_row, rng.permutation(len(labels))[:count])
-    return held_out & (min(held_out.sum(), (~held_out).sum()) >= _FEWEST_HELD_OUT)
+    return held_out if _FEWEST_HELD_OUT <= held_out.sum() <= rows - _FEWEST_HELD_OUT else np.zeros(rows, dtype=bool)
 
 
 def _some(mask: Bools, rng: np.random.Generator) -> Ints:

@@ -40,7 +40,7 @@ class Sweep:
 
     @property
     def coefficients(self) -> Floats:
-        return self._matrix[self.chosen, -1]
+        return np.take(self._matrix[:, -1], self.chosen)
 
     @property
     def error(self) -> float:
