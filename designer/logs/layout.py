@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
+from statistics import median_high
 from typing import Any
 
 import pyarrow.compute as pc
@@ -61,7 +62,9 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
     with_values = [row for row in rows if any(map(is_value, row))]
     if not with_values:
         return None
-    typical = with_values[len(with_values) // 2 :][-30:]
+    usual = median_high(len(row) for row in with_values[-5:])
+    alike = [row for row in with_values if len(row) == usual]
+    typical = alike[len(alike) // 2 :][-30:]
     votes: Counter[int] = Counter()
     for row in typical:
         votes.update({column: 1 if is_value(cell) else -1 for column, cell in enumerate(row) if not is_absent(cell)})

@@ -1,6 +1,8 @@
 """ASAM MDF files. Channels are decoded one at a time, since a vehicle log has thousands."""
 
+import gc
 import logging
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,10 +19,23 @@ _TEXT_AND_BYTES = range(6, 15)
 
 
 def read_mdf(path: Path) -> Contents:
-    # The library prints tracebacks of what it also raises.
-    logging.getLogger("asammdf").disabled = True
-    file = MDF(path)
+    file = _opened(path)
     return Contents([_block(path, file, index) for index, group in enumerate(file.groups) if _rows(group)])
+
+
+def _opened(path: Path) -> Any:
+    # The library logs tracebacks of what it also raises, and a half-opened file raises again when it is collected.
+    logging.getLogger("asammdf").disabled = True
+    hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
+    try:
+        try:
+            return MDF(path)
+        except Exception as error:
+            cause = str(error)
+        gc.collect()
+    finally:
+        sys.unraisablehook = hook
+    raise ValueError(cause)
 
 
 def _rows(group: Any) -> int:

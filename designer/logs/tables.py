@@ -30,11 +30,13 @@ from estigen.logs.layout import (
 from estigen.logs.stamps import seconds_of
 from estigen.logs.text import open_text
 
+_GRID_FORMS = "Write two columns, or a grid whose first row and first column are the axes."
+
 
 def read_workbook(path: Path) -> Contents:
     """One block for each sheet that holds numbers. Where several do, a channel is `sheet/name`."""
     blocks, notes = {}, []
-    with CalamineWorkbook.from_path(path) as workbook:
+    with CalamineWorkbook.from_path(path, load_merged_cells=False) as workbook:
         for sheet in workbook.sheet_names:
             cells = workbook.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
             contents = _sheet(path, sheet, [[_cell_text(cell) for cell in row] for row in cells])
@@ -119,14 +121,13 @@ def grid_of(path: Path) -> Grid:
     if len(file.rows) == HEAD_ROWS:
         raise InputError(f"{path}: a table file must have under {HEAD_ROWS} lines. Use fewer points.")
     used = [index for index, row in enumerate(file.rows) if filled(row)]
-    numeric = [index for index in used if filled(file.rows[index]) > 1 and any(map(is_number, file.rows[index][1:]))]
+    numeric = [index for index in used if filled(file.rows[index]) > 1 and any(map(is_number, file.rows[index]))]
     if len(numeric) < 2:
-        raise InputError(f"{path}: no table. Write two columns, or a grid whose first row and column are the axes.")
+        raise InputError(f"{path}: no table. {_GRID_FORMS}")
     width = max(len(trimmed(file.rows[index])) for index in numeric[-2:])
-    # One axis starts with a number; the corner of a grid may hold anything.
-    first = next(
-        i for i in numeric if (is_number(file.rows[i][0]) if width == 2 else filled(file.rows[i]) >= width - 1)
-    )
+    first = numeric[0]
+    if width > 2 and first and filled(file.rows[first - 1]) == width:
+        raise InputError(f"{path}, line {first}: names over {width} columns are not a table. {_GRID_FORMS}")
     lines = [index for index in used if index >= first]
     rows = [list(trimmed(file.rows[index])) for index in lines]
     if width > 2:

@@ -1,0 +1,32 @@
+"""Small logs for the tests."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from estigen.logs import read_log, signals_of
+
+SHARED = Path(__file__).parents[3] / "shared" / "data"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data is absent")
+
+
+def saved(folder, text, name="log.csv", encoding="utf-8"):
+    path = folder / name
+    path.write_bytes(text.encode(encoding))
+    return path
+
+
+def write_csv(path, **columns):
+    rows = zip(*columns.values(), strict=True)
+    lines = [",".join(columns), *(",".join("" if np.isnan(v) else repr(float(v)) for v in row) for row in rows)]
+    return saved(path.parent, "\n".join(lines) + "\n", path.name)
+
+
+def signal(path, name, time=None):
+    log = read_log(path)
+    return signals_of(log, {name: log.channel(name)}, time)[name]
+
+
+def elapsed(found):
+    return found.clock.seconds - found.clock.seconds[0]
