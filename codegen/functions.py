@@ -40,6 +40,17 @@ class Fails(Condition):
     """`Fails(condition)`: the condition is false, as a comparison with NaN is."""
 
 
+class Group(Inert):
+    """`Group(x)`: x, evaluated as a whole. Without it SymPy turns `exp(x - 300.0)` into `5e-131*exp(x)`."""
+
+    @classmethod
+    def eval(cls, x: sympy.Expr) -> sympy.Expr | None:
+        return x if x.is_Atom or isinstance(x, Group) else None
+
+    def fdiff(self, argindex: int = 1) -> sympy.Expr:
+        return sympy.S.One
+
+
 class Select(Inert):
     """`Select(condition, a, b)`: a where the condition holds, otherwise b. A NaN in the other one does no harm."""
 
