@@ -82,6 +82,11 @@ class Recordings:
         )
 
 
+def condition_key(when: str) -> str:
+    """The key in `extras` of a requirement's condition, which is 0 or 1 in each row."""
+    return f"when {when}"
+
+
 def edges_of(lengths: Sequence[int] | Ints) -> Ints:
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
@@ -99,7 +104,7 @@ def fold_of_row(recordings: Recordings, folds: int) -> Ints:
     """A validation fold for each row: whole runs where they can be balanced, otherwise contiguous blocks."""
     lengths = recordings.lengths
     if len(recordings) < 2 or lengths.max() > 0.7 * lengths.sum():
-        return np.arange(lengths.sum()) * folds // lengths.sum()
+        return np.arange(rows := int(lengths.sum())) * folds // rows
     filled = np.zeros(min(folds, len(recordings)), dtype=np.int64)
     fold_of_run = np.empty(len(recordings), dtype=np.int64)
     for run in np.argsort(-lengths, kind="stable"):

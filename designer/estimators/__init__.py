@@ -1,0 +1,1 @@
+"""The estimator families, the guards around them, and the search among them."""

@@ -1,0 +1,1 @@
+"""The one symbolic model of a plant, and its simulator."""

@@ -1,0 +1,116 @@
+"""What an estimator family provides: a core, which the guards then wrap."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import numpy as np
+import sympy
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
+
+from estigen.arrays import Bools, Floats, Ints
+from estigen.codegen.builder import Builder
+from estigen.spec.schema import Spec
+
+
+def _finite_array(values: Any) -> Floats:
+    array = np.array(values, dtype=np.float64)
+    if not np.isfinite(array).all():
+        raise ValueError("expected finite numbers")
+    return array
+
+
+_AS_LISTS = PlainSerializer(lambda array: array.tolist())
+StoredFloats = Annotated[Floats, PlainValidator(_finite_array), _AS_LISTS]
+StoredInts = Annotated[Ints, PlainValidator(lambda values: np.array(values, dtype=np.int64)), _AS_LISTS]
+
+
+class Stored(BaseModel):
+    """A frozen value that goes into `design.json`. Its fields are a released format."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Readings:
+    """The sensors behind the guards, (rows, sensors), for runs stored end to end as in `Recordings`.
+
+    `usable` is false for a value that is absent, not finite or implausible. `values` then holds the last usable one.
+    """
+
+    values: Floats
+    usable: Bools
+    edges: Ints
+
+
+@dataclass(frozen=True)
+class CoreRun:
+    """`estimates` is (rows, targets), before wrapping and bounds. `state` is (runs, size), after each run's end.
+
+    Where `unsettled` holds the status says "warming up". Where `restarted` holds, the warm-up count starts again too.
+    """
+
+    estimates: Floats
+    state: Floats
+    unsettled: Bools | None = None
+    restarted: Bools | None = None
+
+
+@dataclass(frozen=True)
+class CoreValues:
+    """`CoreRun`, for one step of a program: an expression for each target column, and two conditions."""
+
+    estimates: Sequence[sympy.Expr]
+    unsettled: sympy.Basic = sympy.false
+    restarted: sympy.Basic = sympy.false
+
+
+@dataclass(frozen=True)
+class Description:
+    """For the report and the C header. `summary` is a noun phrase, such as "a 40-term polynomial over 12 filters"."""
+
+    summary: str
+    equations: Sequence[str]
+    facts: Mapping[str, str] = field(default_factory=dict)
+
+
+class Core(Stored):
+    """The arithmetic of one estimator. A subclass has a literal field `kind`, which names it in `design.json`.
+
+    The first `warm_up` samples after a reset are marked "warming up". Each lost sample takes `setback` samples off the
+    count, and the status says "outside the envelope" for `setback` samples after a sensor was.
+    """
+
+    spec: Spec = Field(exclude=True, repr=False)
+    warm_up: int = Field(ge=0)
+    setback: int = Field(ge=0)
+
+    @property
+    @abstractmethod
+    def method(self) -> str:
+        """The family, as `design.method` names it."""
+
+    @property
+    @abstractmethod
+    def state_size(self) -> int:
+        """The length of the states that `lower` declares, in that order. All zero is the initial state."""
+
+    @property
+    @abstractmethod
+    def has_feedback(self) -> bool:
+        """Whether rounding can grow from step to step, so that free runs agree only in their error."""
+
+    @abstractmethod
+    def run(self, readings: Readings, state: Floats) -> CoreRun:
+        """The float64 reference, written without the program. `state` is (runs, size) and is not changed.
+
+        It must be quick for many runs of one sample, which verification uses, and for one run of millions.
+        """
+
+    @abstractmethod
+    def lower(self, builder: Builder, values: Sequence[sympy.Expr], usable: Sequence[sympy.Basic]) -> CoreValues:
+        """Add the states and stages of one step, given each sensor's guarded value and whether it is usable."""
+
+    @abstractmethod
+    def describe(self) -> Description: ...

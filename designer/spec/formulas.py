@@ -1,0 +1,129 @@
+"""All the expressions of a spec, parsed and checked against what each may depend on."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+import sympy
+
+from estigen.spec import limits
+from estigen.spec.expressions import TIME
+from estigen.spec.faults import SpecError
+from estigen.spec.schema import Sensor, Spec
+from estigen.spec.scope import Scope, draw_symbol, in_order, scope_of, sensor_symbol
+
+
+@dataclass(frozen=True)
+class SensorFormulas:
+    """`delay` is in seconds, without the sample that `previous` adds. `longest_delay` bounds it."""
+
+    measures: sympy.Expr
+    delay: sympy.Expr
+    longest_delay: float
+    valid_when: sympy.Basic
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """`inputs` has the signals and control laws. `conditions` has each requirement's `when`, by its text.
+
+    `loop` is the inputs and sensors that must be worked out sample by sample, in order, as symbols.
+    """
+
+    rates: Mapping[str, sympy.Expr]
+    inputs: Mapping[str, sympy.Expr]
+    sensors: Mapping[str, SensorFormulas]
+    targets: Mapping[str, sympy.Expr]
+    conditions: Mapping[str, sympy.Basic]
+    stop_when: sympy.Basic
+    input_order: tuple[str, ...]
+    loop: tuple[sympy.Symbol, ...]
+
+
+@lru_cache(maxsize=8)
+def formulas_of(spec: Spec) -> Formulas:
+    scope = scope_of(spec)
+    inputs = {name: _input(spec, scope, name) for name, entry in spec.inputs.items() if entry.formula is not None}
+    sensors = {name: _sensor(spec, scope, name, sensor) for name, sensor in spec.sensors.items()}
+    targets = {name: scope.number(target.equals, f"targets.{name}.equals") for name, target in spec.targets.items()}
+    # On logs a requirement may speak of a sensor or a target, unless a channel has that name.
+    known = {} if spec.from_logs else {**{name: sensor.measures for name, sensor in sensors.items()}, **targets}
+    conditions = {
+        requirement.when: scope.condition(requirement.when, f"targets.{name}.require[{index}].when", known)
+        for name, target in spec.targets.items()
+        for index, requirement in enumerate(target.require)
+        if requirement.when is not None
+    }
+    stop_when = spec.scenarios.stop_when if spec.scenarios else None
+    order, loop = _sample_order(spec, inputs, sensors)
+    return Formulas(
+        rates={name: scope.number(state.rate, f"states.{name}.rate") for name, state in spec.states.items()},
+        inputs=inputs,
+        sensors=sensors,
+        targets=targets,
+        conditions=conditions,
+        stop_when=sympy.false if stop_when is None else scope.condition(stop_when, "scenarios.stop_when"),
+        input_order=order,
+        loop=loop,
+    )
+
+
+def names_of(*expressions: sympy.Basic) -> set[str]:
+    return {symbol.name for expression in expressions for symbol in expression.free_symbols}
+
+
+def _input(spec: Spec, scope: Scope, name: str) -> sympy.Expr:
+    entry = spec.inputs[name]
+    local = {draw: draw_symbol(name, draw) for draw in entry.draw}
+    if entry.control is not None:
+        readings = {sensor: sensor_symbol(sensor) for sensor in spec.sensors}
+        return scope.number(entry.control, f"inputs.{name}.control", readings | local)
+    key = f"inputs.{name}.signal"
+    signal = scope.number(entry.signal or "", key, local)
+    if states := sorted(names_of(signal) & set(spec.states)):
+        raise SpecError(key, f"a signal cannot depend on the state {states[0]!r}. For a feedback law, use control")
+    return signal
+
+
+def _sensor(spec: Spec, scope: Scope, name: str, sensor: Sensor) -> SensorFormulas:
+    key = f"sensors.{name}"
+    delay = scope.number(sensor.delay, f"{key}.delay")
+    if not delay.is_Number and sensor.max_delay is None:
+        raise SpecError(f"{key}.delay", "a delay that varies needs a limit. Add max_delay, in seconds")
+    longest = float(delay) if delay.is_Number else sensor.max_delay or 0.0
+    if longest < 0 or longest > (sensor.max_delay or longest):
+        raise SpecError(f"{key}.delay", f"{longest:g} s is negative or above max_delay. Give the delay in seconds")
+    if longest > limits.DELAY_SAMPLES * spec.sample_time:
+        raise SpecError(
+            f"{key}.delay",
+            f"{longest:g} s is past the limit of {limits.DELAY_SAMPLES:,} samples. Check its unit",
+        )
+    valid_when = sympy.true if sensor.valid_when is None else scope.condition(sensor.valid_when, f"{key}.valid_when")
+    return SensorFormulas(scope.number(sensor.measures, f"{key}.measures"), delay, longest, valid_when)
+
+
+def _sample_order(
+    spec: Spec, inputs: Mapping[str, sympy.Expr], sensors: Mapping[str, SensorFormulas]
+) -> tuple[tuple[str, ...], tuple[sympy.Symbol, ...]]:
+    """The order of the open-loop inputs, and of everything that a control law needs within one sample."""
+    needs: dict[str, Collection[str]] = {name: names_of(inputs.get(name, TIME)) for name in spec.inputs}
+    for name, sensor in sensors.items():
+        is_past = spec.sensors[name].previous or (sensor.delay.is_Number and sensor.delay > 0)
+        now = names_of(sensor.valid_when, sensor.delay, *([] if is_past else [sensor.measures]))
+        needs[sensor_symbol(name).name] = () if spec.sensors[name].previous else now
+    order = in_order(
+        needs,
+        "inputs",
+        "an algebraic loop, {}: each needs the next within the same sample. "
+        "Break it with a state, or with previous = true or a delay on a sensor",
+    )
+    read = names_of(*inputs.values())
+    closed: list[str] = []
+    for name in order:
+        if name not in spec.inputs:
+            if name in read:
+                closed.append(name)
+        elif spec.inputs[name].control is not None or not set(closed).isdisjoint(needs[name]):
+            closed.append(name)
+    opened = tuple(name for name in order if name in spec.inputs and name not in closed)
+    return opened, tuple(map(sympy.Symbol, closed))

@@ -1,0 +1,48 @@
+"""The files that a spec points to. Their numbers move into the spec, so that a stored design stands alone."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from estigen.errors import InputError
+from estigen.spec.excitations import Replay
+from estigen.spec.faults import SpecError
+from estigen.spec.schema import Spec
+
+
+def with_linked_files(spec: Spec, folder: Path) -> dict[str, Any] | None:
+    """The spec's content with its table files and replayed logs read in, or None if it has none."""
+    tables = {name: table.file for name, table in spec.tables.items() if table.file is not None}
+    replays = {name: entry.replay for name, entry in spec.inputs.items() if entry.replay and entry.replay.file}
+    if not tables and not replays:
+        return None
+    from estigen.logs import read_grid
+
+    document = spec.model_dump(exclude_defaults=True)
+    key = ""
+    try:
+        for name, file in tables.items():
+            key = f"tables.{name}.file"
+            grid = read_grid(folder / file)
+            axes = [axis.tolist() for axis in grid.axes]
+            document["tables"][name] |= {"file": None, "axes": axes, "values": grid.values.tolist()}
+        for name, replay in replays.items():
+            key = f"inputs.{name}.replay"
+            values = _replayed(replay, folder, spec.sample_time)
+            document["inputs"][name]["replay"] = {"values": values, "gain": replay.gain}
+    except InputError as error:
+        raise SpecError(key, str(error)) from error
+    return document
+
+
+def _replayed(replay: Replay, folder: Path, sample_time: float) -> list[float]:
+    from estigen.logs import read_log, sampling_of, signals_of
+
+    log = read_log(folder / str(replay.file))
+    signal = signals_of(log, {"input": log.channel(str(replay.channel))}, time=replay.time)["input"]
+    sampling = sampling_of(log.path, [signal], sample_time)
+    values = sampling.hold(signal, bridge=True).values
+    if np.count_nonzero(sampling.starts) or not np.isfinite(values).all():
+        raise InputError(f"{log.path}: {replay.channel} has a gap. Replay a stretch of the log that has none.")
+    return [float(value) for value in values]

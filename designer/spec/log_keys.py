@@ -1,0 +1,52 @@
+"""The keys of `[logs]`."""
+
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from estigen.spec.values import Entry, Formula, Number, Positive, Whole
+
+_Item = TypeVar("_Item")
+OneOrMore = Annotated[
+    tuple[_Item, ...], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+]
+
+
+class Channel(Entry):
+    """The names that a channel has in the files, and the codes that stand for a missing value."""
+
+    sources: OneOrMore[str] = Field(default=(), alias="from")
+    missing: OneOrMore[Number] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_names(cls, value: Any) -> Any:
+        return {"from": value} if isinstance(value, str | list) else value
+
+
+class LogFile(Entry):
+    """A file or a pattern, relative to the spec; optionally the rows `[first, end)`, and channel names of its own."""
+
+    file: str
+    rows: tuple[Whole, Whole] | None = None
+    channels: dict[str, Channel] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_name(cls, value: Any) -> Any:
+        return {"file": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _rows_in_order(self) -> Self:
+        if self.rows and not 0 <= self.rows[0] < self.rows[1]:
+            raise ValueError(f"rows = {list(self.rows)} holds no row. Write [first, end] with 0 <= first < end")
+        return self
+
+
+class Logs(Entry):
+    train: OneOrMore[LogFile] = ()
+    test: OneOrMore[LogFile] = ()
+    time: str | Literal[False] | None = None
+    max_gap: Positive | None = None
+    channels: dict[str, Channel] = Field(default_factory=dict)
+    keep: Formula | None = None

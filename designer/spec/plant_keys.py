@@ -1,0 +1,173 @@
+"""The keys that describe the plant: parameters, tables and states."""
+
+import math
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from estigen.spec import limits
+from estigen.spec.values import (
+    Bounds,
+    Drawn,
+    Entry,
+    Flag,
+    Formula,
+    Interval,
+    NonNegative,
+    Number,
+    Range,
+    Text,
+    is_number,
+)
+
+
+class Parameter(Entry):
+    nominal: Number | None = None
+    rel_std: NonNegative | None = None
+    std: NonNegative | None = None
+    uniform: Range | None = None
+    bounds: Bounds | None = None
+    persist: Flag = False
+    tunable: Flag = False
+    unit: Text = ""
+    description: Text = ""
+
+    @property
+    def mean(self) -> float:
+        """The nominal value, or the middle of a uniform range."""
+        if self.uniform is None:
+            return self.nominal or 0.0
+        return sum(self.support) / 2
+
+    @property
+    def deviation(self) -> float:
+        """The standard deviation, before a normal distribution is truncated. Zero for an exact value."""
+        if self.uniform is None:
+            return self.std or (self.rel_std or 0.0) * abs(self.mean)
+        return (self.support[1] - self.support[0]) / math.sqrt(12)
+
+    @property
+    def support(self) -> tuple[float, float]:
+        """The values that a draw can take."""
+        ranges = [(-math.inf, math.inf), *(pair for pair in (self.uniform, self.bounds) if pair)]
+        return max(low for low, _ in ranges), min(high for _, high in ranges)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_number(cls, value: Any) -> Any:
+        if isinstance(value, str | list | bool):
+            raise ValueError(
+                "expected a number, { nominal, rel_std }, { nominal, std } or { uniform = [low, high] }. "
+                "An expression belongs in [definitions]"
+            )
+        return {"nominal": value} if is_number(value) else value
+
+    @model_validator(mode="after")
+    def _one_distribution(self) -> Self:
+        given = self.given("nominal", "rel_std", "std", "uniform")
+        if given not in (["nominal"], ["nominal", "rel_std"], ["nominal", "std"], ["uniform"]):
+            raise ValueError(
+                f"{' with '.join(given) or 'an empty table'} is no distribution. "
+                "Write { nominal, rel_std }, { nominal, std } or { uniform = [low, high] }"
+            )
+        if self.nominal == 0 and self.rel_std:
+            raise ValueError("rel_std of a nominal 0 is no spread at all. Give std instead")
+        if not self.support[0] <= self.mean <= self.support[1]:
+            raise ValueError("the value lies outside its bounds. Change one or the other")
+        return self
+
+
+class Correlation(Entry):
+    """The correlation matrix of some normally distributed parameters."""
+
+    parameters: tuple[str, ...]
+    matrix: tuple[tuple[Number, ...], ...]
+
+    @model_validator(mode="after")
+    def _is_correlation(self) -> Self:
+        size = len(self.parameters)
+        if len(set(self.parameters)) != size or size < 2:
+            raise ValueError("name two or more different parameters")
+        if len(self.matrix) != size or any(len(row) != size for row in self.matrix):
+            raise ValueError(f"the matrix must be {size} by {size}, one row and column for each parameter")
+        matrix = np.array(self.matrix)
+        if not np.allclose(matrix, matrix.T) or not np.allclose(np.diag(matrix), 1):
+            raise ValueError(
+                "the matrix must be symmetric with ones on its diagonal. Give correlations, not covariances"
+            )
+        # The slack admits a singular matrix that was rounded for printing.
+        if np.linalg.eigvalsh(matrix)[0] < -1e-4:
+            raise ValueError("no distribution has these correlations (an eigenvalue is negative). Reduce them")
+        return self
+
+
+class Table(Entry):
+    """A map of one or two axes. With two, `values[i][j]` belongs to `axes[0][i]` and `axes[1][j]`."""
+
+    axes: tuple[tuple[Number, ...], ...] = ()
+    values: tuple[Number, ...] | tuple[tuple[Number, ...], ...] = ()
+    file: str | None = None
+    tunable: Flag = False
+    unit: Text = ""
+    description: Text = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_axis(cls, value: Any) -> Any:
+        if isinstance(value, dict) and isinstance(axes := value.get("axes"), list) and all(map(is_number, axes)):
+            return {**value, "axes": [axes]}
+        return value
+
+    @model_validator(mode="after")
+    def _is_grid(self) -> Self:
+        if self.file is not None:
+            if self.axes or self.values:
+                raise ValueError("give a file, or axes and values, but not both")
+            return self
+        shape = [len(axis) for axis in self.axes]
+        if len(shape) not in (1, 2) or min(shape) < 2:
+            raise ValueError(
+                "a table has one or two axes of two or more points. Write axes = [[...]] or [[...], [...]]"
+            )
+        if math.prod(shape) > limits.TABLE_POINTS:
+            raise ValueError(
+                f"{math.prod(shape):,} points are past the limit of {limits.TABLE_POINTS:,}. Thin the table"
+            )
+        for number, axis in enumerate(self.axes, 1):
+            for before, after in pairwise(axis):
+                if after <= before:
+                    raise ValueError(
+                        f"axis {number} is not in increasing order: {after:g} follows {before:g}. "
+                        "Sort it with its values, and remove repeated points"
+                    )
+        widths = {len(row) if isinstance(row, tuple) else None for row in self.values}
+        if len(self.values) != shape[0] or widths != {shape[1] if shape[1:] else None}:
+            wanted = f"{shape[0]} rows of {shape[1]} numbers" if shape[1:] else f"a list of {shape[0]} numbers"
+            raise ValueError(f"values has the wrong shape for the axes. Give {wanted}")
+        return self
+
+
+class Ranged(Entry):
+    """A quantity that may be an angle."""
+
+    wrap: Interval | None = None
+    unit: Text = ""
+    description: Text = ""
+
+
+class State(Ranged):
+    rate: Formula
+    initial: Drawn
+    bounds: Bounds | None = None
+    process_noise: NonNegative = 0.0
+    persist: Flag = False
+
+    @model_validator(mode="after")
+    def _starts_inside(self) -> Self:
+        if self.bounds and self.wrap:
+            raise ValueError("an angle that wraps cannot saturate too. Keep wrap or bounds")
+        if self.bounds and not self.bounds[0] <= self.initial[0] <= self.initial[1] <= self.bounds[1]:
+            raise ValueError("initial reaches outside bounds. Narrow the one or widen the other")
+        return self

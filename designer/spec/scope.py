@@ -1,0 +1,108 @@
+"""What the names in a spec's expressions stand for."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache, partial
+from graphlib import CycleError, TopologicalSorter
+
+import sympy
+
+from estigen.codegen.functions import Lookup
+from estigen.spec import limits
+from estigen.spec.expressions import RESERVED, Parsed, is_name, names_in, parse
+from estigen.spec.faults import SpecError, at_key
+from estigen.spec.operators import Function, as_condition, as_number, number
+from estigen.spec.schema import Spec
+
+_LOGIC = ("and", "or", "not")
+
+
+def sensor_symbol(name: str) -> sympy.Symbol:
+    """A sensor's reading. Its name may repeat a state's, so the symbol's cannot be typed."""
+    return sympy.Symbol(f"sensor {name}")
+
+
+def draw_symbol(owner: str, name: str) -> sympy.Symbol:
+    """A value that one input draws. Another input may draw its own under the same name."""
+    return sympy.Symbol(f"{owner}.{name}")
+
+
+def in_order(needs: Mapping[str, Iterable[str]], key: str, fault: str) -> list[str]:
+    """The names, each after those that it needs. `fault` words a cycle, whose members it gets as `{}`."""
+    try:
+        graph = {name: sorted(set(needed) & set(needs)) for name, needed in needs.items()}
+        return list(TopologicalSorter(graph).static_order())
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        raise SpecError(f"{key}.{cycle[0].split()[-1]}", fault.format(" -> ".join(cycle))) from error
+
+
+class Scope:
+    """Turns a spec's expressions into SymPy, with definitions written out.
+
+    A state, an input, or an uncertain or tunable parameter is `Symbol(name)`, and any other parameter is its value. A
+    table is `Lookup(Symbol(name), ...)`. In a spec that is built from logs, any other name is a channel's symbol.
+    """
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        _check_distinct(spec)
+        self._names = {name: Parsed(sympy.Symbol(name)) for name in (*spec.parameters, *spec.states, *spec.inputs)}
+        for name, parameter in spec.parameters.items():
+            if not parameter.deviation and not parameter.tunable:
+                self._names[name] = Parsed(number(float(parameter.mean)))
+        self._calls = {
+            name: Function(partial(Lookup, sympy.Symbol(name)), len(table.axes), len(table.axes))
+            for name, table in spec.tables.items()
+        }
+        needs = {}
+        for name, text in spec.definitions.items():
+            with at_key(f"definitions.{name}"):
+                needs[name] = names_in(text)
+        for name in in_order(needs, "definitions", "the definitions form a cycle, {}. Break it"):
+            self._names[name] = self._parse(spec.definitions[name], f"definitions.{name}", {})
+
+    def number(self, text: str, key: str, local: Mapping[str, sympy.Basic] | None = None) -> sympy.Expr:
+        """The expression at `key`. `local` adds names, but does not hide those of the spec."""
+        return as_number(self._parse(text, key, local or {}).value)
+
+    def condition(self, text: str, key: str, local: Mapping[str, sympy.Basic] | None = None) -> sympy.Basic:
+        return as_condition(self._parse(text, key, local or {}).value)
+
+    def _parse(self, text: str, key: str, local: Mapping[str, sympy.Basic]) -> Parsed:
+        with at_key(key):
+            channels = names_in(text) if self._spec.from_logs else ()
+            names = {
+                **{name: Parsed(sympy.Symbol(name)) for name in channels if name not in (*self._calls, *_LOGIC)},
+                **{name: Parsed(value) for name, value in local.items()},
+                **self._names,
+            }
+            return parse(text, names, self._calls)
+
+
+@lru_cache(maxsize=8)
+def scope_of(spec: Spec) -> Scope:
+    return Scope(spec)
+
+
+def _check_distinct(spec: Spec) -> None:
+    owners: dict[str, str] = {}
+    for table in ("parameters", "tables", "definitions", "states", "inputs"):
+        for name in getattr(spec, table):
+            _check_name(name, f"{table}.{name}", owners)
+            owners[name] = table
+    for owner, entry in spec.inputs.items():
+        for name in entry.draw:
+            _check_name(name, f"inputs.{owner}.draw.{name}", owners)
+
+
+def _check_name(name: str, key: str, owners: Mapping[str, str]) -> None:
+    if not is_name(name) or len(name) > limits.NAME_LENGTH:
+        raise SpecError(
+            key,
+            f"an expression cannot use this name. Use at most {limits.NAME_LENGTH} letters, digits and underscores, "
+            "starting with a letter",
+        )
+    if name in RESERVED:
+        raise SpecError(key, f"{name!r} is built into expressions. Choose another name")
+    if name in owners:
+        raise SpecError(key, f"[{owners[name]}] has this name too. Rename one of them")
