@@ -3,6 +3,7 @@
 import gc
 import logging
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,7 @@ def _block(path: Path, file: Any, index: int) -> Block:
     for position, entry in enumerate(group.channels):
         unit = (getattr(entry, "unit", "") or getattr(entry.conversion, "unit", "")).strip()
         aliases = (f"{label}/{entry.name}", entry.name.split("\\")[0])
-        read = partial(_values, path, file, index, position)
+        read: Callable[[], Floats] = partial(_values, path, file, index, position)
         if position == file.masters_db.get(index):
             if getattr(entry, "sync_type", _TIME_SYNC) != _TIME_SYNC:
                 read = refusing(f"{path}: {label!r} is sampled by angle or distance. Export it against time.")

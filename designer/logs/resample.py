@@ -1,6 +1,6 @@
 """Timed signals to samples, as a controller would have seen them: each sample holds the newest value so far."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -70,10 +70,14 @@ def signals_of(
 
 @dataclass(frozen=True)
 class Held:
-    """A signal at each sample. `values` is NaN where it has none, and `fresh` marks the samples with a new one."""
+    """A signal at each sample. `values` is NaN where it has none, and `fresh` marks the samples with a new one.
+
+    `covered` is false before it starts, after it ends and in its gaps; a lost value elsewhere is covered.
+    """
 
     values: Floats
     fresh: Bools
+    covered: Bools
     period: float
 
 
@@ -87,17 +91,19 @@ class Sampling:
     max_gap: float | None
     rows_of: Clock | None
     note: str
+    timed: bool = True
 
     def hold(self, signal: Signal, bridge: bool) -> Held:
         """The newest value at each sample. With `bridge`, a few lost values are passed over as a slower rate is."""
         own_rows = signal.clock is self.rows_of and len(signal.values) == len(self.times)
         if own_rows and (signal.complete or not (bridge or signal.slow)):
-            return Held(signal.values, signal.known, self.sample_time)
+            return Held(signal.values, signal.known, np.ones(len(self.times), dtype=bool), self.sample_time)
         times, values = signal.clock.seconds if signal.clock else self.times, signal.values
         if not signal.complete and (bridge or signal.slow):
             times, values = times[signal.known], values[signal.known]
         if not len(times):
-            return Held(np.full(len(self.times), np.nan), np.zeros(len(self.times), dtype=bool), self.sample_time)
+            never = np.zeros(len(self.times), dtype=bool)
+            return Held(np.full(len(self.times), np.nan), never, never, self.sample_time)
         period = typical_step(times) or self.sample_time
         slack = _slack(self.times, self.sample_time)
         newest = np.searchsorted(times, self.times + slack, side="right") - 1
@@ -107,7 +113,15 @@ class Sampling:
         usable = (newest >= 0) & ~(last[newest] & (age > max(period, self.sample_time) - 2 * slack))
         held = np.where(usable, values[newest], np.nan)
         fresh = np.where(self.starts, age < self.sample_time - 2 * slack, np.diff(newest, prepend=-1) > 0)
-        return Held(held, fresh & np.isfinite(held), period)
+        return Held(held, fresh & np.isfinite(held), usable, period)
+
+    def check_aligned(self, path: Path, signals: Iterable[Signal]) -> None:
+        for signal in signals:
+            if self.timed != (signal.clock is not None) or (not self.timed and len(signal.values) != len(self.times)):
+                raise InputError(
+                    f"{path}: {signal.name!r} cannot be aligned with the other channels, since some have no time. Name "
+                    "the time channel, or save all with the same rows."
+                )
 
 
 def gap_limit(period: float, sample_time: float, max_gap: float | None = None) -> float:
@@ -122,15 +136,10 @@ def _slack(times: Floats, sample_time: float) -> float:
 def sampling_of(path: Path, signals: Sequence[Signal], sample_time: float, max_gap: float | None = None) -> Sampling:
     """Samples over the time that the signals' clocks share, apart from the gaps of the fastest."""
     clocks = list(dict.fromkeys(signal.clock for signal in signals if signal.clock))
-    if untimed := [signal for signal in signals if signal.clock is None]:
-        count = len(untimed[0].values)
-        if odd := [signal for signal in signals if signal.clock or len(signal.values) != count]:
-            raise InputError(
-                f"{path}: {untimed[0].name!r} has no time, so it cannot be aligned with {odd[0].name!r}. Name the time "
-                "channel, or save both with the same rows."
-            )
+    if not clocks:
+        rows = np.arange(len(signals[0].values))
         note = f"No time channel: each row was taken as one sample of {sample_time:g} s."
-        return Sampling(np.arange(count) * sample_time, np.arange(count) == 0, sample_time, max_gap, None, note)
+        return Sampling(rows * sample_time, rows == 0, sample_time, max_gap, None, note, timed=False)
     clock = min(clocks, key=lambda clock: clock.period or np.inf)
     steps = np.diff(clock.seconds)
     gaps = steps > gap_limit(clock.period, sample_time, max_gap)

@@ -83,7 +83,7 @@ def _dated(cells: Cells, dates: Any, time_of_day: Floats) -> Floats:
     if furthest < len(distinct):
         row = int(np.argmax(which == furthest))
         raise cells.error(row, "is not a date in the form of the rows above. Write dates as 2024-01-31.")
-    readings = [np.array(found)[which] + time_of_day for found in days if len(found) == furthest]
+    readings: list[Floats] = [np.array(found)[which] + time_of_day for found in days if len(found) == furthest]
     steps = [np.diff(reading[np.isfinite(reading)]) for reading in readings]
     if len(readings) == 1 or np.allclose(steps[0], steps[1], rtol=0, atol=1e-3):
         return readings[0]

@@ -67,8 +67,7 @@ def _channel(channel: Channel, rows: int, clock: Clock | None) -> ChannelSurvey:
     times = clock.seconds[known[: len(clock.seconds)]] if clock else np.empty(0)
     if clock is None or not len(times):
         return ChannelSurvey(channel, count, rows - count, extent)
-    # Dates count from the first row.
-    times = times - (clock.seconds[0] if clock.seconds[0] > 1e8 else 0.0)
+    times = times - clock.origin
     period, steps = typical_step(times), np.diff(times)
     gaps = tuple((float(times[row]), float(steps[row])) for row in np.flatnonzero(steps > gap_limit(period, 0.0)))
     span = (float(times[0]), float(times[-1]))

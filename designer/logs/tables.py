@@ -35,10 +35,11 @@ _GRID_FORMS = "Write two columns, or a grid whose first row and first column are
 
 def read_workbook(path: Path) -> Contents:
     """One block for each sheet that holds numbers. Where several do, a channel is `sheet/name`."""
-    blocks, notes = {}, []
-    with CalamineWorkbook.from_path(path, load_merged_cells=False) as workbook:
+    blocks = {}
+    notes: list[str] = []
+    with CalamineWorkbook.from_path(path) as workbook:
         for sheet in workbook.sheet_names:
-            cells = workbook.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+            cells = workbook.get_sheet_by_name(sheet, load_merged_cells=False).to_python(skip_empty_area=False)
             contents = _sheet(path, sheet, [[_cell_text(cell) for cell in row] for row in cells])
             if contents.blocks:
                 blocks[sheet] = contents.blocks[0]

@@ -84,7 +84,9 @@ def _split(line: str, separator: str) -> Row:
 
 def _separator(lines: Sequence[str]) -> str:
     """The separator under which most of the text consists of numbers and time stamps."""
-    sample = [line for line in lines if line.strip()][-20:]
+    used = [line for line in lines if line.strip()]
+    # The last lines weigh most, since a long preamble may stand over a few rows.
+    sample = used[-20:] + used[-3:] * 5
 
     def merit(separator: str) -> tuple[float, int]:
         rows = [_split(line, separator) for line in sample]
@@ -138,7 +140,7 @@ def _body(file: TextFile, start: int, width: int, named: int) -> _Body:
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()), check_utf8=False),
     )
-    lines = np.arange(start + 1, start + 1 + len(table) + len(irregular))
+    lines: Ints = np.arange(start + 1, start + 1 + len(table) + len(irregular))
     lines = np.delete(lines, np.array(list(irregular), dtype=np.int64) - start - 1)
     table, lines = _without_empty_rows(table, lines)
     mended, notes = _mend(file, irregular, separator, width, named, int(lines.max(initial=0)))

@@ -46,6 +46,11 @@ class Clock:
     def period(self) -> float:
         return typical_step(self.seconds)
 
+    @property
+    def origin(self) -> float:
+        """What to take off for display: dates count from the first row, and any other time stays as it is."""
+        return float(self.seconds[0]) if self.seconds[0] > 1e8 else 0.0
+
 
 def typical_step(times: Floats) -> float:
     """The median step between distinct times; 0 if there is none."""
@@ -137,7 +142,7 @@ def _may_be_time(channel: Channel) -> bool:
     if not (words & _HINTS or _SECONDS.get(unit) == 1.0) or (unit and unit not in _SECONDS):
         return False
     steps = np.diff(channel.values[np.isfinite(channel.values)])
-    if not len(steps) or np.sum(steps > 0) < max(2 * np.sum(steps < 0), len(steps) / 20):
+    if not len(steps) or np.mean(steps > 0) < max(2 * float(np.mean(steps < 0)), 0.05):
         return False
     steady = np.mean(np.abs(steps - np.median(steps)) <= 0.2 * np.median(steps))
     return bool(steady >= (0.5 if words & (_HINTS - {"t", "ts"}) else 0.9)) or bool(

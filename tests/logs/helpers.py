@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from estigen.logs import read_log, signals_of
+from estigen.spec.reader import spec_from
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data is absent")
@@ -21,6 +22,12 @@ def write_csv(path, **columns):
     rows = zip(*columns.values(), strict=True)
     lines = [",".join(columns), *(",".join("" if np.isnan(v) else repr(float(v)) for v in row) for row in rows)]
     return saved(path.parent, "\n".join(lines) + "\n", path.name)
+
+
+def spec_of(folder, sensors=None, targets=None, more=None, **logs):
+    """By default, the target `out` is the channel y and the sensor `s` the channel u."""
+    entries = {"sensors": sensors or {"s": {"measures": "u"}}, "targets": targets or {"out": {"equals": "y"}}}
+    return spec_from({"name": "bench", "sample_time": 1.0, "logs": logs, **entries, **(more or {})}, folder / "a.toml")
 
 
 def signal(path, name, time=None):

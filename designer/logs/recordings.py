@@ -1,0 +1,229 @@
+"""A spec's `[logs]` as recordings for training and testing, with an account of what was done to each file."""
+
+import glob
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from estigen.arrays import Bools, Ints
+from estigen.errors import InputError, suggest
+from estigen.logs.leaks import giveaways, shared_share
+from estigen.logs.read import read_log
+from estigen.logs.resample import stretches
+from estigen.logs.wiring import Frame, Source, Wiring, units_differ, wiring_of
+from estigen.recordings import Recordings, condition_key, edges_of, wrapped
+from estigen.spec.faults import SpecError
+from estigen.spec.log_keys import Channel, LogFile
+from estigen.spec.schema import Spec
+
+Role = Literal["train", "test"]
+
+FEWEST_REFERENCES = 10
+_SHORTEST_RUN = 4
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class FileNotes:
+    """What became of one file: `samples` in `runs` unbroken recordings."""
+
+    file: str
+    role: Role
+    samples: int
+    runs: int
+    sentences: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class LoggedData:
+    """`train` is None for a spec with a model, and `test` for one without test files."""
+
+    train: Recordings | None
+    test: Recordings | None
+    notes: tuple[FileNotes, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Part:
+    path: Path
+    rows: tuple[int, int]
+    references: frozenset[str]
+    units: dict[str, str]
+    recordings: Recordings
+    notes: FileNotes
+
+
+def logged_data(spec: Spec, folder: Path) -> LoggedData:
+    """Read the spec's logs, whose paths are relative to `folder`."""
+    if spec.logs is None:
+        return LoggedData(None, None, (), ())
+    wiring = wiring_of(spec)
+    entries: dict[Role, Sequence[LogFile]] = {"train": spec.logs.train, "test": spec.logs.test}
+    files = {role: list(_files(folder, role, listed)) for role, listed in entries.items()}
+    # One file often gives both training and test rows.
+    read = lru_cache(maxsize=1)(read_log)
+    parts = []
+    for role, found in files.items():
+        for name, entry in found:
+            _log.info("Reading %s", name)
+            aliases = {**spec.logs.channels, **_own_aliases(spec, entry)}
+            source = Source(read(folder / name), spec.logs.time, aliases, entry.rows, spec.logs.max_gap)
+            parts.append(_part(wiring, source, name, role))
+    read.cache_clear()
+    train, test = ([part for part in parts if part.notes.role == role] for role in entries)
+    _check_units(parts)
+    _check_rows_apart(train, test)
+    training, testing = _joined(wiring, train), _joined(wiring, test)
+    warnings = list(_unit_warnings(wiring, parts))
+    if training:
+        warnings += [*_copies(training, test), *giveaways(wiring, training)]
+    return LoggedData(training, testing, tuple(part.notes for part in parts), tuple(warnings))
+
+
+def _own_aliases(spec: Spec, entry: LogFile) -> dict[str, Channel]:
+    """A file's own names for channels, which keep the shared missing codes unless they state theirs."""
+    shared = spec.logs.channels if spec.logs else {}
+    return {
+        name: own.model_copy(update={"missing": shared[name].missing}) if name in shared and not own.missing else own
+        for name, own in entry.channels.items()
+    }
+
+
+def _files(folder: Path, role: Role, entries: Sequence[LogFile]) -> Iterator[tuple[str, LogFile]]:
+    seen = []
+    for entry in entries:
+        matches = (
+            [entry.file] if (folder / entry.file).is_file() else glob.glob(entry.file, root_dir=folder, recursive=True)
+        )
+        # Excel keeps a lock file, ~$name.xlsx, beside an open workbook.
+        names = sorted(name for name in matches if (folder / name).is_file() and not Path(name).name.startswith("~$"))
+        if not names:
+            home = (folder / entry.file).parent
+            advice = suggest(Path(entry.file).name, sorted(os.listdir(home))) if home.is_dir() else "No such folder."
+            raise SpecError(f"logs.{role}", f"no file matches {entry.file!r} in {folder}. {advice.rstrip('.')}")
+        for name in names:
+            if (identity := ((folder / name).resolve(), entry.rows, entry.channels)) not in seen:
+                seen.append(identity)
+                yield Path(name).as_posix(), entry
+
+
+def _part(wiring: Wiring, source: Source, file: str, role: Role) -> _Part:
+    spec, frame = wiring.spec, Frame(wiring, source, bridge=True)
+    inputs = frame.inputs()
+    targets = np.full((len(inputs), len(spec.target_columns)), np.nan)
+    for column, (name, target) in zip(targets.T, spec.target_columns.items(), strict=True):
+        if name in wiring.targets:
+            reference = frame.reference(wiring.targets[name])
+            column[:] = wrapped(reference, *target.wrap) if target.wrap else reference
+    complete, kept = np.isfinite(inputs.sum(axis=1)), frame.evaluate(wiring.keep) > 0
+    runs = _useful(stretches(complete & kept, frame.sampling.starts), np.isfinite(targets).any(axis=1))
+    lengths = runs[:, 1] - runs[:, 0]
+    sentences = [*source.log.notes, frame.sampling.note, *_account(frame, source, complete, kept, int(lengths.sum()))]
+    edges = edges_of(lengths)
+    rows = (
+        slice(None) if edges[-1] == len(inputs) else np.arange(edges[-1]) + np.repeat(runs[:, 0] - edges[:-1], lengths)
+    )
+    for name, count in zip(spec.target_columns, np.isfinite(targets[rows]).sum(axis=0), strict=True):
+        if name in wiring.targets and count < edges[-1]:
+            sentences.append(f"The reference for {name} has a value at {count:,} of {edges[-1]:,} samples.")
+    label = f"{file}[{source.rows[0]}:{source.rows[1]}]" if source.rows else file
+    names = (label,) if len(runs) == 1 else tuple(f"{label} from {frame.times[first]:.6g} s" for first in runs[:, 0])
+    extras = {
+        condition_key(text): np.nan_to_num(frame.evaluate(when))[rows] for text, when in wiring.conditions.items()
+    }
+    return _Part(
+        source.log.path,
+        source.rows or (0, np.iinfo(np.int64).max),
+        frozenset(frame.signals[name].name for name in wiring.channels_in(*wiring.targets.values())),
+        {name: signal.unit for name, signal in frame.signals.items()},
+        Recordings(inputs[rows], targets[rows], edges, names, extras),
+        FileNotes(label, role, int(edges[-1]), len(runs), tuple(sentences)),
+    )
+
+
+def _useful(runs: Ints, has_reference: Bools) -> Ints:
+    counts = np.append(0, np.cumsum(has_reference))
+    useful: Ints = runs[(runs[:, 1] - runs[:, 0] >= _SHORTEST_RUN) & (counts[runs[:, 1]] > counts[runs[:, 0]])]
+    return useful
+
+
+def _account(frame: Frame, source: Source, complete: Bools, kept: Bools, used: int) -> Iterator[str]:
+    for name, signal in frame.signals.items():
+        if signal.name != name:
+            yield f"{name} is the channel {signal.name!r}."
+        if not signal.complete and not signal.slow:
+            yield f"{signal.name!r} has no value in {np.sum(~signal.known):,} of {len(signal.values):,} rows."
+    if gaps := int(frame.sampling.starts.sum()) - 1:
+        yield f"Gaps in time split the recording in {gaps + 1:,}."
+    left_out = {
+        "a sensor had no value": np.sum(~complete),
+        "they fail `keep`": np.sum(complete & ~kept),
+        "their stretch is too short or has no reference": np.sum(complete & kept) - used,
+    }
+    yield from (f"Samples left out because {reason}: {count:,}." for reason, count in left_out.items() if count)
+
+
+def _joined(wiring: Wiring, parts: Sequence[_Part]) -> Recordings | None:
+    if not parts:
+        return None
+    joined = parts[0].recordings if len(parts) == 1 else Recordings.join([part.recordings for part in parts])
+    role = parts[0].notes.role
+    counts = (
+        np.isfinite(joined.targets[joined.scored]).sum(axis=0) if len(joined) else np.zeros(joined.targets.shape[1])
+    )
+    for name, count in zip(wiring.spec.target_columns, counts, strict=True):
+        if name in wiring.targets and count < (FEWEST_REFERENCES if role == "train" else 1):
+            raise InputError(
+                f"{parts[0].path}: the {role} logs give only {count:.0f} usable samples of {name!r}. "
+                + " ".join(parts[0].notes.sentences)
+                + " Check sample_time, `keep` and the channels, or add logs."
+            )
+    return joined
+
+
+def _check_units(parts: Sequence[_Part]) -> None:
+    first: dict[str, _Part] = {}
+    for part in parts:
+        for name, unit in part.units.items():
+            other = first.setdefault(name, part) if unit.strip("-") else part
+            if units_differ(unit, other.units[name]):
+                raise InputError(
+                    f"{part.path}: the unit of {name!r} is {unit!r}, but in {other.path} it is {other.units[name]!r}. "
+                    "Convert one of the files, so that all have the same unit."
+                )
+
+
+def _unit_warnings(wiring: Wiring, parts: Sequence[_Part]) -> Iterator[str]:
+    for entries, expressions in ((wiring.spec.sensors, wiring.sensors), (wiring.spec.targets, wiring.targets)):
+        for name, expression in expressions.items():
+            logged = next((unit for part in parts if (unit := part.units.get(str(expression)))), "")
+            if units_differ(entries[name].unit, logged):
+                yield f"The spec has {name} in {entries[name].unit!r}, the logs in {logged!r}. Nothing is converted."
+
+
+def _check_rows_apart(train: Sequence[_Part], test: Sequence[_Part]) -> None:
+    for tested in test:
+        for trained in train:
+            first, end = max(tested.rows[0], trained.rows[0]), min(tested.rows[1], trained.rows[1])
+            if first < end and tested.references == trained.references and tested.path.samefile(trained.path):
+                what = "it is" if tested.rows == trained.rows else f"its rows from {first} on overlap, and so are"
+                raise InputError(
+                    f"{tested.path}: {what} in both logs.train and logs.test, which would flatter the test. "
+                    "Take it out of one, or give each its own `rows`."
+                )
+
+
+def _copies(training: Recordings, test: Sequence[_Part]) -> Iterator[str]:
+    for part, found in zip(test, shared_share(training, [part.recordings for part in test]), strict=True):
+        message = f"{found.share:.0%} of the test log {part.notes.file} repeats the training log {found.run}"
+        if found.share > 0.5:
+            raise InputError(f"{part.path}: {message}. Remove the copy from train or test.")
+        if found.share > 0.02:
+            yield f"{message}, which flatters the test."

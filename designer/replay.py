@@ -1,0 +1,97 @@
+"""A log through a finished design: in Python, in its C or in its ONNX model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sympy
+from numpy.typing import NDArray
+
+from estigen.arrays import Floats, Ints
+from estigen.errors import InputError
+from estigen.logs import Log, read_log
+from estigen.logs.resample import stretches
+from estigen.logs.timing import TimeChoice
+from estigen.logs.wiring import Frame, Source, Wiring, units_differ, wiring_of
+from estigen.recordings import edges_of
+from estigen.spec.schema import Spec
+
+
+@dataclass(frozen=True)
+class Replay:
+    """An estimator's inputs, in runs that each start afresh. The `labels` say which sample a row is."""
+
+    inputs: Floats
+    edges: Ints
+    labels: dict[str, NDArray[Any]]
+    notes: tuple[str, ...]
+
+
+def replay_of(spec: Spec, path: Path, time: TimeChoice = None) -> Replay:
+    """A log's samples. A lost value stays NaN, for the estimator to meet as it would in service."""
+    log = read_log(path)
+    if time is None and spec.logs and (spec.logs.time is False or log.find(spec.logs.time or "")):
+        time = spec.logs.time
+    wiring, source, notes = _reading(spec, Source(log, time, max_gap=spec.logs.max_gap if spec.logs else None))
+    parts = [_part(wiring, replace(source, rows=rows), number) for number, rows in _scenarios(log)]
+    inputs = parts[0].inputs if len(parts) == 1 else np.concatenate([part.inputs for part in parts])
+    edges = edges_of(np.concatenate([np.diff(part.edges) for part in parts]))
+    if len(edges) - 1 > len(parts):
+        notes.append(f"Gaps split the log in {len(edges) - 1:,}; the estimator starts afresh after each.")
+    labels = {name: np.concatenate([part.labels[name] for part in parts]) for name in parts[0].labels}
+    return Replay(inputs, edges, labels, (*log.notes, *notes, *parts[0].notes))
+
+
+def _reading(spec: Spec, source: Source) -> tuple[Wiring, Source, list[str]]:
+    """Channels named as the sensors, or else the channels that the design's own logs had."""
+    direct = Wiring(spec, {name: sympy.Symbol(name) for name in spec.sensors})
+    if not spec.logs or set(spec.sensors) <= set(source.log.names):
+        return direct, source, []
+    wiring = replace(wiring_of(spec), targets={}, conditions={}, keep=sympy.true)
+    # Training and test files may each have names of their own for the channels.
+    choices = [
+        spec.logs.channels,
+        *(spec.logs.channels | entry.channels for entry in (*spec.logs.test, *spec.logs.train)),
+    ]
+    for aliased in (replace(source, aliases=aliases) for aliases in choices):
+        if all(any(map(source.log.find, aliased.spellings(name))) for name in wiring.channels):
+            used = ", ".join(repr(channel.name) for channel in aliased.channels(wiring.channels).values())
+            return wiring, aliased, [f"The sensors were read as the spec reads its logs, from {used}."]
+    return direct, source, []
+
+
+def _scenarios(log: Log) -> Iterator[tuple[float | None, tuple[int, int] | None]]:
+    """`estigen simulate` writes its scenarios one after another, each with its time from zero."""
+    if "scenario" not in log.names or len(log.blocks) > 1 or log.channel("scenario").kind != "number":
+        yield None, None
+        return
+    numbers = np.nan_to_num(log.channel("scenario").values)
+    for first, end in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(numbers)]):
+        yield float(numbers[first]), (first, end)
+
+
+def _part(wiring: Wiring, source: Source, scenario: float | None) -> Replay:
+    frame = Frame(wiring, source, bridge=False)
+    inputs, seen = frame.inputs(), ~frame.unseen()
+    for column, name in zip(inputs[:, : len(wiring.sensors)].T, wiring.sensors, strict=True):
+        if scenario is None and not np.isfinite(column[seen]).any():
+            raise InputError(f"{source.log.path}: the sensor {name!r} has no value at any sample. Check its channel.")
+    rows = slice(None) if seen.all() else seen
+    labels: dict[str, NDArray[Any]] = {} if scenario is None else {"scenario": np.full(seen.sum(), scenario)}
+    if frame.sampling.timed:
+        labels["time"] = frame.times[rows].round(9 if abs(frame.sampling.times[0]) < 1e8 else 6)
+    notes = [frame.sampling.note]
+    for name, sensor in wiring.spec.sensors.items():
+        signal = frame.signals.get(str(wiring.sensors[name]))
+        if signal and units_differ(sensor.unit, signal.unit):
+            raise InputError(
+                f"{source.log.path}: {signal.name!r} is in {signal.unit!r}, but the design takes {name} in "
+                f"{sensor.unit!r}. Convert the channel or, if the two mean the same, spell its unit as the design does."
+            )
+    if not seen.all():
+        notes.append(f"Samples left out, since a sensor's channel had not started or had stopped: {np.sum(~seen):,}.")
+    lengths = np.diff(stretches(seen, frame.sampling.starts)).ravel()
+    return Replay(inputs[rows], edges_of(lengths), labels, tuple(notes))
