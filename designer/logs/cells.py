@@ -67,10 +67,10 @@ class Cells:
         return pc.if_else(pc.is_in(text, pa.array(ABSENT)), None, text)
 
     def numbers(self) -> Floats:
-        if "," not in self.marks and (plain := _cast(self.text)) is not None:
+        if (plain := self._plain(self.text)) is not None:
             return plain
         text = self.cleaned()
-        if "," not in self.marks and (plain := _cast(text)) is not None:
+        if (plain := self._plain(text)) is not None:
             return plain
         text = pc.replace_substring(text, "\u2212", "-")
         for word, digit in (("true", "1"), ("false", "0")):
@@ -79,6 +79,18 @@ class Cells:
         for grouping in ("," if mark == "." else ".") + _GROUP_SPACE[1:-1]:
             text = pc.replace_substring(text, grouping, "")
         return as_floats(pc.replace_substring(text, ",", "."))
+
+    def _plain(self, text: Any) -> Floats | None:
+        """The quick way, for numbers that have nothing but the file's one decimal mark."""
+        if len(self.marks) > 1:
+            return None
+        try:
+            # A failing cast is slow for each cell that fails, so try a few first.
+            for part in (text[:200], text):
+                values = as_floats(_marks_swapped(part) if "," in self.marks else part)
+        except pa.ArrowInvalid:
+            return None
+        return values
 
     def _mark(self, text: Any) -> Mark:
         misfits = {
@@ -113,10 +125,12 @@ def as_floats(column: Any) -> Floats:
     return np.asarray(pc.cast(column, pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 
-def _cast(text: Any) -> Floats | None:
-    try:
-        # A failing cast is slow for each cell that fails, so try a few first.
-        as_floats(text[:200])
-        return as_floats(text)
-    except pa.ArrowInvalid:
-        return None
+def _marks_swapped(text: Any) -> Any:
+    """Commas for points and points for commas, in one pass over the bytes."""
+
+    def swapped(chunk: Any) -> Any:
+        nulls, offsets, data = chunk.buffers()
+        data = pa.py_buffer(bytes(data or b"").translate(bytes.maketrans(b",.", b".,")))
+        return pa.Array.from_buffers(chunk.type, len(chunk), [nulls, offsets, data], offset=chunk.offset)
+
+    return pa.chunked_array(map(swapped, getattr(text, "chunks", [text])), text.type)

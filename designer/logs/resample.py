@@ -1,7 +1,7 @@
 """Timed signals to samples, as a controller would have seen them: each sample holds the newest value so far."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -82,6 +82,14 @@ class Held:
 
 
 @dataclass(frozen=True)
+class _Arrivals:
+    newest: Ints
+    fresh: Bools
+    covered: Bools
+    period: float
+
+
+@dataclass(frozen=True)
 class Sampling:
     """The instants of the samples; `starts` marks the first one and each that follows a gap."""
 
@@ -92,6 +100,7 @@ class Sampling:
     rows_of: Clock | None
     note: str
     timed: bool = True
+    _by_clock: dict[Clock | None, _Arrivals] = field(default_factory=dict)
 
     def hold(self, signal: Signal, bridge: bool) -> Held:
         """The newest value at each sample. With `bridge`, a few lost values are passed over as a slower rate is."""
@@ -101,19 +110,25 @@ class Sampling:
         times, values = signal.clock.seconds if signal.clock else self.times, signal.values
         if not signal.complete and (bridge or signal.slow):
             times, values = times[signal.known], values[signal.known]
+            arrivals = self._arrivals(times)
+        else:
+            arrivals = self._by_clock[signal.clock] = self._by_clock.get(signal.clock) or self._arrivals(times)
+        held = np.where(arrivals.covered, values[arrivals.newest] if len(values) else 0.0, np.nan)
+        return Held(held, arrivals.fresh & np.isfinite(held), arrivals.covered, arrivals.period)
+
+    def _arrivals(self, times: Floats) -> _Arrivals:
         if not len(times):
             never = np.zeros(len(self.times), dtype=bool)
-            return Held(np.full(len(self.times), np.nan), never, never, self.sample_time)
+            return _Arrivals(never.astype(np.int64), never, never, self.sample_time)
         period = typical_step(times) or self.sample_time
         slack = _slack(self.times, self.sample_time)
         newest = np.searchsorted(times, self.times + slack, side="right") - 1
         age = self.times - times[newest]
         # The last value before a gap or the end stands for one step only.
         last = np.append(np.diff(times) > gap_limit(period, self.sample_time, self.max_gap), True)
-        usable = (newest >= 0) & ~(last[newest] & (age > max(period, self.sample_time) - 2 * slack))
-        held = np.where(usable, values[newest], np.nan)
+        covered = (newest >= 0) & ~(last[newest] & (age > max(period, self.sample_time) - 2 * slack))
         fresh = np.where(self.starts, age < self.sample_time - 2 * slack, np.diff(newest, prepend=-1) > 0)
-        return Held(held, fresh & np.isfinite(held), usable, period)
+        return _Arrivals(newest, fresh, covered, period)
 
     def check_aligned(self, path: Path, signals: Iterable[Signal]) -> None:
         for signal in signals:
