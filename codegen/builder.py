@@ -213,6 +213,7 @@ class Builder:
         """
         step_updates, self._updates = self._updates, dict(self._restore.updates)
         with self._nested() as stages:
+            self._comment = ""
             yield SECONDS_OFF
         self._restore = Routine((*self._restore.stages, *stages), self._updates)
         self._updates = step_updates

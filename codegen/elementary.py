@@ -176,8 +176,8 @@ def _log(x: _Term) -> _Term:
         square, lambda s: 2 * (_PRECISE.atanh(_PRECISE.sqrt(s)) / _PRECISE.sqrt(s) - 1) / s, 0, 0.0295, (3, 7)
     )
     high, low = _pieces(+_PRECISE.ln2, x.graph.format.fraction_bits - 11, 2)
-    small = (doublings * low - ratio * (excess - square * series)).named("small")
-    return _of_positive(x, doublings * high + (excess + small), -math.inf)
+    correction = (doublings * low - ratio * (excess - square * series)).named("correction")
+    return _of_positive(x, doublings * high + (excess + correction), -math.inf)
 
 
 def _sqrt(x: _Term) -> _Term:
@@ -190,9 +190,9 @@ def _sqrt(x: _Term) -> _Term:
 
 def _tanh(x: _Term) -> _Term:
     size = x.apply("abs").named("size")
-    far = (x.of(1.0) - x.of(2.0) / ((size + size).apply("exp") + 1.0)).named("far")
-    near = _odd_fit(x, _PRECISE.tanh, 0.625, (5, 12)).named("near")
-    return (size < 0.625).choose(near, (x < 0.0).choose(-far, far))
+    outer = (x.of(1.0) - x.of(2.0) / ((size + size).apply("exp") + 1.0)).named("outer")
+    inner = _odd_fit(x, _PRECISE.tanh, 0.625, (5, 12)).named("inner")
+    return (size < 0.625).choose(inner, (x < 0.0).choose(-outer, outer))
 
 
 def _floor(x: _Term) -> _Term:

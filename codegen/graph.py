@@ -43,9 +43,19 @@ class Node(NamedTuple):
     scope: int
 
 
+class Origin(NamedTuple):
+    """The stage's comment, and the value for which a node was first needed."""
+
+    comment: str
+    value: str
+
+
 @dataclass(frozen=True, eq=False)
 class Named:
-    """A named constant: a scalar or a flat array. `shape` is what it stands for, in row-major order."""
+    """A named constant: a scalar or a flat array. `shape` is what it stands for, in row-major order.
+
+    A table's values have its `axes`, and a polynomial's coefficients have their terms as `labels`.
+    """
 
     name: str
     numbers: Array
@@ -54,6 +64,7 @@ class Named:
     tunable: bool = False
     shape: tuple[int, ...] = ()
     axes: tuple["Named", ...] = ()
+    labels: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +91,8 @@ class Graph:
         self.nodes: list[Node] = []
         self.loops: list[Loop] = []
         self.names: dict[int, str] = {}
-        self.comments: list[str] = []
-        self.comment = ""
+        self.origins: list[Origin] = []
+        self.origin = Origin("", "")
         self._known: dict[tuple[Any, ...], int] = {}
         self._open = TOP
 
@@ -94,7 +105,7 @@ class Graph:
                 scope = max([scope, *(self.nodes[arg].scope for arg in args)])
             index = self._known[key] = len(self.nodes)
             self.nodes.append(Node(op, args, data, kind, size, scope))
-            self.comments.append(self.comment)
+            self.origins.append(self.origin)
         return index
 
     def literal(self, number: float, kind: Kind = "real") -> int:
@@ -215,6 +226,9 @@ class Graph:
             raise CodegenError(f"Elements {indices} of a vector of {node.size or 1} are asked for.")
         if len(indices) == node.size and list(indices) == list(range(len(indices))):
             return vector
+        if node.op == "gather" and isinstance(node.data, range) and isinstance(indices, range):
+            first, step = node.data[indices[0]], node.data.step * indices.step
+            return self.gather(node.args[0], range(first, first + step * len(indices), step))
         return self.node("gather", (vector,), indices, node.kind, len(indices))
 
     def concat(self, parts: Sequence[int]) -> int:

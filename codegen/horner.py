@@ -83,6 +83,16 @@ def _by_variable_order(terms: Collection[Monomial]) -> Tree:
     return {term[:length]: term[: length - 1] for term in terms for length in range(1, len(term) + 1)}
 
 
+def _by_largest_divisor(terms: Collection[Monomial]) -> Tree:
+    tree: Tree = {}
+    for term in filter(None, terms):
+        level = _divisors(term)
+        while not (present := [divisor for divisor in level if divisor in terms or not divisor]):
+            level = list(dict.fromkeys(lower for divisor in level for lower in _divisors(divisor)))
+        tree[term] = present[0]
+    return tree
+
+
 def _flat(terms: Collection[Monomial]) -> Tree:
     return {term: () for term in terms if term}
 
@@ -109,10 +119,11 @@ def _multiplications(trees: Sequence[Tree]) -> int:
 
 
 def cheapest_forms(polynomials: Sequence[Collection[Monomial]]) -> list[Tree]:
-    """A Horner form for each polynomial, by whichever of four strategies is cheapest for all of them together."""
+    """A Horner form for each polynomial, by whichever strategy is cheapest for all of them together."""
     floor = sum(bool(term) for terms in polynomials for term in terms)
     strategies: list[Callable[[Collection[Monomial]], Tree]] = [
         chains,
+        _by_largest_divisor,
         _flat,
         _by_commonest_variable,
         _by_variable_order,

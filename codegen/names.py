@@ -33,22 +33,8 @@ _HEADERS = re.compile(
     "assert|complex|ctype|errno|features|fenv|float|inttypes|limits|locale|math|setjmp|signal|std(arg|bool|def|int|io|lib)"
     "|string|time|wchar"
 )
-_OWN_SYMBOLS = (
-    "init",
-    "step",
-    "save",
-    "restore",
-    "state",
-    "status",
-    "record",
-    "sensors",
-    "estimates",
-    "inputs",
-    "outputs",
-)
-_OWN_MACROS = (
-    r"H|VALID|WARMING_UP|OUTSIDE_ENVELOPE|NOT_FINITE|OPERATIONS|RECORD_LAYOUT|(SENSOR|TARGET|INPUT|OUTPUT|STATE)_\w+"
-)
+_OWN_SYMBOLS = re.compile(r"init|step|save|restore|state|status|record|sensors|estimates|inputs|outputs|fn_\w+")
+_OWN_MACROS = r"H|VALID|WARMING_UP|OUTSIDE_ENVELOPE|NOT_FINITE|RECORD_LAYOUT|(SENSOR|TARGET|INPUT|OUTPUT)_\w+"
 
 
 def check_names(name: str, inputs: Iterable[str], outputs: Iterable[str], tunables: Iterable[str] = ()) -> None:
@@ -73,7 +59,11 @@ def check_names(name: str, inputs: Iterable[str], outputs: Iterable[str], tunabl
     for tunable in values:
         _check_spelling(tunable)
         symbol = f"{name}_{tunable}"
-        if tunable in _OWN_SYMBOLS or reserved(symbol) or re.fullmatch(f"{name.upper()}_({_OWN_MACROS})", symbol):
+        if (
+            _OWN_SYMBOLS.fullmatch(tunable)
+            or reserved(symbol)
+            or re.fullmatch(f"{name.upper()}_({_OWN_MACROS})", symbol)
+        ):
             raise CodegenError(f"{tunable!r} would be {symbol} in C, which is taken. Choose another name.")
 
 

@@ -13,7 +13,7 @@ from estigen.codegen import horner, tables
 from estigen.codegen.elementary import expansion
 from estigen.codegen.errors import CodegenError
 from estigen.codegen.expressions import Expressions, Lowered
-from estigen.codegen.graph import TOP, Graph, Matrix, Named, Node, Parts, Procedure
+from estigen.codegen.graph import TOP, Graph, Matrix, Named, Node, Origin, Parts, Procedure
 from estigen.codegen.operations import FORMATS, FUNCTIONS, OPERATIONS, Format
 from estigen.codegen.program import (
     SECONDS_OFF,
@@ -109,7 +109,7 @@ class _Lowering:
         for position, port in enumerate(program.inputs):
             self._define(port.value, graph.node("input", (), position, "bool" if port.flag else "real", port.size))
         self._run(program.step.stages)
-        graph.comment = "Status"
+        graph.origin = Origin("Status", "status")
         status = tuple(
             reduce(lambda a, b: graph.apply("or", a, b), map(self._anywhere, bit.conditions)) for bit in program.status
         )
@@ -173,10 +173,13 @@ class _Lowering:
 
     def _run(self, stages: Sequence[Stage]) -> None:
         for stage in stages:
-            self.graph.comment = stage.comment
+            self.graph.origin = Origin(
+                stage.comment, stage.result.name if isinstance(stage, Linear | Polynomial) else ""
+            )
             match stage:
                 case Block():
                     for value, expression in stage.assignments:
+                        self.graph.origin = Origin(stage.comment, value.name)
                         self._name(value, self.values.lower(expression))
                 case Linear():
                     self._name(stage.result, self._linear(stage))
@@ -237,6 +240,7 @@ class _Lowering:
 
     def _factored(self, name: str, variables: list[int], polynomials: list[dict[horner.Monomial, float]]) -> list[int]:
         graph = self.graph
+        names = [self._described(node) or f"variable {place}" for place, node in enumerate(variables)]
         trees = horner.cheapest_forms(polynomials)
         factors = horner.chains(horner.quotients(trees))
 
@@ -249,7 +253,8 @@ class _Lowering:
 
         def evaluated(label: str, terms: dict[horner.Monomial, float], tree: horner.Tree) -> int:
             numbers = np.array(list(terms.values()))
-            weights = graph.constant(Named(f"{label}_coefficients", numbers, f"One for each term of {label}"))
+            texts = tuple(" * ".join(names[variable] for variable in monomial) or "1" for monomial in terms)
+            weights = graph.constant(Named(f"{label}_coefficients", numbers, f"The terms of {label}", labels=texts))
             places = {monomial: place for place, monomial in enumerate(terms)}
             children: dict[horner.Monomial, list[horner.Monomial]] = {}
             for child, parent in tree.items():
@@ -267,6 +272,15 @@ class _Lowering:
 
         labels = [name] if len(trees) == 1 else [f"{name}_{index}" for index in range(len(trees))]
         return [evaluated(*parts) for parts in zip(labels, polynomials, trees, strict=True)]
+
+    def _described(self, index: int) -> str | None:
+        node = self.graph.nodes[index]
+        if node.op in ("input", "state"):
+            entries = self.program.inputs if node.op == "input" else self.program.states
+            return str(entries[node.data].name)
+        if node.op == "pick" and (vector := self._described(node.args[0])):
+            return f"{vector}[{node.data}]"
+        return self.graph.names.get(index)
 
     def _by_degree(self, name: str, variables: int, polynomials: list[dict[horner.Monomial, float]]) -> int:
         """Each degree's monomials from those of the degree below, and one matrix product for each degree."""
@@ -303,7 +317,7 @@ class _Lowering:
         for entry, current in zip(stage.carried, currents, strict=True):
             parts = self._sized(entry.following, values.size(current), entry.current.name)
             following.update(zip(values.parts(current), parts, strict=True))
-        graph.comment = stage.comment
+        graph.origin = Origin(stage.comment, "")
         finals = graph.close_loop(following)
         values.known = outer
         for entry, current in zip(stage.carried, currents, strict=True):

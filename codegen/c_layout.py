@@ -1,0 +1,193 @@
+"""Where a program's values live in C: the names of its constants, the members of its state, and its literals."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from estigen.codegen.errors import CodegenError
+from estigen.codegen.graph import Matrix, Named
+from estigen.codegen.names import Namer, check_names
+from estigen.codegen.operations import Array, Format, Kind
+from estigen.codegen.optimiser import Optimised
+from estigen.codegen.program import Macro, Port, Program, State, spans
+
+LONGEST_SHIFTED_LINE = 5
+"""Shifting a longer delay line takes more instructions than a ring does."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """A state as a member of the C struct; `first` is its place in the canonical state.
+
+    A ring has a `head` member, and holds every value twice so that its taps are at fixed offsets from the head.
+    """
+
+    name: str
+    state: State
+    first: int
+    head: str | None
+
+    @property
+    def length(self) -> int:
+        return (self.state.size or 1) * (2 if self.head else 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A constant of the C file. Those with a `source` are numbers of the design; the others index them."""
+
+    name: str
+    type: str
+    numbers: Array
+    description: str
+    source: Named | None = None
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The names of a matrix's arrays. A full matrix has only `weights`, row by row.
+
+    Otherwise row i has the entries from `starts[pattern[i]]` to the next start, and an entry lies in column
+    `i + shifts[entry]`. Rows that are the same but for that shift share a pattern, so a stencil is stored once.
+    """
+
+    weights: str
+    shifts: str = ""
+    starts: str = ""
+    pattern: str = ""
+
+
+def literal(number: float, number_format: Format, what: str = "A number of the design") -> str:
+    """The shortest C constant that gives the nearest number of the format."""
+    if abs(number) == number_format.largest:
+        return "-" * (number < 0) + number_format.largest_macro
+    if not abs(number) < number_format.largest:
+        remedy = 'Rescale its units, or set arithmetic = "float64".' if math.isfinite(number) else "It must be finite."
+        raise CodegenError(f"{what} is {number:g}, which a {number_format.real} cannot hold. {remedy}")
+    return str(number_format.dtype(number)) + number_format.suffix
+
+
+class Layout:
+    """What the functions of one C file share."""
+
+    def __init__(self, optimised: Optimised) -> None:
+        self.program = program = optimised.program
+        self.format = optimised.format
+        self.prefix = f"{program.name}_fn"
+        procedures = (optimised.step, optimised.restore)
+        data = [procedure.graph.nodes[index].data for procedure in procedures for index in procedure.live]
+        constants = {entry.name: entry for entry in data if isinstance(entry, Named) and entry.tunable}
+        inputs, outputs = ([port.name for port in ports] for ports in (program.inputs, program.outputs))
+        check_names(program.name, inputs, outputs, _tunable_names(program))
+        self.macros = _macros(program)
+        macro_names = [f"{program.name.upper()}_{name}" for name in ("H", "RECORD_LAYOUT", *self.macros)]
+        if clashes := set(macro_names) & {*inputs, *outputs, *(f"{program.name}_{name}" for name in constants)}:
+            raise CodegenError(f"{min(clashes)!r} is a macro of the generated header. Choose another name.")
+        own = (
+            "init",
+            "step",
+            "save",
+            "restore",
+            "state",
+            "status",
+            "record",
+            program.inputs_name,
+            program.outputs_name,
+        )
+        self._namer = Namer([*macro_names, *(f"{program.name}_{name}" for name in (*own, *constants))])
+        self.members = _members(optimised, Namer(self._namer.taken))
+        self.definitions: list[Definition] = []
+        self._constants: dict[tuple[str, bool, bytes], str] = {}
+        self.matrices = {
+            entry: self._matrix(entry) for entry in dict.fromkeys(e for e in data if isinstance(e, Matrix))
+        }
+        for entry in data:
+            if isinstance(entry, Named):
+                self.constant(entry)
+
+    def constant(self, named: Named) -> str:
+        """The constant's name in C."""
+        key = (named.name, named.tunable, named.numbers.tobytes())
+        if key not in self._constants:
+            hint = f"{self.program.name}_{named.name}"
+            self._constants[key] = name = hint if named.tunable else self._file_name(named.name)
+            self.definitions.append(Definition(name, self.format.real, named.numbers, named.description, named))
+        return self._constants[key]
+
+    def local_namer(self, *parameters: str) -> Namer:
+        return Namer([*self._namer.taken, *parameters, "i", "k", "sum"])
+
+    def type(self, kind: Kind) -> str:
+        return {"real": self.format.real, "int": self.format.integer, "bool": "bool"}[kind]
+
+    def _file_name(self, hint: str) -> str:
+        return self._namer(f"{self.program.name}_{'value_' * hint.startswith('fn_')}{hint}")
+
+    def _matrix(self, matrix: Matrix) -> Rows:
+        entries, name = matrix.entries, matrix.name
+        if entries.nnz == math.prod(entries.shape):
+            return Rows(
+                self.constant(Named(f"{name}_weights", entries.data, f"The weights of {name}", shape=entries.shape))
+            )
+        patterns: dict[tuple[tuple[int, ...], tuple[float, ...]], int] = {}
+        pattern_of_row = []
+        for row in range(entries.shape[0]):
+            span = slice(entries.indptr[row], entries.indptr[row + 1])
+            key = (tuple((entries.indices[span] - row).tolist()), tuple(entries.data[span].tolist()))
+            pattern_of_row.append(patterns.setdefault(key, len(patterns)))
+        weights = np.concatenate([weights for _, weights in patterns])
+        return Rows(
+            self.constant(Named(f"{name}_weights", weights, f"The weights of {name}, pattern by pattern")),
+            self._indices(
+                f"{name}_shifts", [s for shifts, _ in patterns for s in shifts], "Each weight's column minus its row"
+            ),
+            self._indices(
+                f"{name}_starts", np.cumsum([0, *(len(s) for s, _ in patterns)]).tolist(), "Where each pattern starts"
+            ),
+            self._indices(f"{name}_pattern", pattern_of_row, "The pattern of each row"),
+        )
+
+    def _indices(self, hint: str, indices: list[int], description: str) -> str:
+        dtype = next(dtype for dtype in (np.int8, np.int16, np.int32) if max(map(abs, indices)) <= np.iinfo(dtype).max)
+        name = self._file_name(hint)
+        self.definitions.append(Definition(name, f"{dtype.__name__}_t", np.array(indices, dtype), description))
+        return name
+
+
+def _tunable_names(program: Program) -> list[str]:
+    tables = [table for table in program.tables if table.tunable]
+    axes = [f"{table.name}_{letter}" for table in tables for letter in "xy"[: len(table.axes)]]
+    return [*(entry.name for entry in program.constants if entry.tunable), *(table.name for table in tables), *axes]
+
+
+def _members(optimised: Optimised, namer: Namer) -> list[Member]:
+    members = []
+    states = optimised.program.states
+    for position, (state, span) in enumerate(zip(states, spans(states), strict=True)):
+        only_pushed = (
+            position in optimised.step.pushes and not state.persist and position not in optimised.restore.updates
+        )
+        ring = only_pushed and (state.size or 1) > LONGEST_SHIFTED_LINE
+        members.append(Member(namer(state.name), state, span.start, namer(f"{state.name}_head") if ring else None))
+    return members
+
+
+def _macros(program: Program) -> dict[str, Macro]:
+    def of_ports(word: str, ports: tuple[Port, ...]) -> list[Macro]:
+        sizes = [Macro(f"{word}_{port.name}_SIZE", port.size) for port in ports if port.size]
+        return [Macro(f"{word}_COUNT", sum(not port.flag for port in ports)), *sizes]
+
+    words = ("SENSOR", "TARGET") if program.inputs_name == "sensors" else ("INPUT", "OUTPUT")
+    macros = [
+        Macro("VALID", 0, "The status when no bit is set"),
+        *(Macro(bit.name, bit.mask, bit.description) for bit in program.status),
+        *of_ports(words[0], program.inputs),
+        *of_ports(words[1], program.outputs),
+        *program.macros,
+    ]
+    for name, count in Counter(macro.name for macro in macros).items():
+        if count > 1 or not (name.isascii() and f"_{name}".isidentifier()):
+            raise CodegenError(f"{name!r} cannot be a macro of the generated header: it is taken, or not a name in C.")
+    return {macro.name: macro for macro in macros}

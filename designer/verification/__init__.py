@@ -1,0 +1,57 @@
+"""Checking generated files against the Python reference."""
+
+import logging
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from estigen.codegen.program import Program
+from estigen.hil.errors import RunnerError
+from estigen.hil.host import HostRunner
+from estigen.hil.onnx import OnnxRunner
+from estigen.hil.runner import Runner
+from estigen.recordings import Recordings
+from estigen.verification.checks import Bench, Reference
+from estigen.verification.resources import Footprint, footprint, ill_conditioned, rounding_bound
+from estigen.verification.stimulus import STIMULUS_FILE, read_stimulus, stimulus_bytes
+from estigen.verification.verdict import Check, Verdict
+
+__all__ = [
+    "STIMULUS_FILE",
+    "Check",
+    "Footprint",
+    "Verdict",
+    "footprint",
+    "ill_conditioned",
+    "read_stimulus",
+    "rounding_bound",
+    "stimulus_bytes",
+    "verify",
+]
+
+_log = logging.getLogger(__name__)
+
+
+def verify(
+    program: Program,
+    files: Mapping[str, bytes],
+    reference: Reference,
+    recordings: Recordings,
+    runners: Mapping[str, Callable[[], Runner]] | None = None,
+) -> Verdict:
+    """Run the files on unseen recordings and on faulty input, and compare them with the reference.
+
+    `runners` starts each runner to check, by its label; by default the host's C and ONNX Runtime. Code that does not
+    build, crashes or hangs is a failed check.
+    """
+    if runners is None:
+        runners = {kind.label: partial(kind, program, files) for kind in (HostRunner, OnnxRunner)}
+    bench = Bench(program, reference, recordings)
+    checks: list[Check] = []
+    for label, start in runners.items():
+        _log.info("Verifying the %s", label)
+        try:
+            with start() as runner:
+                checks.extend(bench.checks(runner))
+        except RunnerError as error:
+            checks.append(Check(label, "runs", False, str(error)))
+    return Verdict(tuple(checks))
