@@ -37,15 +37,16 @@ def verify(
     reference: Reference,
     recordings: Recordings,
     runners: Mapping[str, Callable[[], Runner]] | None = None,
+    most_rows: int | None = None,
 ) -> Verdict:
     """Run the files on unseen recordings and on faulty input, and compare them with the reference.
 
     `runners` starts each runner to check, by its label; by default the host's C and ONNX Runtime. Code that does not
-    build, crashes or hangs is a failed check.
+    build, crashes or hangs is a failed check. For a slow runner, `most_rows` limits the clean and the faulty rows.
     """
     if runners is None:
         runners = {kind.label: partial(kind, program, files) for kind in (HostRunner, OnnxRunner)}
-    bench = Bench(program, reference, recordings)
+    bench = Bench(program, reference, recordings, most_rows)
     checks: list[Check] = []
     for label, start in runners.items():
         _log.info("Verifying the %s", label)

@@ -60,13 +60,16 @@ class _Steps:
 class Bench:
     """A program with its reference and the runs to try: the clean ones, then faulty ones if it has a status."""
 
-    def __init__(self, program: Program, reference: Reference, recordings: Recordings) -> None:
+    def __init__(
+        self, program: Program, reference: Reference, recordings: Recordings, most_rows: int | None = None
+    ) -> None:
         self.program, self.reference = program, reference
         shapes = (recordings.sensors.shape[1], recordings.targets.shape[1])
         if shapes != (width(program.inputs), width(program.outputs)):
             raise InputError(f"The stored runs have other columns than {program.name} has. Build again.")
-        self.clean = trimmed(recordings)
-        self.runs = Recordings.join([self.clean, with_faults(program, self.clean)] if program.status else [self.clean])
+        self.clean = trimmed(recordings, most_rows)
+        faulty = [with_faults(program, self.clean, most_rows)] if program.status else []
+        self.runs = Recordings.join([self.clean, *faulty])
         with np.errstate(over="ignore"):
             # The reference gets the very numbers that the generated code gets.
             self.inputs: Floats = self.runs.sensors.astype(FORMATS[program.arithmetic].dtype).astype(np.float64)

@@ -22,9 +22,10 @@ _LONGEST_FAULTY_RUN = 240
 _BURSTS = (1, 1, 2, 5, 20)
 
 
-def trimmed(recordings: Recordings) -> Recordings:
+def trimmed(recordings: Recordings, most_rows: int | None = None) -> Recordings:
     """As much of the recordings as a verification needs: the start of each run, then later pieces of long ones."""
     rows = max(_MOST_NUMBERS // (recordings.sensors.shape[1] + recordings.targets.shape[1]), 100)
+    rows = min(rows, most_rows or rows)
     length = min(_LONGEST_RUN, rows, int(recordings.lengths.max()))
     pieces = [
         (run, first, first + length)
@@ -46,6 +47,8 @@ def read_stimulus(folder: Path) -> Recordings:
     path = folder / STIMULUS_FILE
     try:
         with path.open("rb") as file:
+            if zipfile.ZipFile(file).testzip():
+                raise zipfile.BadZipFile("wrong checksum")
             stored = np.lib.npyio.NpzFile(file)
             sensors, targets = (stored[name].astype(np.float64) for name in ("sensors", "targets"))
             edges = stored["edges"].astype(np.int64)
@@ -59,7 +62,7 @@ def read_stimulus(folder: Path) -> Recordings:
     return Recordings(sensors, targets, edges, tuple(f"run {run}" for run in range(len(edges) - 1)))
 
 
-def with_faults(program: Program, clean: Recordings) -> Recordings:
+def with_faults(program: Program, clean: Recordings, most_rows: int | None = None) -> Recordings:
     """Runs that start in mid-run, as after a reset, with bursts of one kind of bad value each, and lost samples."""
     rng = np.random.default_rng(0)
     located = list(zip(program.inputs, spans(program.inputs), strict=True))
@@ -70,10 +73,11 @@ def with_faults(program: Program, clean: Recordings) -> Recordings:
     extremes = (np.nan, np.inf, -np.inf, 1e30, -1e30, FORMATS[program.arithmetic].largest, 1e-42, 0.0)
     faults: list[Floats] = [np.full_like(middle, extreme) for extreme in extremes]
     faults += [middle + factor * reach for factor in (-1.0, 1.0, 3.0, -100.0)]
+    longest = _LONGEST_FAULTY_RUN if most_rows is None else min(_LONGEST_FAULTY_RUN, -(-most_rows // len(faults)))
     pieces = []
     for run in np.arange(len(faults)) % len(clean):
         first = int(rng.integers(clean.lengths[run] // 2 + 1))
-        pieces.append((run, first, first + _LONGEST_FAULTY_RUN))
+        pieces.append((run, first, first + longest))
     faulty = clean.cut(pieces)
     for run, fault in enumerate(faults):
         sensors = faulty.sensors[faulty.rows(run)]
