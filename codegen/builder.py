@@ -115,7 +115,8 @@ class Builder:
 
     def updated(self, state: Value) -> Value:
         """The value that the state is to have in the next step, so far. A guard can wrap it in a new `update`."""
-        return self._updates.get(state, state)
+        following: Value = self._updates.get(state, state)
+        return following
 
     def delay_line(
         self, name: str, length: int, *, unit: str = "", description: str = "", persist: bool = False

@@ -106,6 +106,9 @@ class Statements:
                 elementwise = node.op in OPERATIONS or node.op in FUNCTIONS
                 if not elementwise or (graph.nodes[arg].size, graph.nodes[arg].scope) != (node.size, node.scope):
                     kept.add(arg)
+            if node.op == "select" and node.size is None:
+                # cppcheck overlooks the brackets around such a branch, and reports it under MISRA rule 12.1.
+                kept.update(arg for arg in node.args[1:2] if graph.nodes[arg].op in ("add", "sub", "mul", "div"))
         outputs = {part for parts in self.procedure.outputs for part in parts}
         return {
             index

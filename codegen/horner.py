@@ -41,6 +41,14 @@ def chains(monomials: Iterable[Monomial]) -> Tree:
     return tree
 
 
+def ancestors(tree: Tree, nodes: Iterable[Monomial]) -> set[Monomial]:
+    found: set[Monomial] = set()
+    for node in nodes:
+        while node and (node := tree[node]) not in found:
+            found.add(node)
+    return found
+
+
 def _divisors(monomial: Monomial) -> list[Monomial]:
     return list(dict.fromkeys(monomial[:place] + monomial[place + 1 :] for place in reversed(range(len(monomial)))))
 

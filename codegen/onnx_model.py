@@ -144,7 +144,7 @@ class _Translation(Walk[str]):
         return tensors.add("Min", total, tensors.integers(points - 2))
 
     def _product(self, matrix: Any, vector: str, name: str) -> str:
-        """No zero of the matrix meets an element: as in the C, an infinite one spoils only the rows that use it."""
+        """As in the C, an infinite element spoils only the rows that have an entry for it."""
         tensors, (rows, columns) = self.tensors, matrix.shape
         blocks: dict[tuple[int, ...], list[int]] = {}
         for row in range(rows):
@@ -165,7 +165,7 @@ class _Translation(Walk[str]):
                 products.append(tensors.reals(np.zeros((len(block_rows), 1))))
                 continue
             source = vector if len(block_columns) == columns else tensors.gather(vector, block_columns)
-            weights = matrix[block_rows].data.reshape(len(block_rows), -1)
+            weights = np.array([matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]] for row in block_rows])
             products.append(tensors.add("MatMul", tensors.reals(weights, name), source))
         order = np.argsort(np.concatenate(list(blocks.values())))
         return (
@@ -220,7 +220,7 @@ def onnx_model(program: Program) -> bytes:
         tensors.finish("next_state", following)
     else:
         tensors.nodes.append(helper.make_node("Identity", ["state"], ["next_state"]))
-    return _model(program, tensors).SerializeToString(deterministic=True)
+    return bytes(_model(program, tensors).SerializeToString(deterministic=True))
 
 
 def _model(program: Program, tensors: _Tensors) -> onnx.ModelProto:

@@ -68,7 +68,7 @@ class Operation:
 
 def _root_guess(x: Array) -> Array:
     info, words = np.finfo(x.dtype), x.view(f"u{x.itemsize}")
-    return ((words >> 1) + ((info.maxexp - 1) << (info.nmant - 1))).view(x.dtype)
+    return np.asarray((words >> 1) + ((info.maxexp - 1) << (info.nmant - 1))).view(x.dtype)
 
 
 OPERATIONS: dict[str, Operation] = {

@@ -286,8 +286,11 @@ class _Lowering:
         """Each degree's monomials from those of the degree below, and one matrix product for each degree."""
         graph = self.graph
         parents = horner.chains(monomial for terms in polynomials for monomial in terms)
+        # A zero weight for each monomial on the way to a term saves a gather. If it overflows, so does the term.
+        padded = [dict.fromkeys(horner.ancestors(parents, terms), 0.0) | terms for terms in polynomials]
         total = graph.constant(Named(f"{name}_constants", np.array([terms.get((), 0.0) for terms in polynomials])))
-        level, monomials = variables, [(variable,) for variable in range(graph.nodes[variables].size or 1)]
+        level = variables
+        monomials: list[horner.Monomial] = [(variable,) for variable in range(graph.nodes[variables].size or 1)]
         for degree in range(1, max(map(len, parents), default=0) + 1):
             if degree > 1:
                 places = {monomial: place for place, monomial in enumerate(monomials)}
@@ -295,11 +298,10 @@ class _Lowering:
                 lower = graph.gather(level, tuple(places[parents[monomial]] for monomial in monomials))
                 last = tuple(horner.quotient(monomial, parents[monomial])[0] for monomial in monomials)
                 level = graph.apply("mul", lower, graph.gather(variables, last))
-            weights = csr_array(
-                np.array([[terms.get(monomial, 0.0) for monomial in monomials] for terms in polynomials])
-            )
-            if weights.nnz:
-                total = graph.apply("add", total, self._product(f"{name}_degree_{degree}", level, weights))
+            used = np.nonzero([[monomial in terms for monomial in monomials] for terms in padded])
+            weights = [padded[row][monomials[column]] for row, column in zip(*used, strict=True)]
+            matrix = csr_array((weights, used), shape=(len(padded), len(monomials)))
+            total = graph.apply("add", total, self._product(f"{name}_degree_{degree}", level, matrix))
         return total
 
     def _repeat(self, stage: Repeat) -> None:

@@ -60,7 +60,9 @@ def rounding_bound(program: Program, recordings: Recordings) -> Floats:
     length = min(_PROBED_SAMPLES + longest_line, int(recordings.lengths.max()))
     runs = np.arange(_PROBED_RUNS) % len(recordings)
     firsts = np.linspace(0, 1, _PROBED_RUNS) * np.maximum(recordings.lengths[runs] - length, 0)
-    probe = recordings.cut((run, int(first), int(first) + length) for run, first in zip(runs, firsts, strict=True))
+    probe = recordings.cut(
+        (run, int(first), int(first) + length) for run, first in zip(runs.tolist(), firsts, strict=True)
+    )
     states = InterpretedRunner(program).run(probe.sensors, probe.edges, record_states=True).states
     assert states is not None
     late = probe.sample_of_row >= probe.lengths[probe.run_of_row] - _PROBED_SAMPLES // 4

@@ -162,7 +162,7 @@ class _Analysis(Walk[_Bounded]):
     def _sum(self, node: Node, vector: _Bounded) -> _Bounded:
         """The bound holds for any order of summation."""
         matrix = node.data.entries if node.op == "linear" else np.ones((1, len(vector.value)))
-        terms = np.diff(matrix.indptr)[:, None] if node.op == "linear" else len(vector.value)
+        terms = np.diff(node.data.entries.indptr)[:, None] if node.op == "linear" else len(vector.value)
         reach = abs(matrix) @ (np.abs(vector.value) + vector.error)
         error = abs(matrix) @ vector.error + (terms + 1) * (self.unit * reach + self.format.smallest)
         return _Bounded(matrix @ vector.value, np.where(reach < self.largest, error, np.inf))

@@ -75,7 +75,7 @@ def with_faults(program: Program, clean: Recordings, most_rows: int | None = Non
     faults += [middle + factor * reach for factor in (-1.0, 1.0, 3.0, -100.0)]
     longest = _LONGEST_FAULTY_RUN if most_rows is None else min(_LONGEST_FAULTY_RUN, -(-most_rows // len(faults)))
     pieces = []
-    for run in np.arange(len(faults)) % len(clean):
+    for run in (index % len(clean) for index in range(len(faults))):
         first = int(rng.integers(clean.lengths[run] // 2 + 1))
         pieces.append((run, first, first + longest))
     faulty = clean.cut(pieces)

@@ -5,6 +5,7 @@ import pytest
 import scipy.interpolate
 import sympy
 
+from benchmarks.codegen_polynomials import polynomial_program, random_powers, sympy_horner_operations
 from estigen.codegen.builder import Builder
 from estigen.codegen.emit import emit
 from estigen.codegen.errors import CodegenError
@@ -12,7 +13,6 @@ from estigen.codegen.functions import Clamp, Fails, Group, Lookup, Pick, Select,
 from estigen.codegen.optimiser import operations
 from estigen.hil.interpreted import InterpretedRunner
 from estigen.hil.onnx import OnnxRunner
-from tests.codegen.helpers import polynomial_program, random_powers, sympy_horner_operations
 
 
 def program_of(function, inputs=2, arithmetic="float32"):
@@ -61,7 +61,9 @@ def test_polynomials_have_the_value_of_their_terms():
 
 def test_an_overflow_in_one_target_leaves_the_other_alone():
     program = polynomial_program([[3, 0], [0, 3]], [[1, 0], [0, 1]])
-    assert outputs(program, [[1e30, 2.0]]).tolist() == [[np.inf, 8.0]]
+    for runner in (InterpretedRunner(program), OnnxRunner(program, emit(program))):
+        spoilt, other = runner.step([1e30, 2.0]).outputs
+        assert (np.isfinite(spoilt), other) == (False, 8.0)
 
 
 def test_dense_polynomials_take_two_operations_a_term():

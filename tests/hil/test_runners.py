@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.codegen_polynomials import polynomial_program
 from estigen.codegen.emit import emit
 from estigen.hil import compiler
 from estigen.hil.errors import RunnerError
 from estigen.hil.host import HostRunner
 from estigen.hil.interpreted import InterpretedRunner
 from estigen.hil.onnx import OnnxRunner
-from tests.codegen.helpers import everything, inputs_for_everything, polynomial_program
+from tests.codegen.helpers import everything, inputs_for_everything
 
 PROGRAM, INPUTS, EDGES = everything(), inputs_for_everything(40), [0, 25, 25, 40]
 CHARGE = 11

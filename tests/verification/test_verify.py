@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse
 from onnx import numpy_helper
 
+from benchmarks.codegen_polynomials import polynomial_program
 from estigen.codegen.builder import Builder
 from estigen.codegen.emit import emit
 from estigen.errors import InputError
@@ -15,7 +16,6 @@ from estigen.recordings import Recordings, edges_of
 from estigen.verification import STIMULUS_FILE, ill_conditioned, read_stimulus, stimulus_bytes, verify
 from estigen.verification.feedback import feeds_back
 from estigen.verification.rounding import rounding_bounds
-from tests.codegen.helpers import polynomial_program
 from tests.verification.helpers import Toy
 
 
