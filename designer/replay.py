@@ -4,14 +4,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import sympy
 from numpy.typing import NDArray
 
 from estigen.arrays import Floats, Ints
-from estigen.errors import InputError
+from estigen.design import Design
+from estigen.errors import InputError, NoResultError
+from estigen.estimators.guards import NOT_FINITE, OUTSIDE_ENVELOPE, WARMING_UP
+from estigen.hil.errors import RunnerError
+from estigen.hil.host import HostRunner
+from estigen.hil.runner import Runner
 from estigen.logs import Log, read_log
 from estigen.logs.resample import stretches
 from estigen.logs.timing import TimeChoice
@@ -43,6 +48,37 @@ def replay_of(spec: Spec, path: Path, time: TimeChoice = None) -> Replay:
         notes.append(f"Gaps split the log in {len(edges) - 1:,}; the estimator starts afresh after each.")
     labels = {name: np.concatenate([part.labels[name] for part in parts]) for name in parts[0].labels}
     return Replay(inputs, edges, labels, (*log.notes, *notes, *parts[0].notes))
+
+
+def replayed(design: Design, replay: Replay, backend: Literal["python", "c", "onnx"]) -> dict[str, NDArray[Any]]:
+    """The output's columns: the labels, each target and the status. C and ONNX are the files now in the folder."""
+    if backend == "python":
+        run = design.estimator.run(replay.inputs, replay.edges)
+        estimates, status = run.estimates, run.status
+    else:
+        try:
+            with _runner(design, backend) as runner:
+                trace = runner.run(replay.inputs, replay.edges)
+        except RunnerError as error:
+            raise NoResultError(f"{design.folder}: {error}") from error
+        estimates, status = trace.outputs, trace.status
+    targets = dict(zip(design.spec.target_columns, estimates.T, strict=True))
+    labels = {f"{name}_" if name in targets else name: column for name, column in replay.labels.items()}
+    return {**labels, **targets, "status": status}
+
+
+def _runner(design: Design, backend: str) -> Runner:
+    if backend == "c":
+        return HostRunner(design.program, design.files())
+    from estigen.hil.onnx import OnnxRunner
+
+    return OnnxRunner(design.program, design.files())
+
+
+def status_counts(status: Ints) -> dict[str, int]:
+    bits = {"warming up": WARMING_UP, "outside the envelope": OUTSIDE_ENVELOPE, "with a lost value": NOT_FINITE}
+    counts = {meaning: int(np.count_nonzero(status & bit)) for meaning, bit in bits.items()}
+    return {"valid": len(status) - int(np.count_nonzero(status)), **counts}
 
 
 def _reading(spec: Spec, source: Source) -> tuple[Wiring, Source, list[str]]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from estigen.commands.terminal import say, say_table
 from estigen.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,25 +21,19 @@ def inspect_command(
     time: TimeOption = None,
 ) -> None:
     """List a log's channels, units, rates and gaps."""
-    from rich.cells import cell_len
-
     from estigen.logs import read_log
     from estigen.logs.survey import survey
 
     contents = read_log(log)
     found = survey(contents, False if time == "none" else time)
-    # Never wrapped or shortened to the terminal's width: the names are there to be copied.
-    rows = [_HEADER, *([_printable(cell) for cell in _row(channel)] for channel in found.channels)]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        typer.echo("  ".join(c + " " * (width - cell_len(c)) for c, width in zip(row, widths, strict=True)).rstrip())
+    say_table([_HEADER, *map(_row, found.channels)])
     clocks = list(dict.fromkeys(channel.time for channel in found.channels if channel.time))
     if clocks:
-        typer.echo(_printable("Time from " + ", ".join(clocks) + "."))
+        say(f"Time from {', '.join(clocks)}.")
     elif not found.problems:
-        typer.echo("No time channel: each row is one sample.")
+        say("No time channel: each row is one sample.")
     for note in contents.notes:
-        typer.echo(_printable(note))
+        say(note)
     if found.problems:
         raise InputError("\n".join(found.problems[:10]))
 
@@ -66,8 +61,3 @@ def _row(found: "ChannelSurvey") -> list[str]:
         gaps,
         ", ".join(remark for remark, applies in remarks.items() if applies),
     ]
-
-
-def _printable(text: str) -> str:
-    """A name in a file must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -1,0 +1,42 @@
+"""`estigen run`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from estigen.commands.inspect import TimeOption
+from estigen.commands.terminal import say
+from estigen.errors import InputError
+
+
+class Backend(StrEnum):
+    python = "python"
+    c = "c"
+    onnx = "onnx"
+
+
+def run_command(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of `estigen build`.")],
+    log: Annotated[Path, typer.Argument(help="A log whose channels are named as the sensors.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.")],
+    backend: Annotated[Backend, typer.Option(case_sensitive=False, help="What computes the estimates.")] = Backend.c,
+    time: TimeOption = None,
+) -> None:
+    """Replay a log through a design, and write its estimates and status for each sample."""
+    from estigen.design import DESIGN_FILE, load
+    from estigen.logs.write import write_csv
+    from estigen.replay import replay_of, replayed, status_counts
+
+    design = load(folder)
+    for source in (log, *(design.folder / name for name in (DESIGN_FILE, *design.files()))):
+        if output.exists() and source.exists() and output.samefile(source):
+            raise InputError(f"{output}: the output would overwrite an input of this run. Choose another name.")
+    replay = replay_of(design.spec, log, False if time == "none" else time)
+    columns = replayed(design, replay, backend.value)
+    write_csv(output, columns)
+    for note in replay.notes:
+        say(note)
+    counts = ", ".join(f"{count:,} {meaning}" for meaning, count in status_counts(columns["status"]).items() if count)
+    say(f"Wrote {len(replay.inputs):,} samples to {output}: {counts}.")
