@@ -1,0 +1,83 @@
+"""`discover`: from measured arrays to governing equations."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+from threadpoolctl import threadpool_limits
+
+from estigen.discovery.experiments import Arrays, checked_experiments, listed
+from estigen.discovery.library import Library, default_library
+from estigen.discovery.patches import Patch, prepare_patches
+from estigen.discovery.result import Discovery
+from estigen.discovery.search import Outcome, Stages, search
+from estigen.discovery.summary import summarise
+from estigen.discovery.verdict import check_equations, check_signals, with_probes, without_negligible
+from estigen.errors import InputError
+
+log = logging.getLogger(__name__)
+
+MOST_OFFERED = 100
+_ALL_STAGES = Stages()
+
+
+def discover(
+    fields: Arrays | Sequence[Arrays],
+    axes: Arrays | Sequence[Arrays],
+    order: int | Mapping[str, int] = 1,
+    inputs: Arrays | Sequence[Arrays] | None = None,
+    terms: Sequence[str] = (),
+    *,
+    stages: Stages = _ALL_STAGES,
+) -> Discovery:
+    """Find the sparse differential equations that noisy data obey.
+
+    `fields` and `inputs` map names to arrays, with NaN for missing values. `axes` lists the arrays' axes in order,
+    and time is "t". Several experiments are lists of such dicts. `order` is that of the time derivative on the left,
+    for all fields or for each. `terms` adds candidates, such as "sin(u)".
+
+    Raises InputError for unusable data, and NoResultError when no sparse equation explains them.
+
+    >>> import numpy as np
+    >>> t = np.linspace(0, 20, 500)
+    >>> u = np.exp(-0.1 * t) * np.cos(2 * t) + np.random.default_rng(0).normal(0, 0.01, 500)
+    >>> found = discover({"u": u}, {"t": t}, order=2)
+    >>> {each.term: round(each.value, 1) for each in found.coefficients}
+    {'u': -4.0, 'u_t': -0.2}
+    """
+    experiments = checked_experiments(fields, axes, inputs)
+    names, signals = list(listed(fields, "fields")[0]), list(experiments[0].signals)
+    offered = [terms] if isinstance(terms, str) else list(terms or ())
+    if len(offered) > MOST_OFFERED or not all(isinstance(text, str) for text in offered):
+        raise InputError(f"terms must be at most {MOST_OFFERED} expressions, each a string such as 'sin(u)'.")
+    library = default_library(_orders(order, names), signals[len(names) :], list(experiments[0].axes)[:-1])
+    library = library.extended(offered)
+    # The matrices are small and many, so that more threads only wait for each other.
+    with threadpool_limits(1, "blas"):
+        log.info("Fitting splines and estimating the noise")
+        patches = prepare_patches(experiments, library, regularise=stages.srdd)
+        check_signals(patches, library)
+        log.info("Choosing among %d terms", len(library.terms))
+        library = with_probes(library, patches)
+        outcome = search(patches, library, stages)
+        held = _with_held_inputs(outcome, patches, library, stages)
+        outcome = without_negligible(held or outcome)
+        log.info("Checking the equations")
+        return summarise(outcome, stages, check_equations(outcome, stages), held_inputs=held is not None)
+
+
+def _orders(order: int | Mapping[str, int], names: Sequence[str]) -> dict[str, int]:
+    orders = dict(order) if isinstance(order, Mapping) else dict.fromkeys(names, order)
+    if set(orders) != set(names) or any(value not in (1, 2, 3) for value in orders.values()):
+        raise InputError(f"order is {order!r}. Give 1, 2 or 3, or one of them for each of {', '.join(names)}.")
+    return {name: int(orders[name]) for name in names}
+
+
+def _with_held_inputs(sampled: Outcome, patches: Sequence[Patch], library: Library, stages: Stages) -> Outcome | None:
+    """The outcome if inputs are held between samples, as a controller's are, when the data favour that."""
+    stepped = any(patch.signals[name].spline is None for patch in patches for name in library.inputs)
+    if not library.inputs or (library.space and not stepped):
+        return None
+    log.info("Trying inputs that are held between samples")
+    held = search([patch.with_held_inputs(library.inputs) for patch in patches], library, stages)
+    handicap = 0.0 if stepped else 6.0
+    return held if (held.fit.slack, held.fit.score + handicap) < (sampled.fit.slack, sampled.fit.score) else None

@@ -1,0 +1,162 @@
+"""Physics-informed spline fitting (PISF): splines and coefficients fitted together, as the equations tighten."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import qr
+
+from estigen.arrays import Bools, Floats
+from estigen.discovery.library import Library
+from estigen.discovery.subsets import Criterion, Regression, Subset
+from estigen.discovery.weak import Linearisation, Trajectory
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What stays fixed while equations are compared."""
+
+    library: Library
+    scales: Floats  # the RMS of each left side
+    prices: Floats  # per (equation, term): the score that it must earn
+    freedom: int  # the number of weak residuals
+    refit: bool  # whether the splines follow the equations
+
+    @property
+    def criterion(self) -> Criterion:
+        # The margin covers chance, and the error of the estimated noise level.
+        return Criterion(1.05 * self.freedom + 4 * np.sqrt(2 * self.freedom))
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Equations and the splines that go with them. `slack` is the error allowed, as a share of each left side."""
+
+    setting: Setting
+    trajectories: Sequence[Trajectory]
+    coefficients: Floats
+    slack: float
+    promised: Sequence[Floats] = ()  # per patch, the moves of the data that the step to this fit counted on
+
+    @property
+    def support(self) -> Bools:
+        return np.asarray(self.coefficients != 0)
+
+    def __str__(self) -> str:
+        terms = self.setting.library.terms
+        return "; ".join(", ".join(str(terms[k].expression) for k in np.flatnonzero(row)) for row in self.support)
+
+    @cached_property
+    def parts(self) -> list[Linearisation]:
+        return [Linearisation(each, self.coefficients, self.slack, self.setting.scales) for each in self.trajectories]
+
+    @cached_property
+    def misfit(self) -> float:
+        return float(sum(part.residual @ part.residual for part in self.parts))
+
+    @property
+    def excess(self) -> float:
+        """The part of the misfit that noise cannot account for."""
+        return max(self.misfit - self.setting.criterion.expected, 0.0)
+
+    @cached_property
+    def drift(self) -> float:
+        """How far the fit is from standing still, as a sum of squares. A misfit is only true at rest."""
+        pairs = zip(self.parts, self.promised, strict=False)
+        return float(sum(np.sum((part.least_moves - promised) ** 2) for part, promised in pairs))
+
+    @property
+    def score(self) -> float:
+        return float(self.setting.criterion(self.misfit + self.drift) + self.setting.prices[self.support].sum())
+
+    def lead(self, other: "Fit") -> float:
+        """By how much this fit is better than another of the same slack.
+
+        A field has many free modes that absorb noise, and two equations may absorb different noise. A gain in misfit
+        counts in full only when it is as large as the distance between the two solutions (Vuong's test).
+        """
+        prices = self.setting.prices
+        saving = float(prices[other.support].sum() - prices[self.support].sum())
+        gain = other.score - self.score - saving
+        pairs = zip(self.parts, other.parts, strict=True)
+        distance = sum(float(np.sum((mine.least_moves - theirs.least_moves) ** 2)) for mine, theirs in pairs)
+        raw = abs(other.misfit + other.drift - self.misfit - self.drift)
+        return saving + gain * min(1.0, 1.5 * raw / max(2 * distance - raw, 1e-9))
+
+    def converged(self, steps: int, tolerance: float = 0.5, hopeless: float = np.inf) -> "Fit":
+        """Gauss-Newton steps on splines and coefficients, with the terms fixed. A `hopeless` score ends them."""
+        fit, best = self, None
+        for step in range(steps):
+            fit = Expansion(fit, fit.support).step(fit.support)
+            best = min(fit, best or fit, key=lambda each: each.score)
+            if step and best.score > hopeless:
+                break
+            if fit.drift < tolerance * max(1.0, 10 * fit.misfit / self.setting.freedom - 10):
+                break
+        return best or fit
+
+
+class Expansion:
+    """The misfit near a fit, as a linear least-squares problem in the coefficients of the `offered` terms."""
+
+    def __init__(self, fit: Fit, offered: Bools) -> None:
+        self.fit, self.offered = fit, offered
+        corrected = fit.setting.refit and bool(fit.support.any())
+        self._columns = [part.columns(offered, corrected=corrected) for part in fit.parts]
+        blocks = [np.column_stack([a, part.residual]) for a, part in zip(self._columns, fit.parts, strict=True)]
+        triangle = _triangle(np.vstack([_triangle(block) for block in blocks]))
+        self._lengths = np.maximum(np.linalg.norm(triangle[:, :-1], axis=0), np.finfo(float).tiny)
+        self._design = triangle[:, :-1] / self._lengths
+        self._target = triangle[:, -1] + triangle[:, :-1] @ fit.coefficients[offered]
+
+    def regression(self, equation: int, support: Bools) -> Regression:
+        """The choice of one equation's terms, while the other equations keep theirs and refit their coefficients."""
+        own = np.nonzero(self.offered)[0] == equation
+        others = self._design[:, support[self.offered] & ~own]
+        triangle = _triangle(np.column_stack([others, self._design[:, own], self._target]))
+        free = triangle[others.shape[1] :, others.shape[1] :]
+        setting = self.fit.setting
+        return Regression(
+            free[:, :-1], free[:, -1], setting.prices[equation, self.offered[equation]], setting.criterion
+        )
+
+    def subset(self, equation: int, support: Bools) -> Subset:
+        """An equation's terms as columns of its `regression`."""
+        return frozenset(map(int, np.flatnonzero(support[equation, self.offered[equation]])))
+
+    def with_subset(self, equation: int, support: Bools, subset: Subset) -> Bools:
+        """The support with one equation's terms replaced."""
+        changed = support.copy()
+        changed[equation] = False
+        changed[equation, np.flatnonzero(self.offered[equation])[sorted(subset)]] = True
+        return changed
+
+    def solve(self, support: Bools) -> Floats:
+        chosen = support[self.offered]
+        coefficients = np.zeros(support.shape)
+        solution = np.linalg.lstsq(self._design[:, chosen], self._target, rcond=1e-12)[0]
+        coefficients[support] = solution / self._lengths[chosen]
+        return coefficients
+
+    def covariance(self, support: Bools) -> Floats:
+        """The inverse of the reduced Hessian: the covariance of those terms' coefficients, if only noise is left."""
+        chosen = support[self.offered]
+        inverse = np.linalg.pinv(self._design[:, chosen], rcond=1e-12) / self._lengths[chosen, None]
+        return np.asarray(inverse @ inverse.T)
+
+    def step(self, support: Bools, slack: float | None = None) -> Fit:
+        """One Gauss-Newton step to the given terms."""
+        fit, coefficients = self.fit, self.solve(support)
+        if not fit.setting.refit:
+            return Fit(fit.setting, fit.trajectories, coefficients, slack or fit.slack)
+        change = (coefficients - fit.coefficients)[self.offered]
+        moves = [part.moves(part.residual - a @ change) for part, a in zip(fit.parts, self._columns, strict=True)]
+        trajectories = [part.refitted(move) for part, move in zip(fit.parts, moves, strict=True)]
+        return Fit(fit.setting, trajectories, coefficients, slack or fit.slack, moves)
+
+
+def _triangle(matrix: Floats) -> Floats:
+    """The square R of a QR factorisation. Normal equations would lose the digits that tell look-alikes apart."""
+    rows = qr(matrix, mode="raw", check_finite=False)[1]
+    return np.asarray(np.pad(rows, ((0, matrix.shape[1] - len(rows)), (0, 0))))
