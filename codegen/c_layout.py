@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from estigen.codegen.program import Macro, Port, Program, State, spans
 
 LONGEST_SHIFTED_LINE = 5
 """Shifting a longer delay line takes more instructions than a ring does."""
+
+_MOST_BANDS, _WIDEST_BAND = 12, 16
 
 
 @dataclass(frozen=True)
@@ -46,14 +49,25 @@ class Definition:
 
 
 @dataclass(frozen=True)
+class Band:
+    """Consecutive rows of one pattern, whose weights begin at `start`."""
+
+    rows: range
+    start: int
+    shifts: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Rows:
     """The names of a matrix's arrays. A full matrix has only `weights`, row by row.
 
     Otherwise row i has the entries from `starts[pattern[i]]` to the next start, and an entry lies in column
     `i + shifts[entry]`. Rows that are the same but for that shift share a pattern, so a stencil is stored once.
+    A matrix of a few `bands` needs no index arrays: each band is a loop with its shifts written out.
     """
 
     weights: str
+    bands: tuple[Band, ...] = ()
     shifts: str = ""
     starts: str = ""
     pattern: str = ""
@@ -128,25 +142,27 @@ class Layout:
     def _matrix(self, matrix: Matrix) -> Rows:
         entries, name = matrix.entries, matrix.name
         if entries.nnz == math.prod(entries.shape):
-            return Rows(
-                self.constant(Named(f"{name}_weights", entries.data, f"The weights of {name}", shape=entries.shape))
-            )
+            full = Named(f"{name}_weights", entries.data, f"The weights of {name}", shape=entries.shape)
+            return Rows(self.constant(full))
         patterns: dict[tuple[tuple[int, ...], tuple[float, ...]], int] = {}
         pattern_of_row = []
         for row in range(entries.shape[0]):
             span = slice(entries.indptr[row], entries.indptr[row + 1])
             key = (tuple((entries.indices[span] - row).tolist()), tuple(entries.data[span].tolist()))
             pattern_of_row.append(patterns.setdefault(key, len(patterns)))
-        weights = np.concatenate([weights for _, weights in patterns])
+        shifts, numbers = zip(*patterns, strict=True)
+        weights = self.constant(Named(f"{name}_weights", np.concatenate(numbers), f"The weights of {name}, by pattern"))
+        starts = [0, *accumulate(map(len, shifts))]
+        edges = [*np.flatnonzero(np.diff(pattern_of_row, prepend=-1)).tolist(), len(pattern_of_row)]
+        # A band of empty rows would be a loop that compilers turn into a call of memset.
+        if len(edges) - 1 <= _MOST_BANDS and all(0 < len(pattern) <= _WIDEST_BAND for pattern in shifts):
+            bands = [(range(first, stop), pattern_of_row[first]) for first, stop in pairwise(edges)]
+            return Rows(weights, tuple(Band(rows, starts[pattern], shifts[pattern]) for rows, pattern in bands))
         return Rows(
-            self.constant(Named(f"{name}_weights", weights, f"The weights of {name}, pattern by pattern")),
-            self._indices(
-                f"{name}_shifts", [s for shifts, _ in patterns for s in shifts], "Each weight's column minus its row"
-            ),
-            self._indices(
-                f"{name}_starts", np.cumsum([0, *(len(s) for s, _ in patterns)]).tolist(), "Where each pattern starts"
-            ),
-            self._indices(f"{name}_pattern", pattern_of_row, "The pattern of each row"),
+            weights,
+            shifts=self._indices(f"{name}_shifts", list(chain(*shifts)), "Each weight's column minus its row"),
+            starts=self._indices(f"{name}_starts", starts, "Where each pattern starts"),
+            pattern=self._indices(f"{name}_pattern", pattern_of_row, "The pattern of each row"),
         )
 
     def _indices(self, hint: str, indices: list[int], description: str) -> str:

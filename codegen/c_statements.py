@@ -2,39 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
 import numpy as np
 
 from estigen.codegen.c_layout import Layout, literal
+from estigen.codegen.c_text import WHOLE, Reads, Text, loop, offset, product_lines
 from estigen.codegen.graph import TOP, Node, Parts, Procedure
 from estigen.codegen.names import comment
 from estigen.codegen.operations import FUNCTIONS, OPERATIONS
 
 _LONGEST_INLINED = 72
-_WHOLE = -1
-
-Reads = frozenset[tuple[str, int]]
-"""The elements of changing storage that some C reads: (its name, an index or `_WHOLE`)."""
-
-
-@dataclass(frozen=True)
-class _Text:
-    """A C expression. That of a vector is its element `@`. A `plain` one is a variable, an element or a constant."""
-
-    code: str
-    reads: Reads = frozenset()
-    plain: bool = True
-    bracket: bool = False
-
-    @property
-    def operand(self) -> str:
-        return f"({self.code})" if self.bracket else self.code
-
-    def at(self, index: str) -> str:
-        return self.code.replace("@", index)
 
 
 @dataclass
@@ -44,25 +24,13 @@ class _Statement:
     stores: list[str] = field(default_factory=list)
 
 
-def indented(lines: Iterable[str]) -> list[str]:
-    return [f"    {line}" if line else line for line in lines]
-
-
-def loop(count: int, body: Iterable[str], counter: str = "i", first: int = 0) -> list[str]:
-    return [f"for (int32_t {counter} = {first}; {counter} < {count}; {counter}++) {{", *indented(body), "}"]
-
-
-def _offset(index: str, offset: int) -> str:
-    return f"{index} + {offset}" if offset else index
-
-
 class Statements:
     """Writes one function's body. `inputs` are the C expressions of the procedure's inputs."""
 
     def __init__(self, layout: Layout, procedure: Procedure, inputs: Sequence[str], parameters: Sequence[str]) -> None:
         self.layout, self.procedure, self.graph, self.inputs = layout, procedure, procedure.graph, inputs
         self.namer = layout.local_namer(*parameters)
-        self.texts: dict[int, _Text] = {}
+        self.texts: dict[int, Text] = {}
         self.statements: list[_Statement] = []
         self.defined_at: dict[str, int] = {}
         self._comment = ""
@@ -137,74 +105,74 @@ class Statements:
                     index, node, [self.texts[arg] for arg in node.args if node.op != "final"]
                 )
 
-    def _text(self, index: int, node: Node, args: list[_Text]) -> _Text:
+    def _text(self, index: int, node: Node, args: list[Text]) -> Text:
         reads: Reads = frozenset().union(*(arg.reads for arg in args))
         element = "[@]" if node.size else ""
         match node.op:
             case "literal":
                 return self._literal(node)
             case "input":
-                return _Text(self.inputs[node.data] + element)
+                return Text(self.inputs[node.data] + element)
             case "constant":
-                return _Text(self.layout.constant(node.data) + element)
+                return Text(self.layout.constant(node.data) + element)
             case "state":
                 return self._state(node)
             case "final":
-                return _Text(self.texts[node.data].code)
+                return Text(self.texts[node.data].code)
             case "pick":
                 exact = self.graph.nodes[node.args[0]].op == "state"
-                return _Text(
+                return Text(
                     args[0].at(str(node.data)), frozenset((name, node.data) for name, _ in reads) if exact else reads
                 )
             case "gather":
                 start, step = node.data.start, node.data.step
                 steps = "@" if abs(step) == 1 else f"({abs(step)} * @)"
-                return _Text(args[0].at(_offset(steps, start) if step > 0 else f"{start} - {steps}"), reads)
+                return Text(args[0].at(offset(steps, start) if step > 0 else f"{start} - {steps}"), reads)
             case "concat" | "linear" | "largest" | "total":
                 name = self._name(index)
                 self._define(name, self._vector_operation(name, node, args), reads)
-                return _Text(name + element)
+                return Text(name + element)
         text = self._elementwise(node, args, reads)
         inline = index in self._inlinable and len(text.code) <= _LONGEST_INLINED
         return text if inline else self._variable(index, text)
 
-    def _literal(self, node: Node) -> _Text:
+    def _literal(self, node: Node) -> Text:
         number, form = node.data, self.layout.format
         if node.kind != "real":
-            return _Text(str(number).lower(), bracket=number < 0)
+            return Text(str(number).lower(), bracket=number < 0)
         if math.isfinite(number):
-            return _Text(literal(number, form), bracket=number < 0)
+            return Text(literal(number, form), bracket=number < 0)
         bits = np.array(number if math.isinf(number) else np.nan, form.dtype).view(f"u{form.bytes}")
-        return _Text(f"{self.layout.prefix}_from_bits(0x{int(bits):X}U)")
+        return Text(f"{self.layout.prefix}_from_bits(0x{int(bits):X}U)")
 
-    def _state(self, node: Node) -> _Text:
+    def _state(self, node: Node) -> Text:
         member = self.layout.members[node.data]
         storage = f"state->{member.name}"
         if member.head is None:
-            return _Text(storage + "[@]" * bool(node.size), frozenset([(storage, _WHOLE)]))
+            return Text(storage + "[@]" * bool(node.size), frozenset([(storage, WHOLE)]))
         taps = self.namer(member.name)
         head = f"(state->{member.head} < {node.size}U) ? state->{member.head} : 0U"
         self._add([f"const {self.layout.format.real} *const {taps} = &{storage}[{head}];"])
-        return _Text(f"{taps}[@]", frozenset([(storage, _WHOLE)]))
+        return Text(f"{taps}[@]", frozenset([(storage, WHOLE)]))
 
-    def _elementwise(self, node: Node, args: list[_Text], reads: Reads) -> _Text:
+    def _elementwise(self, node: Node, args: list[Text], reads: Reads) -> Text:
         prefix, form = self.layout.prefix, self.layout.format
         if node.op == "at":
-            return _Text(args[0].at(_offset(args[1].code, node.data)), reads, plain=False)
+            return Text(args[0].at(offset(args[1].code, node.data)), reads, plain=False)
         if node.op == "search":
             intervals = (self.graph.nodes[node.args[0]].size or 1) - 1
-            return _Text(
+            return Text(
                 f"{prefix}_interval({args[0].code.removesuffix('[@]')}, {intervals}, {args[1].code})", reads, False
             )
         if node.op in FUNCTIONS:
-            return _Text(f"{prefix}_{node.op}({', '.join(arg.code for arg in args)})", reads, plain=False)
+            return Text(f"{prefix}_{node.op}({', '.join(arg.code for arg in args)})", reads, plain=False)
         pattern = OPERATIONS[node.op].c
         if node.op in ("lt", "le") and self.graph.number(node.args[0]) is not None:
             pattern, args = pattern.replace("<", ">"), args[::-1]
         call = pattern.startswith("{p}")
         operands = [arg.code if call else arg.operand for arg in args]
         code = pattern.format(*operands, p=prefix, real=form.real, integer=form.integer)
-        return _Text(code, reads, plain=False, bracket=not call)
+        return Text(code, reads, plain=False, bracket=not call)
 
     def _name(self, index: int) -> str:
         origin = self.graph.origins[index]
@@ -215,57 +183,55 @@ class Statements:
         self._add(lines, reads)
         self.defined_at[name] = len(self.statements) - 1
 
-    def _variable(self, index: int, text: _Text, constant: bool = True) -> _Text:
+    def _variable(self, index: int, text: Text, constant: bool = True) -> Text:
         node, name = self.graph.nodes[index], self._name(index)
         kind = self.layout.type(node.kind)
         if node.size is None:
             self._define(name, [f"{'const ' * constant}{kind} {name} = {text.code};"], text.reads)
-            return _Text(name)
+            return Text(name)
         self._define(
             name, [f"{kind} {name}[{node.size}];", *self._assignment(f"{name}[@]", text, node.size)], text.reads
         )
-        return _Text(f"{name}[@]")
+        return Text(f"{name}[@]")
 
-    def _stable(self, index: int) -> _Text:
+    def _stable(self, index: int) -> Text:
         """The node's value in a form that no store changes."""
         if self.texts[index].reads:
             return self._variable(index, self.texts[index])
         return self.texts[index]
 
-    def _assignment(self, target: str, text: _Text, count: int | None) -> list[str]:
+    def _assignment(self, target: str, text: Text, count: int | None) -> list[str]:
         if count is None:
             return [f"{target} = {text.code};"]
         target, code = target.replace("@", "i"), text.at("i")
         return loop(count, [f"{self.layout.prefix}_put(&{target}, {code});" if text.plain else f"{target} = {code};"])
 
-    def _placed(
-        self, name: str, array: bool, parts: Parts, stable: bool = False
-    ) -> list[tuple[str, _Text, int | None]]:
+    def _placed(self, name: str, array: bool, parts: Parts, stable: bool = False) -> list[tuple[str, Text, int | None]]:
         """The assignments that put the parts end to end in `name`: target, value, and a count where it takes a loop."""
-        placed: list[tuple[str, _Text, int | None]] = []
+        placed: list[tuple[str, Text, int | None]] = []
         first = 0
         for part, run in groupby(parts):
             size, repeats = self.graph.nodes[part].size, len(list(run))
             if size is None and repeats > 8:
                 size, repeats = repeats, 1
             for _ in range(repeats):
-                target = f"{name}[{_offset('@', first) if size else first}]" if array else name
+                target = f"{name}[{offset('@', first) if size else first}]" if array else name
                 if target != self.texts[part].code:
                     placed.append((target, self._stable(part) if stable else self.texts[part], size))
                 first += size or 1
         return placed
 
-    def _stores(self, name: str, size: int | None, parts: Parts) -> list[tuple[str, _Text, int | None]]:
+    def _stores(self, name: str, size: int | None, parts: Parts) -> list[tuple[str, Text, int | None]]:
         return self._placed(name, size is not None, parts, stable=True)
 
-    def _store_early(self, stores: list[tuple[str, _Text, int | None]]) -> None:
+    def _store_early(self, stores: list[tuple[str, Text, int | None]]) -> None:
         """Store each value once it is known and the old one has been read, which frees its register."""
         last_read = {read: place for place, statement in enumerate(self.statements) for read in statement.reads}
         for target, text, count in stores:
             name, _, element = target.removesuffix("]").partition("[")
             place = len(self.statements) - 1
             if count is None and text.code in self.defined_at:
-                reads = [(name, _WHOLE), (name, int(element or 0))]
+                reads = [(name, WHOLE), (name, int(element or 0))]
                 place = max(self.defined_at[text.code], *(last_read.get(read, 0) for read in reads))
             if place < 0:
                 self._add([])
@@ -290,7 +256,7 @@ class Statements:
             shift = [f"{line}[{index}] = {line}[{index - 1}];" for index in range(length - 1, 0, -1)]
         return [*shift, f"{line}[0] = {newest};"]
 
-    def _vector_operation(self, name: str, node: Node, args: list[_Text]) -> list[str]:
+    def _vector_operation(self, name: str, node: Node, args: list[Text]) -> list[str]:
         real, zero = self.layout.format.real, literal(0.0, self.layout.format)
         length, element = self.graph.nodes[node.args[0]].size or 1, args[0].at("i")
         if node.op == "concat":
@@ -299,24 +265,14 @@ class Statements:
         if node.op != "linear":
             step = f"{name} + {element}" if node.op == "total" else f"({name} < {element}) ? {element} : {name}"
             return [f"{real} {name} = {args[0].at('0')};", *loop(length, [f"{name} = {step};"], first=1)]
-        rows = self.layout.matrices[node.data]
-        if rows.pattern:
-            pattern = f"{rows.pattern}[i]"
-            inner = [
-                f"for (int32_t k = {rows.starts}[{pattern}]; k < {rows.starts}[{pattern} + 1]; k++) {{",
-                f"    sum += {rows.weights}[k] * {args[0].at(f'(i + {rows.shifts}[k])')};",
-                "}",
-            ]
-        else:
-            inner = loop(length, [f"sum += {rows.weights}[({length} * i) + k] * {args[0].at('k')};"], "k")
-        body = [f"{real} sum = {zero};", *inner, f"{name}[i] = sum;"]
-        return [f"{real} {name}[{node.size}];", *loop(node.size or 1, body)]
+        product = product_lines(name, self.layout.matrices[node.data], args[0], (node.size or 1, length), real, zero)
+        return [f"{real} {name}[{node.size}];", *product]
 
     def _repeat(self, index: int, scope: int) -> None:
         nodes, carried = self.graph.nodes, self.procedure.carried(scope)
         for entry in carried:
             code = self._variable(entry, self.texts[nodes[entry].args[0]], constant=False).code
-            self.texts[entry] = _Text(code, frozenset([(code, _WHOLE)]))
+            self.texts[entry] = Text(code, frozenset([(code, WHOLE)]))
         self._section(self.graph.origins[index].comment)
         outer, self.statements = self.statements, []
         self._run(scope)

@@ -113,7 +113,7 @@ class _Lowering:
         status = tuple(
             reduce(lambda a, b: graph.apply("or", a, b), map(self._anywhere, bit.conditions)) for bit in program.status
         )
-        outputs = tuple(self._sized(port.value, port.size, port.name) for port in program.outputs)
+        outputs = tuple(self._stored(port.value, port.size, port.name) for port in program.outputs)
         pushes = {
             index: self.pushes[state.value] for index, state in enumerate(program.states) if state.value in self.pushes
         }
@@ -145,10 +145,16 @@ class _Lowering:
         if strangers := set(routine.updates) - {state.value for state in states}:
             raise CodegenError(f"{strangers.pop()} is updated, but is not a state.")
         return {
-            position: self._sized(routine.updates[state.value], state.size, state.name)
+            position: self._stored(routine.updates[state.value], state.size, state.name)
             for position, state in enumerate(states)
             if state.value in routine.updates
         }
+
+    def _stored(self, expression: sympy.Basic, size: int | None, name: str) -> Parts:
+        """As `_sized`, but the pieces of a concatenation go straight to their places."""
+        nodes = self.graph.nodes
+        parts = self._sized(expression, size, name)
+        return nodes[parts[0]].args if nodes[parts[0]].op == "concat" else parts
 
     def _sized(self, expression: sympy.Basic, size: int | None, name: str) -> Parts:
         """The parts of a value that must have this size. A scalar fills a vector."""

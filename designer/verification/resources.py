@@ -1,6 +1,7 @@
 """What a program takes on an ECU, and whether its arithmetic can hold it. Neither needs a compiler."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,12 +15,14 @@ from estigen.codegen.optimiser import operations, optimise
 from estigen.codegen.program import Program
 from estigen.hil.interpreted import InterpretedRunner
 from estigen.recordings import Recordings
+from estigen.verification.checks import Reference
 from estigen.verification.rounding import rounding_bounds
+from estigen.verification.stimulus import trimmed
 
 _CODE_BYTES_PER_NODE = {4: 6, 8: 18}
 _CODE_BYTES_PER_LOOP = 32
 _CODE_BYTES_OF_FRAME = 48
-_PROBED_RUNS, _PROBED_SAMPLES = 32, 64
+_PROBES_PER_RUN = 24
 
 
 @dataclass(frozen=True)
@@ -54,25 +57,30 @@ def _code_bytes(procedure: Procedure, counted: set[str]) -> int:
     return total
 
 
-def rounding_bound(program: Program, recordings: Recordings) -> Floats:
-    """For each output column, the rounding bound of one step that holds for 95 % of some rows of the recordings."""
-    longest_line = max((state.size or 1 for state in program.states if state.line), default=0)
-    length = min(_PROBED_SAMPLES + longest_line, int(recordings.lengths.max()))
-    runs = np.arange(_PROBED_RUNS) % len(recordings)
-    firsts = np.linspace(0, 1, _PROBED_RUNS) * np.maximum(recordings.lengths[runs] - length, 0)
-    probe = recordings.cut(
-        (run, int(first), int(first) + length) for run, first in zip(runs.tolist(), firsts, strict=True)
-    )
-    states = InterpretedRunner(program).run(probe.sensors, probe.edges, record_states=True).states
-    assert states is not None
-    late = probe.sample_of_row >= probe.lengths[probe.run_of_row] - _PROBED_SAMPLES // 4
-    return np.quantile(
-        rounding_bounds(program, probe.sensors[late], states[late]).outputs, 0.95, axis=0, method="lower"
-    )
+def rounding_bound(program: Program, recordings: Recordings, reference: Reference | None = None) -> Floats:
+    """For each output column, a bound on one step's rounding that holds at 95 % of rows spread over the recordings.
+
+    The states at those rows come from the reference if there is one, since it is much faster than the interpreter.
+    """
+    run = reference or InterpretedRunner(program).run
+    runs = trimmed(recordings)
+    runs = runs.take(np.flatnonzero(runs.lengths > runs.lengths.max() // 2))
+    probes = min(_PROBES_PER_RUN, int(runs.lengths.min()) - 1)
+    stops = (runs.lengths - 1) * np.arange(probes + 1)[:, None] // probes
+    state, inputs, states = None, [], []
+    for firsts, ends in pairwise(stops.tolist()):
+        pieces = runs.cut(zip(range(len(runs)), firsts, ends, strict=True))
+        state = run(pieces.sensors, pieces.edges, state).state
+        inputs.append(runs.sensors[runs.edges[:-1] + ends])
+        states.append(state)
+    bounds = rounding_bounds(program, np.concatenate(inputs), np.concatenate(states)).outputs
+    return np.quantile(bounds, 0.95, axis=0, method="lower")
 
 
-def ill_conditioned(program: Program, recordings: Recordings, errors: Floats) -> bool:
+def ill_conditioned(
+    program: Program, recordings: Recordings, errors: Floats, reference: Reference | None = None
+) -> bool:
     """Whether the rounding bound of some target exceeds both a tenth of its error and 0.1 % of its range."""
     ranges = np.nanmax(recordings.targets, axis=0) - np.nanmin(recordings.targets, axis=0)
-    bound = rounding_bound(program, recordings)
+    bound = rounding_bound(program, recordings, reference)
     return bool(((bound > 0.1 * np.asarray(errors)) & (bound > 1e-3 * ranges)).any())
