@@ -1,6 +1,6 @@
 """The `narx` family: a polynomial of recent sensor values and its own past estimates, fitted to its free run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,8 @@ from estigen.estimators.features.banks import Bank, scaled_signals
 from estigen.estimators.features.core import FeatureCore
 from estigen.estimators.features.memory import Memory
 from estigen.estimators.features.narx_loop import Loop, refined
-from estigen.estimators.features.narx_terms import Model, grow, linear_start
+from estigen.estimators.features.narx_start import dead_time, linear_start
+from estigen.estimators.features.narx_terms import Model, grow
 from estigen.estimators.features.outputs import Outputs
 from estigen.estimators.features.readout import Feedback, Head, Readout, Terms
 from estigen.estimators.problem import HeldOut, Problem, Proposal, Unsuitable
@@ -20,7 +21,9 @@ from estigen.recordings import SCORED_FROM, edges_of, fold_of_row
 
 _FOLDS = 5
 _MOST_HEADS = 8
-_SEARCH_ROWS, _FINAL_ROWS, _PIECE = 16_000, 100_000, 4000
+_SEARCH_ROWS, _FINAL_ROWS = 16_000, 100_000
+_MANY_STARTS = 12
+_LONGEST_DELAY, _MOST_DELAYED = 60, 6
 _SIZES = (2, 7, 15, 30, 60)
 _WORTH_IT = 0.8
 """A richer structure is pursued if it leaves at most this share of the simpler one's squared error."""
@@ -28,30 +31,34 @@ _WORTH_IT = 0.8
 
 @dataclass(frozen=True)
 class _Structure:
+    """`delays` gives, by signal, a tap that the linear start has besides the first few."""
+
     bank: Bank
+    delays: Mapping[int, int]
     lags: int
     degree: int
 
-    @property
-    def mixing(self) -> Floats:
-        """The last estimate, then the differences between past ones, which are far less collinear than they are."""
-        mixing = np.eye(self.lags, k=-1) - np.eye(self.lags)
-        mixing[0, 0] = 1.0
-        return mixing
+
+def _mixing(lags: int) -> Floats:
+    """The last estimate, then the differences between past ones, which are far less collinear than they are."""
+    mixing = np.eye(lags, k=-1) - np.eye(lags)
+    mixing[0, 0] = 1.0
+    return mixing
 
 
 @dataclass(frozen=True)
 class _Rows:
-    """Pieces of the training runs, each started cold, as one loop for each head."""
+    """Pieces of the training runs, as one loop for each head: `cold` as in service, and `loops` as they are fitted."""
 
     rows: Ints
+    cold: Sequence[Loop]
     loops: Sequence[Loop]
 
 
 def propose_narx(problem: Problem) -> list[Proposal]:
     design = _Design(problem)
     proposals, best = [], np.inf
-    for structure in _structures(problem, len(design.signals)):
+    for structure in _structures(design):
         fit = _Fit(design, structure)
         if fit.error < _WORTH_IT * best:
             proposals += fit.proposals(best)
@@ -61,12 +68,13 @@ def propose_narx(problem: Problem) -> list[Proposal]:
     return proposals
 
 
-def _structures(problem: Problem, signals: int) -> Iterator[_Structure]:
+def _structures(design: "_Design") -> Iterator[_Structure]:
     """From the plainest on. On a short record, the fewer the candidates, the less the choice among them is luck."""
-    degree = problem.spec.design.degree
-    yield _Structure(Bank(lags=(1,)), 2, degree or 2)
-    lags = tuple(range(1, int(np.clip(20 // signals, 2, 12))))
-    yield _Structure(Bank(lags=lags, time_constants=(8, 32, 128)), 4, degree or 3)
+    degree, delays = design.problem.spec.design.degree, design.dead_times()
+    yield _Structure(Bank(lags=tuple(sorted({1, *delays.values()}))), delays, 2, degree or 2)
+    lags = {*range(1, int(np.clip(20 // len(design.signals), 2, 12)))}
+    lags |= {delay + shift for delay in delays.values() for shift in (-1, 0, 1)}
+    yield _Structure(Bank(lags=tuple(sorted(lags)), time_constants=(8, 32, 128)), delays, 4, degree or 3)
 
 
 class _Design:
@@ -88,13 +96,62 @@ class _Design:
         self.searched = self._pieces(int(_SEARCH_ROWS * stretch))
         self.final = self.searched if problem.simulation else self._pieces(int(_FINAL_ROWS * stretch))
         self.folds = fold_of_row(train, _FOLDS).astype(np.int8)
+        self.starts = self._static_fit()
+        self.limits = [self._limits(head) for head in range(self.heads)]
+
+    def rows(self, pieces: Ints, memory: Memory, mixing: Floats) -> _Rows:
+        lengths = np.diff(pieces).ravel()
+        ages = np.arange(lengths.sum()) - np.repeat(edges_of(lengths)[:-1], lengths)
+        rows = ages + np.repeat(pieces[:, 0], lengths)
+        features = memory.at(self.readings, pieces=pieces)
+        guesses = self.starts[0] + features[:, : len(self.signals)] @ self.starts[1:]
+        scored = ages >= min(SCORED_FROM, lengths.max() // 2)
+        cut = lengths.sum() < self.problem.train.edges[-1] and not self.problem.simulation
+        if cut:
+            # These starts are of our own making, and their transients only blur the fit.
+            scored &= ages >= np.repeat(lengths // 8, lengths)
+        cold, fitted = [], []
+        for head, guess, limits in zip(self.encoded(rows).T, guesses.T, self.limits, strict=True):
+            known = np.isfinite(head)
+            if np.sum(scored & known) < 4 * _FOLDS:
+                raise Unsuitable("the reference has too few values to fit a loop")
+            cold.append(Loop(features, ages, guess.copy(), np.nan_to_num(head), 1.0 * (scored & known), mixing, limits))
+            # With few starts, the dynamics would be bent to suit their chance errors. So they start at the reference.
+            references = head[known][np.minimum(np.cumsum(known) - known, known.sum() - 1)]
+            fitted.append(replace(cold[-1], starts=references) if cut or len(pieces) < _MANY_STARTS else cold[-1])
+        return _Rows(rows, cold, fitted)
+
+    def dead_times(self) -> dict[int, int]:
+        """By signal, the delay in samples of those that act on a head only after a while."""
+        lags = range(2, _LONGEST_DELAY + 1)
+        memory = Bank(lags=(1, *lags)).memory(self.problem.spec, self.signals[:_MOST_DELAYED])
+        count = len(memory.signals)
+        taps = 1 + count + np.arange(len(memory.taps)).reshape(count, -1)
+        inputs, delays = [*range(1, 1 + count), *taps[:, 0].tolist()], {}
+        for loop in self.rows(self.searched, memory, _mixing(2)).loops:
+            for signal in range(count):
+                if (found := dead_time(loop, inputs, taps[signal, 1:].tolist())) is not None:
+                    delays[signal] = lags[found]
+        return delays
+
+    def _static_fit(self) -> Floats:
+        """(1 + signals, heads): the best linear guess from one sample, which is all that a reset leaves."""
+        signals = Memory(signals=tuple(self.signals)).counting(0).at(self.readings, self.labelled)
+        table, fits = np.column_stack([np.ones(len(signals)), signals]), []
+        for head in self.encoded(self.labelled).T:
+            known = table[np.isfinite(head)]
+            gram = known.T @ known + 1e-3 * len(known) * np.eye(known.shape[1])
+            fits.append(np.linalg.solve(gram, head[np.isfinite(head)] @ known))
+        return np.column_stack(fits)
 
     def _pieces(self, most: int) -> Ints:
         """(first row, end row) of whole runs, or of evenly spread parts of them where there are too many rows."""
         edges = self.problem.train.edges
         pieces = np.column_stack([edges[:-1], edges[1:]])
         if edges[-1] > most:
-            cuts = [np.linspace(first, end, (end - first) // _PIECE + 2).astype(np.int64) for first, end in pieces]
+            cuts = [
+                np.linspace(first, end, (end - first) * _FOLDS // most + 2).astype(np.int64) for first, end in pieces
+            ]
             pieces = np.vstack([np.column_stack([cut[:-1], cut[1:]]) for cut in cuts])
             count = max(_FOLDS, len(pieces) * most // int(edges[-1]))
             pieces = pieces[np.unique(np.linspace(0, len(pieces) - 1, count).round().astype(np.int64))]
@@ -106,7 +163,7 @@ class _Design:
     def encoded(self, rows: Ints) -> Floats:
         return self.outputs.encode(self.readings.values[rows], self.problem.train.targets[rows])
 
-    def limits(self, head: int) -> tuple[float, float]:
+    def _limits(self, head: int) -> tuple[float, float]:
         """The bounds, or the level at which the reference itself saturates, as that of a tank that overflows."""
         low, high = self.outputs.limits(head, self.problem.envelope.targets)
         values = self.encoded(self.labelled)[:, head]
@@ -128,17 +185,20 @@ class _Fit:
     def __init__(self, design: _Design, structure: _Structure) -> None:
         self._design, self._structure, spec = design, structure, design.problem.spec
         self._memory: Memory = structure.bank.memory(spec, design.signals).counting(1)
-        self._starts = self._static_fit()
         affordable = max(spec.design.budget // (2 * design.heads), 2)
         self._most_terms = min(spec.design.max_terms or _SIZES[-1], affordable)
-        self._searched = self._rows(design.searched)
+        self._searched = design.rows(design.searched, self._memory, _mixing(structure.lags))
         self._paths = [self._path(loop) for loop in self._searched.loops]
         self.error = _mean_error([path[-1] for path in self._paths])
 
     def proposals(self, to_beat: float) -> Iterator[Proposal]:
         """A few sizes, each clearly better than the last and than the error `to_beat`."""
         design = self._design
-        final = self._searched if design.final is design.searched else self._rows(design.final)
+        final = (
+            self._searched
+            if design.final is design.searched
+            else design.rows(design.final, self._memory, _mixing(self._structure.lags))
+        )
         fold_paths = {} if design.problem.simulation else self._fold_paths()
         for size in sorted({min(size, self._most_terms) for size in _SIZES} | {self._most_terms}):
             models = [_largest(path, size) for path in self._paths]
@@ -152,41 +212,13 @@ class _Fit:
                 to_beat = error
                 yield Proposal(self._core(models), self._held_out(final, fold_paths, size) if fold_paths else None)
 
-    def _static_fit(self) -> Floats:
-        """(1 + signals, heads): the best linear guess from one sample, which is all that a reset leaves."""
-        design = self._design
-        signals = Memory(signals=self._memory.signals).counting(0).at(design.readings, design.labelled)
-        table, fits = np.column_stack([np.ones(len(signals)), signals]), []
-        for head in design.encoded(design.labelled).T:
-            known = table[np.isfinite(head)]
-            gram = known.T @ known + 1e-3 * len(known) * np.eye(known.shape[1])
-            fits.append(np.linalg.solve(gram, head[np.isfinite(head)] @ known))
-        return np.column_stack(fits)
-
-    def _rows(self, pieces: Ints) -> _Rows:
-        design, lengths = self._design, np.diff(pieces).ravel()
-        ages = np.arange(lengths.sum()) - np.repeat(edges_of(lengths)[:-1], lengths)
-        rows = ages + np.repeat(pieces[:, 0], lengths)
-        features = self._memory.at(design.readings, pieces=pieces)
-        starts = self._starts[0] + features[:, : len(design.signals)] @ self._starts[1:]
-        scored = ages >= min(SCORED_FROM, lengths.max() // 2)
-        if lengths.sum() < design.problem.train.edges[-1] and not design.problem.simulation:
-            # Where long logs were cut, the starts are of our own making, and their transients only blur the fit.
-            scored &= ages >= np.repeat(lengths // 8, lengths)
-        loops = []
-        for index, head in enumerate(design.encoded(rows).T):
-            weights = (scored & np.isfinite(head)).astype(np.float64)
-            if weights.sum() < 4 * _FOLDS:
-                raise Unsuitable("the reference has too few values to fit a loop")
-            given = (features, ages, starts[:, index].copy(), np.nan_to_num(head), weights)
-            loops.append(Loop(*given, self._structure.mixing, design.limits(index)))
-        return _Rows(rows, loops)
-
     def _path(self, loop: Loop) -> list[Model]:
         signals = len(self._design.signals)
-        # The first tap of each signal follows the signals, and then that signal's other taps.
-        first_taps = [1 + signals + index for index, tap in enumerate(self._memory.taps) if tap.lag == 1]
-        start = linear_start(loop, [*range(1, 1 + signals), *first_taps], self._structure.degree)
+        structure, taps = self._structure, enumerate(self._memory.taps, start=1 + signals)
+        early = [
+            place for place, tap in taps if tap.lag < structure.lags or tap.lag == structure.delays.get(tap.signal)
+        ]
+        start = linear_start(loop, [*range(1, 1 + signals), *early], structure.degree)
         return grow(start, self._most_terms, self._design.rng)
 
     def _fold_paths(self) -> dict[int, list[list[Model]]]:
@@ -204,7 +236,7 @@ class _Fit:
         design = self._design
         folds, heads = design.folds[final.rows], np.zeros((len(final.rows), design.heads))
         for fold, paths in fold_paths.items():
-            for index, (loop, path) in enumerate(zip(final.loops, paths, strict=True)):
+            for index, (loop, path) in enumerate(zip(final.cold, paths, strict=True)):
                 model = _largest(path, size)
                 heads[folds == fold, index] = loop.run(model.factors, model.coefficients).estimates[folds == fold]
         counted = np.isin(folds, list(fold_paths)) & np.any([loop.weights > 0 for loop in final.loops], axis=0)
@@ -212,21 +244,21 @@ class _Fit:
         return HeldOut(rows, design.outputs.decode(design.readings.values[rows], heads[counted]))
 
     def _core(self, models: Sequence[Model]) -> FeatureCore:
-        design, features, mixing = self._design, self._memory.size, self._structure.mixing
+        design, features, mixing = self._design, self._memory.size, _mixing(self._structure.lags)
         blocks, heads = [np.eye(features)], []
         for index, model in enumerate(models):
             lags = max(1, int(model.factors.max()) - features)
             # The loop's variables are the constant, the features and its own past; the read-out has every head's past.
             shift = sum(map(len, blocks[1:]))
             factors = [tuple(v - 1 + shift * (v > features) for v in term if v) for term in model.factors.tolist()]
-            start = np.pad(self._starts[1:, index], (0, features - len(design.signals)))
-            feedback = Feedback(lags=lags, start=start, start_offset=self._starts[0, index])
+            start = np.pad(design.starts[1:, index], (0, features - len(design.signals)))
+            feedback = Feedback(lags=lags, start=start, start_offset=design.starts[0, index])
             terms = Terms(factors=tuple(factors), coefficients=tuple(model.coefficients.tolist()))
-            heads.append(Head(numerator=terms, limits=design.limits(index), feedback=feedback))
+            heads.append(Head(numerator=terms, limits=design.limits[index], feedback=feedback))
             blocks.append(mixing[:lags, :lags])
         projection = block_diag(*blocks)
         readout = Readout(projection=projection, offsets=np.zeros(len(projection)), heads=tuple(heads))
-        settling = max(_settling(loop, model) for loop, model in zip(self._searched.loops, models, strict=True))
+        settling = max(_settling(loop, model) for loop, model in zip(self._searched.cold, models, strict=True))
         core = FeatureCore(
             spec=design.problem.spec,
             family="narx",

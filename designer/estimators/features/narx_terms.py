@@ -5,14 +5,13 @@ present model, takes in the candidates whose effects explain its error on blocks
 those that no longer do, and refines the result on the true run.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from estigen.arrays import Floats, Ints
-from estigen.estimators.features.narx_loop import FreeRun, Loop, refined
+from estigen.estimators.features.narx_loop import FreeRun, refined
 
 _BLOCKS = 8
 _SCREENED, _SCREENING_ROWS, _POOL = 800, 4000, 80
@@ -25,33 +24,6 @@ class Model:
     factors: Ints
     coefficients: Floats
     error: float
-
-
-def linear_start(loop: Loop, inputs: Sequence[int], degree: int) -> FreeRun:
-    """The best linear loop of first or second order on the given variables, refined from several starts."""
-    known = np.flatnonzero(loop.weights)
-    target = np.interp(np.arange(len(loop.ages)), known, loop.target[known])
-    past = np.column_stack([np.roll(target, lag + 1) for lag in range(len(loop.mixing))]) @ loop.mixing.T
-    table = np.column_stack([np.ones(len(target)), loop.features, past])
-    starts = []
-    for order in range(1, min(2, len(loop.mixing)) + 1):
-        used = [0, *inputs, *range(loop.first_fed_back, loop.first_fed_back + order)]
-        factors = np.pad(np.array(used)[:, None], ((0, 0), (degree - 1, 0)))
-        one_step = np.linalg.lstsq(table[:, used] * loop.weights[:, None], target * loop.weights)[0]
-        # Noise on the reference, or a rare one, spoils the one-step fit. Repeated real poles are the other guess.
-        guesses = [_with_poles(loop, factors, order, pole) for pole in (0.7, 0.95, 0.995)]
-        starts += [loop.run(factors, one_step), min(guesses, key=lambda run: run.error)]
-    return min((refined(start, 10) for start in starts), key=lambda run: run.error)
-
-
-def _with_poles(loop: Loop, factors: Ints, order: int, pole: float) -> FreeRun:
-    coefficients = np.zeros(len(factors))
-    coefficients[-order:] = np.linalg.solve(loop.mixing[:order, :order].T, -np.poly([pole] * order)[1:])
-    still = loop.run(factors, coefficients)
-    coefficients = np.append(
-        np.linalg.lstsq(still.effects(factors[:-order]), still.residuals)[0], coefficients[-order:]
-    )
-    return loop.run(factors, coefficients)
 
 
 def grow(run: FreeRun, max_terms: int, rng: np.random.Generator) -> list[Model]:
