@@ -110,8 +110,10 @@ class Layout:
             program.inputs_name,
             program.outputs_name,
         )
-        self._namer = Namer([*macro_names, *(f"{program.name}_{name}" for name in (*own, *constants))])
-        self.members = _members(optimised, Namer(self._namer.taken))
+        self._namer = Namer(
+            [*macro_names, *(f"{program.name}_{name}" for name in (*own, *constants))], f"{self.prefix}_"
+        )
+        self.members = _members(optimised, self.local_namer())
         self.definitions: list[Definition] = []
         self._constants: dict[tuple[str, bool, bytes], str] = {}
         self.matrices = {
@@ -131,13 +133,13 @@ class Layout:
         return self._constants[key]
 
     def local_namer(self, *parameters: str) -> Namer:
-        return Namer([*self._namer.taken, *parameters, "i", "k", "sum"])
+        return Namer([*self._namer.taken, *parameters, "i", "k", "sum"], self._namer.kept)
 
     def type(self, kind: Kind) -> str:
         return {"real": self.format.real, "int": self.format.integer, "bool": "bool"}[kind]
 
     def _file_name(self, hint: str) -> str:
-        return self._namer(f"{self.program.name}_{'value_' * hint.startswith('fn_')}{hint}")
+        return self._namer(f"{self.program.name}_{hint}")
 
     def _matrix(self, matrix: Matrix) -> Rows:
         entries, name = matrix.entries, matrix.name

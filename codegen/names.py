@@ -87,14 +87,16 @@ def reserved(name: str) -> bool:
 
 
 class Namer:
-    """Hands out C identifiers that are close to their hints, and that nothing else has."""
+    """Hands out C identifiers that are close to their hints, and that nothing else has. None starts with `kept`."""
 
-    def __init__(self, taken: Iterable[str] = ()) -> None:
+    def __init__(self, taken: Iterable[str] = (), kept: str = "_") -> None:
         self.taken = dict.fromkeys(taken, 1)
+        self.kept = kept
 
     def __call__(self, hint: str) -> str:
         # `I` is a macro of <complex.h>: it may be a user's choice, but is never ours.
-        stem = f"value_{hint}" if hint[0].isdigit() or reserved(hint) or hint == "I" else hint
+        unfit = hint[0].isdigit() or reserved(hint) or hint == "I" or hint.startswith(self.kept)
+        stem = f"own_{hint}" if unfit else hint
         name = stem
         while name in self.taken:
             self.taken[stem] += 1

@@ -37,4 +37,4 @@ def feeds_back(program: Program) -> bool:
 
 def _counts(graph: Graph, index: int) -> bool:
     node = graph.nodes[index]
-    return node.op in ("add", "sub") and any(graph.number(arg) == 1 for arg in node.args)
+    return node.op in ("add", "sub") and any((graph.number(arg) or 0.5) % 1 == 0 for arg in node.args)

@@ -105,7 +105,22 @@ def test_the_same_program_gives_the_same_bytes_in_another_process():
 
 @pytest.mark.parametrize(
     "name",
-    ["state", "status", "sensors", "i", "k", "sum", "I", "exp", "y1", "main", "demo_step", "demo_state", "seconds"],
+    [
+        "state",
+        "status",
+        "sensors",
+        "i",
+        "k",
+        "sum",
+        "I",
+        "exp",
+        "y1",
+        "main",
+        "demo_step",
+        "demo_fn_exp",
+        "demo_state",
+        "seconds",
+    ],
 )
 def test_names_that_the_generated_code_also_uses_are_ordinary(tmp_path, name):
     tunable = "gain" if name in ("state", "status", "sensors") else name
