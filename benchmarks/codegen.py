@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import sympy
 
-from benchmarks.codegen_polynomials import polynomial_program, random_powers, sympy_horner_operations
+from benchmarks.codegen_polynomials import casadi_function, polynomial_program, random_powers, sympy_horner_operations
 from benchmarks.common import table, timed
 from estigen.codegen.builder import Builder
 from estigen.codegen.c_files import c_files
@@ -39,14 +39,7 @@ def operation_rows():
 def casadi_operations(powers, weights):
     import casadi
 
-    x = casadi.SX.sym("x", powers.shape[1])
-    total = 0
-    for row, weight in zip(powers.tolist(), weights.tolist(), strict=True):
-        monomial = 1
-        for variable, power in enumerate(row):
-            monomial *= x[variable] ** power
-        total += weight * monomial
-    function = casadi.Function("f", [x], [casadi.cse(total)])
+    function = casadi_function(powers, weights)
     moves = (casadi.OP_CONST, casadi.OP_INPUT, casadi.OP_OUTPUT)
     return sum(function.instruction_id(index) not in moves for index in range(function.n_instructions()))
 

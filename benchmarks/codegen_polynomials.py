@@ -1,4 +1,4 @@
-"""Random sparse polynomials, as programs and as SymPy factors them."""
+"""Random sparse polynomials, as programs and as SymPy and CasADi have them."""
 
 import numpy as np
 import sympy
@@ -42,3 +42,16 @@ def sympy_horner_operations(powers, coefficients):
     return sum(len(part.args) - 1 for part in parts if part.is_Add or part.is_Mul) + sum(
         n - 1 for n in highest.values()
     )
+
+
+def casadi_function(powers, weights):
+    import casadi
+
+    x = casadi.SX.sym("x", powers.shape[1])
+    total = 0
+    for row, weight in zip(powers.tolist(), weights.tolist(), strict=True):
+        monomial = 1
+        for variable, power in enumerate(row):
+            monomial *= x[variable] ** power
+        total += weight * monomial
+    return casadi.Function("f", [x], [casadi.cse(total)])
