@@ -16,7 +16,8 @@ LEAST_DENOMINATOR = 0.02
 
 _MOST_TERMS = 12
 _MOST_CANDIDATES = 400
-_ROWS = 4000
+_ROWS = 2000
+_WORTHWHILE = 0.9
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def lower_bound(polynomial: Polynomial, low: Floats, high: Floats) -> float:
 
 
 def fit_denominator(data: Floats, target: Floats, low: Floats, high: Floats, settings: Settings) -> Denominator | None:
-    """A denominator `q` of degree two at most under which a sparse `p / q` fits best, or None if none helps.
+    """A linear or quadratic `q` under which a sparse `p / q` fits best, or None if `p` alone does as well.
 
     `data` is (rows, variables), centred somewhere inside the box from `low` to `high`. Numerators, selected by plars
     within `settings`, alternate with Gauss-Newton steps on both polynomials, which never leave the denominators whose
@@ -63,14 +64,17 @@ def fit_denominator(data: Floats, target: Floats, low: Floats, high: Floats, set
     ranges = np.array(monomial_ranges(powers, low, high))
     weights: Floats = np.zeros(len(powers))
     # A rich numerator imitates the division and hides the denominator, so numerators start small.
-    for numerator_degree, terms in ((1, 8), (2, 16), (settings.degree, 40)):
+    for numerator_degree, terms in ((1, 8), (2, 16), (settings.degree, 30)):
         limits = replace(
             settings, degree=min(numerator_degree, settings.degree), max_terms=min(terms, settings.max_terms)
         )
         numerator = fit_path(data, target, limits, 1 / (1 + weights @ table))[-1]
         own = np.vstack([np.ones(len(data)), tabulate(with_constant(data), factors_of(numerator.powers))])
-        weights = _Quotient(own, table, ranges, target).improve(weights)
-    if not (used := np.flatnonzero(weights)).size:
+        quotient = _Quotient(own, table, ranges, target)
+        weights = quotient.improve(weights)
+    used = np.flatnonzero(weights)
+    plain = fit_path(data, target, replace(limits, max_terms=len(numerator) + len(used) + 1))
+    if not used.size or quotient.error(weights) / len(data) > _WORTHWHILE * plain.errors[-1]:
         return None
     polynomial = Polynomial(powers[used], weights[used], 1.0)
     return Denominator(polynomial, lower_bound(polynomial, low, high))
@@ -92,17 +96,17 @@ class _Quotient:
         weights = self._descend(weights, np.flatnonzero(weights))
         while len(used := np.flatnonzero(weights)) < _MOST_TERMS:
             trial = self._descend(weights, np.append(used, self._best_addition(weights)))
-            if self._error(trial) * bar + rounding >= self._error(weights):
+            if self.error(trial) * bar + rounding >= self.error(weights):
                 break
             weights = trial
         for term in np.flatnonzero(weights):
             trial = np.where(np.arange(len(weights)) == term, 0.0, weights)
             trial = self._descend(trial, np.flatnonzero(trial), steps=2)
-            if self._error(trial) < self._error(weights) * bar + rounding:
+            if self.error(trial) < self.error(weights) * bar + rounding:
                 weights = trial
         return weights
 
-    def _error(self, weights: Floats) -> float:
+    def error(self, weights: Floats) -> float:
         residual = _unexplained(self.target[None], self.above / (1 + weights @ self.below))
         return float(np.sum(residual**2))
 
@@ -127,7 +131,7 @@ class _Quotient:
             error = float(residual @ residual)
             for share in (1.0, 0.3, 0.05):
                 trial = self._feasible(weights + share * step)
-                if (reached := self._error(trial)) < error:
+                if (reached := self.error(trial)) < error:
                     weights = trial
                     break
             if reached > 0.998 * error:

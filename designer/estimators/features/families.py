@@ -1,0 +1,187 @@
+"""The `window` and `filters` families: find a memory by quick fits, then fit it thoroughly in several ways."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from math import comb, isqrt
+
+import numpy as np
+
+from estigen.arrays import Floats
+from estigen.estimators.features.banks import Bank
+from estigen.estimators.features.frontier import proposals
+from estigen.estimators.features.memory import Memory
+from estigen.estimators.features.projection import Projection, principal_components
+from estigen.estimators.features.samples import Samples
+from estigen.estimators.features.tracking import Drift, Integrals
+from estigen.estimators.features.trial import Trial
+from estigen.estimators.features.variables import Learner, Style, Variables
+from estigen.estimators.problem import Problem, Proposal, Unsuitable
+from estigen.plars import OperationCost, Settings
+from estigen.plars.path import MOST_CANDIDATES
+
+_log = logging.getLogger(__name__)
+
+_RIDGE = {"float64": 1e-13, "float32": 1e-10, "fixed": 1e-8}
+"""Keeps the terms small enough that their rounding stays far below the fit's error."""
+
+_WORTHWHILE = 0.98
+_SCOUTED_HEADS = 3
+_MOST_FEATURES = 2500
+
+
+def propose_window(problem: Problem) -> list[Proposal]:
+    """Polynomials of past samples."""
+    _log.info("Fitting polynomials over a window of samples")
+    samples = Samples.of(problem, restarts=False)
+    designer = _Designer(samples, [None] * samples.heads.shape[1])
+    if window := problem.spec.design.window:
+        bank = Bank(lags=tuple(range(window.stride, window.span, window.stride)))
+    else:
+        bank = designer.climb(_windows(samples)).bank
+    return proposals("window", designer.trials(bank, thorough=problem.spec.design.method == "window"))
+
+
+def propose_filters(problem: Problem) -> list[Proposal]:
+    """Polynomials of a bank of low-pass filters."""
+    _log.info("Fitting polynomials over a bank of filters")
+    samples = Samples.of(problem, restarts=True)
+    integrals = Integrals.of(samples)
+    designer = _Designer(samples, [integrals.drift(head) for head in range(samples.heads.shape[1])])
+    best = designer.climb(_ladders(samples))
+    horizon = max(best.bank.time_constants)
+    dense = tuple(horizon / ratio for ratio in (16, 6, 2) if horizon / ratio >= 1) or (1.0,)
+    for change in ({"time_constants": dense, "order": 3}, {"start": "mean"}, {"products": True}):
+        best = designer.better(best, replace(best.bank, **change))
+    return proposals("filters", designer.trials(best.bank, thorough=True))
+
+
+def _windows(samples: Samples) -> list[Bank]:
+    """The present sample alone, then windows of growing span whose taps thin out with age."""
+    spans = [0, *(span for span in (4, 12, 40, 120, 400, 1200, 4000) if span <= samples.typical_length / 4)]
+    count = int(np.clip(60 // len(samples.problem.spec.sensors), 4, 14))
+    shares = np.linspace(0, 1, count + 1)[1:] ** 1.5
+    return [Bank(lags=tuple(sorted(set(np.ceil(span * shares).astype(int).tolist()) - {0}))) for span in spans]
+
+
+def _ladders(samples: Samples) -> list[Bank]:
+    """Banks whose time constants reach further and further back, in at most six even ratios."""
+    banks, horizon = [], 8.0
+    while not banks or horizon <= samples.typical_length / 2:
+        count = min(6, 2 + len(banks))
+        banks.append(Bank(time_constants=tuple(np.geomspace(2, horizon, count).tolist()), order=2))
+        horizon *= 4
+    return banks
+
+
+@dataclass(frozen=True)
+class _Scouted:
+    bank: Bank
+    loss: float
+
+
+@dataclass(frozen=True)
+class _Designer:
+    samples: Samples
+    drifts: Sequence[Drift | None]
+
+    def climb(self, banks: Iterable[Bank]) -> _Scouted:
+        """The best of ever longer memories. Gives up when two in a row do harm."""
+        best, setbacks = _Scouted(Bank(), np.inf), 0
+        for bank in banks:
+            scouted = self._scout(bank)
+            setbacks = setbacks + 1 if scouted.loss > best.loss else 0
+            best = scouted if scouted.loss < _WORTHWHILE * best.loss else best
+            if setbacks == 2:
+                break
+        return best
+
+    def better(self, best: _Scouted, bank: Bank) -> _Scouted:
+        scouted = self._scout(bank)
+        return scouted if scouted.loss < _WORTHWHILE * best.loss else best
+
+    def trials(self, bank: Bank, thorough: bool) -> list[Trial]:
+        """Polynomials of the features themselves, and of a few combinations of them."""
+        memory = self._memory(bank)
+        features, design = self.samples.features(memory), self.samples.problem.spec.design
+        trials = [Trial(self.samples, memory, features, _as_they_are(memory), self._styles(memory.size), self.drifts)]
+        if design.degree != 1 and memory.size > 3:
+            for allowance in [design.budget, design.budget // 4][: 1 + thorough]:
+                trials += self._projected(memory, features, allowance if thorough else allowance // 2)
+        return trials
+
+    def _memory(self, bank: Bank) -> Memory:
+        memory = bank.memory(self.samples.problem.spec, self.samples.signals)
+        if memory.size > _MOST_FEATURES:
+            raise Unsuitable(f"its {memory.size:,} features are past the limit of {_MOST_FEATURES:,}")
+        return memory
+
+    def _scout(self, bank: Bank) -> _Scouted:
+        memory = bank.memory(self.samples.problem.spec, self.samples.signals)
+        if memory.size > _MOST_FEATURES // 4 and (bank.lags or bank.products):
+            return _Scouted(bank, np.inf)
+        whitened = not self.samples.logged and memory.size <= 60
+        degree = min(self.samples.problem.spec.design.degree or 3, _degree(28 if whitened else memory.size, 3, 30_000))
+        settings = replace(self._settings(degree, 36 if whitened else 24), max_rows=3500)
+        learn = principal_components if whitened else _as_they_are(memory)
+        features, drifts = self.samples.features(memory), self.drifts[:_SCOUTED_HEADS]
+        loss = Trial(self.samples, memory, features, learn, [Style(settings)], drifts).loss
+        _log.debug("%s scores %.4g", bank, loss)
+        return _Scouted(bank, loss)
+
+    def _settings(self, degree: int, terms: int, operations: float = np.inf) -> Settings:
+        """For one head, given the operations for all. The limits in the spec come first."""
+        spec, heads = self.samples.problem.spec, len(self.drifts)
+        return Settings(
+            degree=degree,
+            max_terms=min(terms, spec.design.max_terms or terms),
+            max_cost=max(40, min(1, 1.5 / heads) * operations),
+            cost=OperationCost(),
+            ridge=_RIDGE[spec.design.arithmetic],
+            max_rows=8000 if self.samples.logged else 10_000,
+            seed=spec.seed,
+        )
+
+    def _styles(self, variables: int) -> list[Style]:
+        design = self.samples.problem.spec.design
+        if design.degree:
+            if comb(variables + design.degree, variables) > MOST_CANDIDATES:
+                raise Unsuitable(f"degree {design.degree} over {variables} features has too many candidate terms")
+            return self._with_rational([self._settings(design.degree, design.max_terms or 300, design.budget)])
+        terms = design.max_terms or (50 if self.samples.logged else 80)
+        degrees = {_degree(variables, 9 if variables <= 4 else 5, 200_000)}
+        if self.samples.logged:  # high degrees extrapolate badly, and logs leave much to extrapolate
+            degrees |= {1, _degree(variables, 2, 200_000), _degree(variables, 3, 200_000)}
+        return self._with_rational([self._settings(degree, terms, design.budget) for degree in sorted(degrees)])
+
+    def _with_rational(self, settings: list[Settings]) -> list[Style]:
+        """A spec that fixes the degree gets a polynomial of that degree."""
+        styles = [Style(each) for each in settings]
+        if self.samples.problem.spec.design.degree or len(self.drifts) > _SCOUTED_HEADS:
+            return styles
+        return [*styles, Style(settings[min(1, len(settings) - 1)], rational=True)]
+
+    def _projected(self, memory: Memory, features: Floats, operations: int) -> list[Trial]:
+        """About half of the operations go to the filters and their combinations, and half to the polynomials."""
+        design, heads = self.samples.problem.spec.design, len(self.drifts)
+        count = min(isqrt(operations // 25), 5 + min(heads, 5), memory.size - 1)
+        most_features = min(40, operations // (4 * count + 6))
+        if count < 2 or most_features <= count:
+            return []
+        degree = design.degree or (3 if self.samples.logged else _degree(count, 7, 1000, least=5))
+        terms = min(design.max_terms or (60 if self.samples.logged else 140), max(8, operations // (4 * heads)))
+        settings = self._settings(degree, terms, operations)
+        rough = replace(settings, max_rows=6000 if operations == design.budget else 4000)
+        robust = not self.samples.logged
+        learn = Projection(count, most_features, memory.costs(), rough, self.samples.importance, robust)
+        return [Trial(self.samples, memory, features, learn, [Style(settings)], self.drifts)]
+
+
+def _as_they_are(memory: Memory) -> Learner:
+    variables = Variables.features_of(memory)
+    return lambda features, heads: variables
+
+
+def _degree(variables: int, highest: int, candidates: int, least: int = 1) -> int:
+    """The highest degree, up to `highest`, that has no more than so many candidate terms."""
+    return max([least, *(degree for degree in range(1, highest + 1) if comb(variables + degree, degree) <= candidates)])

@@ -1,0 +1,161 @@
+"""One memory and one kind of variables, fitted at every size and judged on held-out rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from estigen.arrays import Bools, Floats
+from estigen.estimators.features.memory import Memory
+from estigen.estimators.features.readout import Head, Readout, Tracker
+from estigen.estimators.features.samples import Samples
+from estigen.estimators.features.tracking import Drift
+from estigen.estimators.features.variables import HeadFit, Learner, Style, Variables
+
+_COST_RATIO = 1.2
+
+
+@dataclass(frozen=True)
+class Option:
+    """One way to compute a head: a style, the most that its fit may cost, and perhaps a tracker.
+
+    `estimates` are held out, for the judged rows.
+    """
+
+    style: Style
+    allowance: float
+    tracker: Tracker | None
+    cost: float
+    loss: float
+    estimates: Floats
+
+
+class _Fits:
+    """The variables, and on demand the heads, learned from some of the rows."""
+
+    def __init__(self, features: Floats, heads: Floats, rows: Bools, learn: Learner) -> None:
+        self._features, self._heads, self._rows = features, heads, rows
+        self.variables: Variables = learn(features[rows], heads[rows])
+        self._fits: dict[tuple[int, Style], HeadFit] = {}
+
+    def head(self, head: int, style: Style) -> HeadFit:
+        if (head, style) not in self._fits:
+            variables, target = self.variables, self._heads[self._rows, head]
+            carrier = np.ones(len(target)) if variables.carriers is None else variables.carriers[:, head]
+            # The heads share the cost of the variables.
+            data = variables(self._features[self._rows]), target, carrier, variables.costs / self._heads.shape[1]
+            self._fits[head, style] = (
+                self.head(head, Style(style.settings)).divided(*data, style.settings)
+                if style.rational
+                else HeadFit.of(*data, style.settings)
+            )
+        return self._fits[head, style]
+
+
+class Trial:
+    """`options` lists, for each of the first `len(drifts)` heads, the ways to compute it, by rising cost."""
+
+    def __init__(
+        self,
+        samples: Samples,
+        memory: Memory,
+        features: Floats,
+        learn: Learner,
+        styles: Sequence[Style],
+        drifts: Sequence[Drift | None],
+    ) -> None:
+        self.samples, self.memory = samples, memory
+        self._features, self._learn = features, learn
+        self._folds = [self._fits(split.fitted) for split in samples.splits]
+        self._held = [
+            fold.variables(features[samples.judged[split.held]])
+            for fold, split in zip(self._folds, samples.splits, strict=True)
+        ]
+        self.options = [
+            _front([option for style in styles for option in self._options(head, style, drift)])
+            for head, drift in enumerate(drifts)
+        ]
+        del self._held
+
+    @property
+    def loss(self) -> float:
+        """At the best size."""
+        return self.samples.total_loss([options[-1].loss for options in self.options])
+
+    @property
+    def fixed_cost(self) -> float:
+        return self._folds[0].variables.fixed_cost
+
+    def readout(self, choice: Sequence[Option], averaged: bool) -> Readout:
+        """The chosen options, fitted on all rows where folds took turns.
+
+        With `averaged`, a polynomial is the mean of that fit and the folds', if they share their variables. Which
+        terms a short log selects is much a matter of chance, and the mean is steadier than any one selection.
+        """
+        final, plain = self._final, sum(signal.kind != "product" for signal in self.memory.signals)
+        variables = final.variables
+        alike = [fold for fold in self._folds if np.array_equal(fold.variables.matrix, variables.matrix)]
+        heads = []
+        for index, option in enumerate(choice):
+            mixed = averaged and not option.style.rational and final not in alike
+            others = [fold.head(index, option.style) for fold in alike if mixed]
+            head = final.head(index, option.style).head(option.allowance, others)
+            heads.append(self._tracked(index, head, option.tracker, len(variables.offsets)) if option.tracker else head)
+        # The plain signals follow the variables, for the trackers' drifts.
+        projection = np.vstack([variables.matrix, np.eye(plain, self.memory.size)])
+        return Readout(projection=projection, offsets=np.append(variables.offsets, np.zeros(plain)), heads=tuple(heads))
+
+    @cached_property
+    def _final(self) -> _Fits:
+        return self._fits(np.ones(len(self._features), dtype=bool)) if self.samples.logged else self._folds[0]
+
+    def _fits(self, rows: Bools) -> _Fits:
+        filled = rows & (self.samples.ages >= self.memory.span)
+        return _Fits(self._features, self.samples.heads, filled if filled.sum() >= 4 else rows, self._learn)
+
+    def _limits(self, head: int) -> tuple[float, float]:
+        return self.samples.outputs.limits(head, self.samples.problem.envelope.targets)
+
+    def _tracked(self, index: int, head: Head, tracker: Tracker, first_signal: int) -> Head:
+        drift = tracker.drift.renumbered(range(first_signal, first_signal + self.memory.size))
+        changes = {"limits": self._limits(index), "tracker": tracker.model_copy(update={"drift": drift})}
+        return head.model_copy(update=changes)
+
+    def _options(self, head: int, style: Style, drift: Drift | None) -> Iterator[Option]:
+        fits = [fold.head(head, style) for fold in self._folds]
+        if style.rational and not all(fit.denominator for fit in fits):
+            return
+        allowances = _allowances(fits)
+        estimates = np.empty((len(allowances), len(self.samples.judged)))
+        for fit, values, split in zip(fits, self._held, self.samples.splits, strict=True):
+            estimates[:, split.held] = fit.predict(values, [fit.step(allowance) for allowance in allowances]).T
+        limits = self._limits(head)
+        mapping = 2.0 * np.count_nonzero(self.samples.outputs.matrix[:, head])
+        for allowance, row in zip(allowances, np.clip(estimates, *limits), strict=True):
+            cost = float(np.mean([fit.costs[fit.step(allowance)] for fit in fits]))
+            cost += mapping if cost else 0.0
+            yield Option(style, allowance, None, cost, self.samples.loss(head, row), row.astype(np.float32))
+            if drift and cost and (found := drift.best(row, limits)):
+                tracker, row = found
+                loss = self.samples.loss(head, row)
+                yield Option(style, allowance, tracker, cost + drift.cost, loss, row.astype(np.float32))
+
+
+def _allowances(fits: Sequence[HeadFit]) -> list[float]:
+    """Zero, then costs in even ratios from one term to the end of the longest path."""
+    allowances, dearest = [0.0], max(float(fit.costs[-1]) for fit in fits)
+    allowance = max(float(fit.costs[min(1, len(fit.costs) - 1)]) for fit in fits)
+    while allowance < dearest:
+        allowances.append(allowance)
+        allowance = max(allowance + 2, allowance * _COST_RATIO)
+    return [*allowances, dearest] if dearest else allowances
+
+
+def _front(options: list[Option]) -> list[Option]:
+    """The options that no cheaper one beats."""
+    front: list[Option] = []
+    for option in sorted(options, key=lambda option: (option.cost, option.loss)):
+        if not front or option.loss < front[-1].loss:
+            front.append(option)
+    return front
