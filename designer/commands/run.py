@@ -8,7 +8,7 @@ import typer
 
 from estigen.commands.inspect import TimeOption
 from estigen.commands.terminal import say
-from estigen.errors import InputError
+from estigen.output import check_apart
 
 
 class Backend(StrEnum):
@@ -30,9 +30,7 @@ def run_command(
     from estigen.replay import replay_of, replayed, status_counts
 
     design = load(folder)
-    for source in (log, *(design.folder / name for name in (DESIGN_FILE, *design.files()))):
-        if output.exists() and source.exists() and output.samefile(source):
-            raise InputError(f"{output}: the output would overwrite an input of this run. Choose another name.")
+    check_apart(output, log, *(design.folder / name for name in (DESIGN_FILE, *design.files())))
     replay = replay_of(design.spec, log, False if time == "none" else time)
     columns = replayed(design, replay, backend.value)
     write_csv(output, columns)

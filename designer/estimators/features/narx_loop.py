@@ -6,6 +6,7 @@ import numpy as np
 
 from estigen.arrays import Floats, Ints, compiled
 
+_STRESS, _MOST_AMPLIFICATION = 1.5, 8.0
 _PRIOR = 0.5
 """How much of the target's deviation a quadratic term is expected to explain. Each further degree halves it."""
 
@@ -83,6 +84,15 @@ class FreeRun:
         degrees = np.count_nonzero(factors, axis=1)
         share: Floats = float(sums @ sums) / weight**2 / _PRIOR**2 * 4.0 ** (degrees - 2)
         return np.where(degrees > 1, share, 0.0) + 1e-12
+
+
+def fragile(run: FreeRun) -> bool:
+    """Whether inputs somewhat larger than it was fitted to bring the loop near instability: then errors pile up."""
+    loop = replace(run.loop, weights=np.ones(len(run.estimates)))
+    stressed = replace(loop, features=_STRESS * loop.features).run(run.factors, run.coefficients)
+    constant = np.zeros((1, run.factors.shape[1]), dtype=np.int64)
+    usual = np.quantile(np.abs(replace(run, loop=loop).effects(constant)), 0.99)
+    return bool(np.abs(stressed.effects(constant)).max() > _MOST_AMPLIFICATION * usual)
 
 
 def refined(run: FreeRun, steps: int) -> FreeRun:

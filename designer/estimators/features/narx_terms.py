@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from estigen.arrays import Floats, Ints
-from estigen.estimators.features.narx_loop import FreeRun, refined
+from estigen.estimators.features.narx_loop import FreeRun, fragile, refined
 
 _BLOCKS = 8
 _SCREENED, _SCREENING_ROWS, _POOL = 800, 4000, 80
@@ -33,21 +33,32 @@ def grow(run: FreeRun, max_terms: int, rng: np.random.Generator) -> list[Model]:
     if len(run.factors) > max_terms + 1:
         run = _round(run, run.factors[:0], max_terms + 1, bar) or run
     path, misses = [Model(run.factors, run.coefficients, run.error)], 0
+    shunned = run.factors[:0]
     for _ in range(_MOST_ROUNDS):
-        candidates = _neighbours(run.factors, run.loop.variables)
+        candidates = _without(_neighbours(run.factors, run.loop.variables), np.vstack([run.factors, shunned]))
         trial = _round(run, _most_promising(run, candidates, rng), max_terms + 1, bar)
-        if trial and np.log((trial.error + 1e-300) / (run.error + 1e-300)) < -bar / 2 * (
-            len(trial.factors) - len(run.factors)
-        ):
+        if trial is None or trial.error >= run.error * (1 + bar / 2) ** (len(run.factors) - len(trial.factors)):
+            misses += 1
+        elif len(added := _without(trial.factors, run.factors)) and fragile(trial):
+            # The likeliest cause is the new term with the most fed-back factors.
+            risks = 2 * np.sum(added >= run.loop.first_fed_back, axis=1) + np.count_nonzero(added, axis=1)
+            shunned = np.vstack([shunned, added[risks.argmax()]])
+        else:
             run, misses = trial, 0
             path.append(Model(run.factors, run.coefficients, run.error))
-        else:
-            misses += 1
         # Screening sees some of the rows and candidates, so another round may find what this one missed.
         exhaustive = len(candidates) <= _SCREENED and len(run.residuals) <= _SCREENING_ROWS
         if misses > (0 if exhaustive else 1) or run.error < 1e-13 * len(run.residuals):
             break
     return path
+
+
+def _without(terms: Ints, others: Ints) -> Ints:
+    """The distinct terms that are not among the others."""
+    both = np.vstack([others, terms])
+    _, firsts = np.unique(both @ (both.max() + 1) ** np.arange(both.shape[1]), return_index=True)
+    new: Ints = both[firsts[firsts >= len(others)]]
+    return new
 
 
 def _neighbours(factors: Ints, variables: int) -> Ints:
@@ -57,10 +68,7 @@ def _neighbours(factors: Ints, variables: int) -> Ints:
     for place in range(degree):
         changed[:, place, :, place] = np.arange(variables)
     powers = (np.unique(factors)[:, None, None] * np.tri(degree, dtype=np.int64)).reshape(-1, degree)
-    found = np.sort(np.vstack([factors, changed.reshape(-1, degree), powers]), axis=1)
-    _, firsts = np.unique(found @ variables ** np.arange(degree), return_index=True)
-    new: Ints = found[firsts[firsts >= len(factors)]]
-    return new
+    return np.sort(np.vstack([changed.reshape(-1, degree), powers]), axis=1)
 
 
 def _most_promising(run: FreeRun, candidates: Ints, rng: np.random.Generator) -> Ints:
