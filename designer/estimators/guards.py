@@ -12,7 +12,7 @@ import sympy
 
 from estigen.arrays import Bools, Floats, Ints, compiled
 from estigen.codegen.builder import Builder
-from estigen.codegen.functions import Clamp, Fails, Finite, Select
+from estigen.codegen.functions import Clamp, Concat, Fails, Finite, Pick, Select, Slice
 from estigen.errors import NoResultError
 from estigen.estimators.core import Core, CoreRun, CoreValues, Readings, Stored, StoredFloats
 from estigen.recordings import Recordings, wrapped
@@ -40,10 +40,10 @@ class Envelope(Stored):
             sensor.wrap or _widened(training.sensors[present[:, column], column], _MARGIN, f"sensor {name}")
             for column, (name, sensor) in enumerate(spec.sensors.items())
         ]
-        targets = [
-            target.wrap or target.bounds or _widened(training.targets[:, column], 0.5, f"target {name}")
-            for column, (name, target) in enumerate(spec.target_columns.items())
-        ]
+        targets = []
+        for (name, target), span in zip(spec.targets.items(), spec.target_spans.values(), strict=True):
+            ends = target.wrap or target.bounds or _widened(training.targets[:, span], 0.5, f"target {name}")
+            targets += [ends] * (span.stop - span.start)
         return cls(sensors=_in_float32(sensors, outwards=True), targets=_in_float32(targets, outwards=False))
 
     @property
@@ -185,8 +185,11 @@ def lower_screen(b: Builder, spec: Spec, envelope: Envelope) -> ScreenedValues:
         b.section(f"Check {name}, and hold its last usable value")
         present, fallback = flags.get(name, sympy.true), float(envelope.fallback[column])
         finite = b.let(f"{name}_finite", Finite(value))
-        inside = b.let(f"{name}_inside", _between(value, envelope.sensors[column]))
-        usable = b.let(f"{name}_usable", present & _between(value, envelope.plausible[column]))
+        unit = spec.sensors[name].unit
+        limits = _limits(b, f"{name}_envelope", envelope.sensors[column], unit, f"The envelope of {name}")
+        inside = b.let(f"{name}_inside", _between(value, limits))
+        limits = _limits(b, f"{name}_plausible", envelope.plausible[column], unit, f"Beyond these, {name} is lost")
+        usable = b.let(f"{name}_usable", present & _between(value, limits))
         last = b.state(
             f"{name}_last", description=f"The last usable {name}" + (f", less {fallback:g}" if fallback else "")
         )
@@ -199,8 +202,13 @@ def lower_screen(b: Builder, spec: Spec, envelope: Envelope) -> ScreenedValues:
     return ScreenedValues(values, usables, b.let("outside", sympy.Or(*outside)), b.let("lost", sympy.Or(*lost)))
 
 
-def _between(value: sympy.Expr, ends: Floats) -> sympy.Basic:
-    return sympy.And(value >= float(ends[0]), value <= float(ends[1]))
+def _limits(b: Builder, name: str, ends: Floats, unit: str, description: str) -> list[sympy.Expr]:
+    """The low and the high end as a named constant, so that they can be calibrated."""
+    return b.elements(b.constant(name, ends, unit=unit, description=description))
+
+
+def _between(value: sympy.Expr, ends: Sequence[sympy.Expr]) -> sympy.Basic:
+    return sympy.And(value >= ends[0], value <= ends[1])
 
 
 def lower_status(b: Builder, core: Core, screened: ScreenedValues, result: CoreValues) -> None:
@@ -218,10 +226,22 @@ def lower_status(b: Builder, core: Core, screened: ScreenedValues, result: CoreV
 
 def lower_outputs(b: Builder, spec: Spec, envelope: Envelope, estimates: Sequence[sympy.Expr]) -> None:
     b.section("Keep each estimate within its bounds")
-    for (name, target), estimate, ends in zip(spec.targets.items(), estimates, envelope.targets.tolist(), strict=True):
+    for (name, target), span in zip(spec.targets.items(), spec.target_spans.values(), strict=True):
+        ends = envelope.targets[span.start].tolist()
+        estimate = _vector(b, estimates[span]) if spec.target_shapes[name] else estimates[span.start]
         if target.wrap:
             low, turn = target.wrap[0], target.wrap[1] - target.wrap[0]
             angle = b.let(f"{name}_unwrapped", estimate)
             estimate = angle - turn * sympy.floor(b.let(f"{name}_turns", (angle - low) / turn))
         details = {"unit": target.unit, "description": target.description, "wraps": bool(target.wrap)}
-        b.output(name, Clamp(estimate, *ends), range=tuple(ends), **details)
+        bounds = _limits(b, f"{name}_bounds", envelope.targets[span.start], target.unit, f"The bounds of {name}")
+        b.output(name, Clamp(estimate, *bounds), range=tuple(ends), **details)
+
+
+def _vector(b: Builder, elements: Sequence[sympy.Expr]) -> sympy.Expr:
+    """The elements as one vector. Where they are a run of an existing one, it is used as it is, in a loop."""
+    if isinstance(elements[0], Pick) and elements[0].args[1].is_Integer:
+        source, first = elements[0].args
+        if list(elements) == b.elements(source)[first : first + len(elements)]:
+            return source if len(elements) == b.size(source) else Slice(source, first, first + len(elements))
+    return Concat(*elements)

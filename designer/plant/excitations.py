@@ -55,12 +55,17 @@ def _chirp(name: str, chirp: Sweep, times: Floats, dice: Dice) -> Floats:
 
 
 def _filtered_noise(name: str, noise: FilteredNoise, times: Floats, dice: Dice) -> Floats:
-    decay = np.exp(-2 * np.pi * noise.bandwidth * times[1])
-    wave = dice.normal(f"{name} noise", len(times))
-    wave[1:] *= np.sqrt(1 - decay**2)
-    for sample in range(1, len(times)):
-        wave[sample] += decay * wave[sample - 1]
+    wave = wandering(dice.normal(f"{name} noise", len(times)), noise.bandwidth, times[1])
     return dice.within(f"{name}.mean", *noise.mean) + dice.within(f"{name}.std", *noise.std) * wave
+
+
+def wandering(white: Floats, bandwidth: float, sample_time: float) -> Floats:
+    """White noise, samples first, through a first-order low-pass filter that keeps its variance. In place."""
+    decay = np.exp(-2 * np.pi * bandwidth * sample_time)
+    white[1:] *= np.sqrt(1 - decay**2)
+    for sample in range(1, len(white)):
+        white[sample] += decay * white[sample - 1]
+    return white
 
 
 def _replay(name: str, replay: Replay, samples: int, dice: Dice) -> Floats:

@@ -1,7 +1,7 @@
 """The symbolic model of a plant, which the simulator, the Kalman filter and the exported model share."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import sympy
@@ -9,9 +9,11 @@ import sympy
 from estigen.codegen.functions import Group, Select
 from estigen.spec.expressions import TIME
 from estigen.spec.faults import SpecError
+from estigen.spec.field_formulas import FieldFormulas
 from estigen.spec.formulas import SensorFormulas, formulas_of
 from estigen.spec.plant_keys import State, Table
 from estigen.spec.schema import Spec
+from estigen.spec.scope import scope_of
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class Model:
     """Rates and outputs over the symbols of states, inputs, parameters and tables.
 
     `states` has the spec's, then two for each periodic forcing. `parameters` has the uncertain and the tunable ones.
+    `states`, `rates` and `inputs` are the lumped ones. `Lines` puts the `fields` and the input fields on their grid.
     """
 
     states: Mapping[sympy.Symbol, State]
@@ -28,6 +31,7 @@ class Model:
     sensors: Mapping[str, SensorFormulas]
     targets: Mapping[str, sympy.Expr]
     tables: Mapping[str, Table]
+    fields: Mapping[str, FieldFormulas] = field(default_factory=dict)
 
     @property
     def has_jumps(self) -> bool:
@@ -44,11 +48,12 @@ def model_of(spec: Spec) -> Model:
         sympy.Symbol(name) for name, entry in spec.parameters.items() if entry.deviation or entry.tunable
     )
     outputs = [*(sensor.measures for sensor in formulas.sensors.values()), *formulas.targets.values()]
-    forcing = _Forcing([*formulas.rates.values(), *outputs], parameters)
+    spatial = [part for each in formulas.fields.values() for part in each.expressions]
+    forcing = _Forcing([*formulas.rates.values(), *spatial, *outputs], parameters)
     return Model(
         states={sympy.Symbol(name): state for name, state in spec.states.items()} | forcing.states,
         rates=(*map(forcing.removed, formulas.rates.values()), *forcing.rates),
-        inputs=tuple(map(sympy.Symbol, spec.inputs)),
+        inputs=tuple(sympy.Symbol(name) for name in spec.inputs if name not in scope_of(spec).space.input_fields),
         parameters=parameters,
         sensors={
             name: replace(sensor, measures=forcing.removed(sensor.measures))
@@ -56,6 +61,7 @@ def model_of(spec: Spec) -> Model:
         },
         targets={name: forcing.removed(target) for name, target in formulas.targets.items()},
         tables=spec.tables,
+        fields={name: each.rewritten(forcing.removed) for name, each in formulas.fields.items()},
     )
 
 
@@ -80,6 +86,7 @@ def jacobian(expressions: Sequence[sympy.Expr], symbols: Sequence[sympy.Symbol])
 
 def _keyed(model: Model) -> Iterator[tuple[str, sympy.Expr]]:
     yield from ((f"states.{state}.rate", rate) for state, rate in zip(model.states, model.rates, strict=True))
+    yield from ((f"fields.{name}", part) for name, each in model.fields.items() for part in each.expressions)
     yield from ((f"sensors.{name}.measures", sensor.measures) for name, sensor in model.sensors.items())
     yield from ((f"targets.{name}.equals", target) for name, target in model.targets.items())
 

@@ -11,9 +11,12 @@ from estigen.arrays import Bools, Floats, Ints
 from estigen.errors import NoResultError
 from estigen.plant.draws import Dice, draw_parameters
 from estigen.plant.excitations import excitation
+from estigen.plant.field_integrator import Dynamics
 from estigen.plant.history import History
-from estigen.plant.integrator import Integrator
+from estigen.plant.lines import lines_of
 from estigen.plant.model import model_of
+from estigen.plant.posedness import check_well_posed, warn_if_rough
+from estigen.plant.profiles import drawn_profile, smooth_shapes
 from estigen.plant.sensing import SimulatedSensor
 from estigen.recordings import Recordings, condition_key, edges_of, wrapped
 from estigen.spec import limits
@@ -46,7 +49,7 @@ class Blowup:
 class Simulation:
     """`recordings` has the scenarios that held, each named by its number.
 
-    Its extras are `states` and `inputs` (the model's, in order), `clean` (the sensors without noise, bias and
+    Its extras are `states` and `inputs` (as `Lines` lays them out), `clean` (the sensors without noise, bias and
     quantisation) and the requirements' conditions. `parameters` and `draws` are indexed by scenario number, and
     `noise_std` is each sensor's in its own units.
     """
@@ -64,7 +67,14 @@ def scenario_count(spec: Spec) -> int:
     """The spec's count, or enough to tell designs apart without making long scenarios slow."""
     if spec.scenarios and spec.scenarios.count:
         return spec.scenarios.count
+    if spec.fields:
+        return int(np.clip(20_000_000 // (spec.samples * _columns(spec)), 40, 480))
     return min(int(np.clip(1_000_000 // spec.samples, 320, 960)), max(40, 6_000_000 // spec.samples))
+
+
+def _columns(spec: Spec) -> int:
+    lines = lines_of(spec)
+    return lines.state_size + lines.input_size + len(spec.sensors) + len(spec.target_columns)
 
 
 def simulate(spec: Spec, count: int | None = None, pinned: Sequence[str] = ()) -> Simulation:
@@ -72,12 +82,10 @@ def simulate(spec: Spec, count: int | None = None, pinned: Sequence[str] = ()) -
     if spec.scenarios is None:
         raise SpecError("logs", "this spec has recorded logs and no model. Simulate one that has [states]")
     dice = Dice(spec.seed, count or scenario_count(spec), 1 + len(pinned))
-    columns = len(model_of(spec).states) + len(spec.inputs) + len(spec.sensors) + len(spec.target_columns)
-    if (size := dice.scenarios * spec.samples * columns) > limits.SIMULATED_VALUES:
-        raise SpecError(
-            "scenarios",
-            f"{size:,} simulated values are past the limit of {limits.SIMULATED_VALUES:,}. Lower count or duration",
-        )
+    limit = limits.FIELD_SIMULATED_VALUES if spec.fields else limits.SIMULATED_VALUES
+    if (size := dice.scenarios * spec.samples * _columns(spec)) > limit:
+        remedy = "Lower count or duration" + (", or the points of the grid" if spec.fields else "")
+        raise SpecError("scenarios", f"{size:,} simulated values are past the limit of {limit:,}. {remedy}")
     _log.info("Simulating %d scenarios", dice.scenarios)
     parameters = draw_parameters(spec, dice)
     for copy, name in enumerate(pinned, 1):
@@ -90,6 +98,7 @@ def simulate(spec: Spec, count: int | None = None, pinned: Sequence[str] = ()) -
         if any(spec.sensors[name].noise_rel for name in batch.fed_back):
             batch = _Batch(spec, dice, parameters, noise_std)
         recordings = batch.recordings(noise_std)
+    warn_if_rough(lines_of(spec), recordings.extras["states"])
     return Simulation(recordings, dice.scenarios, parameters, dice.drawn, noise_std, batch.blowups, batch.stopped)
 
 
@@ -101,11 +110,11 @@ class _Batch:
     ) -> None:
         self._spec, self._dice, self._model, self._formulas = spec, dice, model_of(spec), formulas_of(spec)
         constants = {sympy.Symbol(name): values for name, values in parameters.items()}
-        for name, entry in spec.inputs.items():
+        for name, entry in (*spec.inputs.items(), *spec.fields.items()):
             constants |= {
                 draw_symbol(name, key): dice.within(f"{name}.{key}", *pair) for key, pair in entry.draw.items()
             }
-        self._history = history = History(spec, self._model, constants, dice.scenarios)
+        self._history = history = History(spec, constants, dice.scenarios)
         self._sensors = {name: SimulatedSensor(name, sensor, history, dice) for name, sensor in spec.sensors.items()}
         history.signals |= {sensor_symbol(name): sensor.reading for name, sensor in self._sensors.items()}
         self.fed_back = {name: noise_std[name] for name in spec.sensors if sensor_symbol(name) in self._formulas.loop}
@@ -114,7 +123,7 @@ class _Batch:
         for name, sensor in self._sensors.items():
             if name not in self.fed_back:
                 sensor.sense(slice(None))
-        self._targets = [self._target(name) for name in spec.targets]
+        self._targets = [column for name in spec.targets for column in self._target(name)]
         self.blowups = self._blowups(ends)
         self._lengths = np.where(ends > 1, ends, 0)
         self._lengths[[blowup.scenario for blowup in self.blowups]] = 0
@@ -150,24 +159,39 @@ class _Batch:
 
     def _rows(self, signals: Sequence[Floats | Bools]) -> Floats:
         rows = np.empty((self._lengths.sum(), len(signals)))
-        for column, signal in enumerate(signals):
-            rows[:, column] = signal.T[self._kept]
+        # Several columns at a time, so that each row's memory is visited less often.
+        for first in range(0, len(signals), 16):
+            rows[:, first : first + 16] = np.array(signals[first : first + 16]).T[self._kept]
         return rows
 
     def _excite(self) -> None:
         history = self._history
         for name in self._formulas.input_order:
-            formula = self._formulas.inputs.get(name)
-            history.signals[sympy.Symbol(name)][:] = (
-                excitation(name, self._spec.inputs[name], history.times, self._dice)
-                if formula is None
-                else history.evaluate(formula)
-            )
+            entry, signal = self._spec.inputs[name], history.signals[sympy.Symbol(name)]
+            if entry.formula is not None:
+                self._apply(name, slice(None))
+            elif entry.profile:
+                signal[:] = drawn_profile(name, entry.profile, history, self._dice)
+            else:
+                signal[:] = excitation(name, entry, history.times, self._dice)
+
+    def _apply(self, name: str, samples: slice) -> None:
+        history = self._history
+        points = history.lines.grid.shape if name in history.lines.space.input_fields else ()
+        values = history.evaluate(self._formulas.inputs[name], samples, points)
+        history.signals[sympy.Symbol(name)][..., samples, :] = values
+
+    def _start_fields(self, states: Floats) -> None:
+        history, lines = self._history, self._history.lines
+        for name, field in self._spec.fields.items():
+            states[lines.nodes(name)] = drawn_profile(name, field.initial, history, self._dice)[:, 0]
+        states[:] = history.states[:, 0] = Dynamics(lines).imposed(states, history.given(0))
+        check_well_posed(lines, history.frame(slice(0, 1)))
 
     def _run(self) -> Ints:
         """Fills in the history, and returns the sample at which each scenario stopped."""
         spec, model, history, dice = self._spec, self._model, self._history, self._dice
-        states: Floats = np.empty((len(model.states), dice.scenarios))
+        states: Floats = np.zeros((history.lines.state_size, dice.scenarios))
         drifts, angles = {}, {}
         for row, (symbol, state) in enumerate(model.states.items()):
             states[row] = dice.within(f"{symbol}.initial", *state.initial)
@@ -176,12 +200,11 @@ class _Batch:
                 drifts[row] = (deviation * dice.normal(f"{symbol} drift", spec.samples), state.bounds or (None, None))
             if state.wrap:
                 angles[row] = state.wrap
-        given = np.vstack(
-            [np.zeros((1 + len(model.inputs), dice.scenarios)), *(history.constants[s] for s in model.parameters)]
-        )
-        integrator = Integrator(model, spec.sample_time, dice.scenarios)
+        if spec.fields:
+            self._start_fields(states)
+        integrator, field_drifts = history.integrator(), self._field_drifts()
         durations, ends = np.full(dice.scenarios, spec.sample_time), np.full(dice.scenarios, spec.samples)
-        for k, time in enumerate(history.times):
+        for k in range(spec.samples):
             for row, wrap in angles.items():
                 states[row] = wrapped(states[row], *wrap)
             history.states[:, k] = states
@@ -189,24 +212,39 @@ class _Batch:
             if self._formulas.stop_when is not sympy.false:
                 stopping = (history.evaluate(self._formulas.stop_when, slice(k, k + 1))[0] != 0) & (durations > 0)
                 ends[stopping], durations[stopping] = k, 0.0
-            given[0], given[1 : 1 + len(model.inputs)] = time, history.inputs[:, k]
-            states = integrator.advance(states, given, durations)
+            states = integrator.advance(states, history.given(k), durations)
             for row, (drift, bounds) in drifts.items():
                 states[row] = np.clip(states[row] + drift[k], *bounds)
+            for name, (shapes, weights) in field_drifts.items():
+                states[history.lines.nodes(name)] += shapes @ weights[k]
+            if spec.fields and 2 * np.isnan(states[0]).sum() > dice.scenarios:
+                history.states[:, k + 1 :] = states[:, None]
+                break
         return ends
+
+    def _field_drifts(self) -> dict[str, tuple[Floats, Floats]]:
+        """For each field that drifts: smooth shapes, and their weights at each sample."""
+        spec, drifts = self._spec, {}
+        for name, field in spec.fields.items():
+            if deviation := field.process_noise * np.sqrt(spec.sample_time):
+                shapes = deviation * smooth_shapes(self._history.lines, name, field.noise_length)
+                drifts[name] = (shapes, self._dice.normal(f"{name} drift", spec.samples, shapes.shape[1]))
+        return drifts
 
     def _close_loop(self, now: slice) -> None:
         for symbol in self._formulas.loop:
             if symbol.name in self._formulas.inputs:
-                self._history.signals[symbol][now] = self._history.evaluate(self._formulas.inputs[symbol.name], now)
+                self._apply(symbol.name, now)
             else:
                 name = next(name for name in self.fed_back if sensor_symbol(name) == symbol)
                 self._sensors[name].sense(now)
                 self._sensors[name].read(now, self.fed_back[name])
 
     def _target(self, name: str) -> Floats:
-        values, wrap = self._history.evaluate(self._model.targets[name]), self._spec.targets[name].wrap
-        return wrapped(values, *wrap) if wrap else values
+        """(columns, samples, scenarios)."""
+        values = self._history.evaluate(self._model.targets[name], points=self._formulas.target_shapes[name])
+        wrap = self._spec.targets[name].wrap
+        return (wrapped(values, *wrap) if wrap else values).reshape(-1, *self._history.shape)
 
     def _blowups(self, ends: Ints) -> tuple[Blowup, ...]:
         history = self._history
@@ -215,8 +253,8 @@ class _Batch:
         sensed = [np.where(sensor.valid, sensor.truth, 0.0) for sensor in self._sensors.values()]
         for signal in (*history.states, *history.inputs, *sensed, *self._targets):
             broken |= ~(np.abs(signal) < _LARGEST)
-        for state in history.states:
-            size = np.where(running & ~broken, np.abs(state), 0.0)
+        for rows in history.lines.groups:
+            size = np.where(running & ~broken, np.abs(history.states[rows]).max(axis=0), 0.0)
             peaks = size.max(axis=0)
             usual = np.median(peaks[peaks > 0]) if peaks.any() else 0.0
             early = np.where(np.arange(len(size))[:, None] < ends // 2, size, 0.0).max(axis=0)

@@ -41,7 +41,7 @@ def _check_c_names(spec: Spec) -> None:
 
 
 def _check_logged(spec: Spec) -> None:
-    for table in ("states", "inputs", "scenarios"):
+    for table in ("states", "fields", "inputs", "scenarios"):
         if getattr(spec, table):
             raise SpecError(
                 table, "[logs] train takes the place of a model. Remove the model, or list the logs under test"

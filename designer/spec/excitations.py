@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from estigen.spec import limits
+from estigen.spec.field_keys import InputProfile
 from estigen.spec.values import Count, Drawn, Entry, Formula, Interval, Number, Positive, Range, Text
 
 
@@ -79,6 +80,7 @@ class Input(Entry):
     noise: FilteredNoise | None = None
     replay: Replay | None = None
     control: Formula | None = None
+    profile: InputProfile | None = None
     draw: dict[str, Drawn] = Field(default_factory=dict)
     unit: Text = ""
     description: Text = ""
@@ -89,10 +91,10 @@ class Input(Entry):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        kinds = ("signal", "steps", "multisine", "chirp", "noise", "replay", "control")
+        kinds = ("signal", "steps", "multisine", "chirp", "noise", "replay", "control", "profile")
         if len(given := self.given(*kinds)) != 1:
             found = f"it has {' and '.join(given)}" if given else "nothing drives it"
             raise ValueError(f"{found}. Give exactly one of: {', '.join(kinds)}")
-        if self.draw and self.formula is None:
+        if self.draw and self.formula is None and self.profile is None:
             raise ValueError(f"draw has no effect on {given[0]}. Remove it, and write [low, high] for a value to draw")
         return self

@@ -61,7 +61,7 @@ def explain(failure: ValidationError, root: type[BaseModel]) -> SpecError:
     error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
     # Pydantic adds the branch of a union, such as `tuple[...]`, to the path.
     path = [part for part in error["loc"] if not str(part).startswith(("tuple[", "function-", "literal["))]
-    path = path[:-1] if path[-2:] == ["time", "str"] else path
+    path = path[:-1] if path[-2:] in (["time", "str"], ["shift", "bool"]) else path
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
     return SpecError(key or "top level", _cause(error, root, path))
 

@@ -9,6 +9,7 @@ import sympy
 from estigen.spec import limits
 from estigen.spec.expressions import TIME
 from estigen.spec.faults import SpecError
+from estigen.spec.field_formulas import FieldFormulas, field_formulas, profile_means, target_shape
 from estigen.spec.schema import Sensor, Spec
 from estigen.spec.scope import Scope, draw_symbol, in_order, scope_of, sensor_symbol
 
@@ -28,6 +29,7 @@ class Formulas:
     """`inputs` has the signals and control laws. `conditions` has each requirement's `when`, by its text.
 
     `loop` is the inputs and sensors that must be worked out sample by sample, in order, as symbols.
+    `profiles` has the expressions in the initial profiles of fields and in the profiles of inputs.
     """
 
     rates: Mapping[str, sympy.Expr]
@@ -38,6 +40,9 @@ class Formulas:
     stop_when: sympy.Basic
     input_order: tuple[str, ...]
     loop: tuple[sympy.Symbol, ...]
+    fields: Mapping[str, FieldFormulas]
+    profiles: Mapping[str, sympy.Expr]
+    target_shapes: Mapping[str, tuple[int, ...]]
 
 
 @lru_cache(maxsize=8)
@@ -45,7 +50,7 @@ def formulas_of(spec: Spec) -> Formulas:
     scope = scope_of(spec)
     inputs = {name: _input(spec, scope, name) for name, entry in spec.inputs.items() if entry.formula is not None}
     sensors = {name: _sensor(spec, scope, name, sensor) for name, sensor in spec.sensors.items()}
-    targets = {name: scope.number(target.equals, f"targets.{name}.equals") for name, target in spec.targets.items()}
+    targets = {name: scope.profile(target.equals, f"targets.{name}.equals") for name, target in spec.targets.items()}
     # On logs a requirement may speak of a sensor or a target, unless a channel has that name.
     known = {} if spec.from_logs else {**{name: sensor.measures for name, sensor in sensors.items()}, **targets}
     conditions = {
@@ -65,11 +70,20 @@ def formulas_of(spec: Spec) -> Formulas:
         stop_when=sympy.false if stop_when is None else scope.condition(stop_when, "scenarios.stop_when"),
         input_order=order,
         loop=loop,
+        fields=field_formulas(spec, scope),
+        profiles=profile_means(spec, scope),
+        target_shapes={name: target_shape(spec, scope.space, name, target) for name, target in targets.items()},
     )
 
 
 def names_of(*expressions: sympy.Basic) -> set[str]:
     return {symbol.name for expression in expressions for symbol in expression.free_symbols}
+
+
+def _needed(scope: Scope, *expressions: sympy.Basic) -> set[str]:
+    """`names_of`, with a derivative counted as its field."""
+    fields = {symbol.name: derivative.field for symbol, derivative in scope.space.derivatives.items()}
+    return {fields.get(name, name) for name in names_of(*expressions)}
 
 
 def _input(spec: Spec, scope: Scope, name: str) -> sympy.Expr:
@@ -79,8 +93,8 @@ def _input(spec: Spec, scope: Scope, name: str) -> sympy.Expr:
         readings = {sensor: sensor_symbol(sensor) for sensor in spec.sensors}
         return scope.number(entry.control, f"inputs.{name}.control", readings | local)
     key = f"inputs.{name}.signal"
-    signal = scope.number(entry.signal or "", key, local)
-    if states := sorted(names_of(signal) & set(spec.states)):
+    signal = (scope.profile if name in scope.space.input_fields else scope.number)(entry.signal or "", key, local)
+    if states := sorted(_needed(scope, signal) & {*spec.states, *spec.fields}):
         raise SpecError(key, f"a signal cannot depend on the state {states[0]!r}. For a feedback law, use control")
     return signal
 
@@ -106,10 +120,11 @@ def _sample_order(
     spec: Spec, inputs: Mapping[str, sympy.Expr], sensors: Mapping[str, SensorFormulas]
 ) -> tuple[tuple[str, ...], tuple[sympy.Symbol, ...]]:
     """The order of the open-loop inputs, and of everything that a control law needs within one sample."""
-    needs: dict[str, Collection[str]] = {name: names_of(inputs.get(name, TIME)) for name in spec.inputs}
+    scope = scope_of(spec)
+    needs: dict[str, Collection[str]] = {name: _needed(scope, inputs.get(name, TIME)) for name in spec.inputs}
     for name, sensor in sensors.items():
         is_past = spec.sensors[name].previous or (sensor.delay.is_Number and sensor.delay > 0)
-        now = names_of(sensor.valid_when, sensor.delay, *([] if is_past else [sensor.measures]))
+        now = _needed(scope, sensor.valid_when, sensor.delay, *([] if is_past else [sensor.measures]))
         needs[sensor_symbol(name).name] = () if spec.sensors[name].previous else now
     order = in_order(
         needs,

@@ -23,3 +23,8 @@ DEGREE = 10
 TERMS = 2_000
 BUDGET = 1_000_000
 TONES = 200
+AXIS_POINTS = 1_024
+FIELD_VALUES = 10_000
+"""Grid points times fields."""
+FIELD_SIMULATED_VALUES = 120_000_000
+"""`SIMULATED_VALUES` for a plant with fields, where each value takes more work."""

@@ -43,6 +43,6 @@ def _replayed(replay: Replay, folder: Path, sample_time: float) -> list[float]:
     signal = signals_of(log, {"input": log.channel(str(replay.channel))}, time=replay.time)["input"]
     sampling = sampling_of(log.path, [signal], sample_time)
     values = sampling.hold(signal, bridge=True).values
-    if np.count_nonzero(sampling.starts) or not np.isfinite(values).all():
+    if sampling.starts[1:].any() or not np.isfinite(values).all():
         raise InputError(f"{log.path}: {replay.channel} has a gap. Replay a stretch of the log that has none.")
     return [float(value) for value in values]

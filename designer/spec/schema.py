@@ -1,12 +1,14 @@
 """The spec as a whole, with the keys of its sensors, targets, scenarios and design."""
 
 import math
+from itertools import accumulate, pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from estigen.spec import limits
 from estigen.spec.excitations import Input
+from estigen.spec.field_keys import Axis, PlantField
 from estigen.spec.log_keys import Logs, OneOrMore
 from estigen.spec.plant_keys import Correlation, Parameter, Ranged, State, Table
 from estigen.spec.values import Count, Entry, Flag, Formula, Interval, NonNegative, Positive, Text, Whole
@@ -51,6 +53,7 @@ class Target(Ranged):
     equals: Formula
     bounds: Interval | None = None
     require: OneOrMore[Requirement] = ()
+    points: OneOrMore[Annotated[Whole, Field(ge=2)]] = ()
     log: str | None = None
 
     @model_validator(mode="after")
@@ -102,6 +105,8 @@ class Spec(Entry):
     definitions: dict[str, Formula] = _Entries
     tables: dict[str, Table] = _Entries
     states: dict[str, State] = _Entries
+    space: dict[str, Axis] = _Entries
+    fields: dict[str, PlantField] = _Entries
     inputs: dict[str, Input] = _Entries
     sensors: dict[str, Sensor] = _Needed
     targets: dict[str, Target] = _Needed
@@ -129,9 +134,29 @@ class Spec(Entry):
         return [*self.sensors, *(f"{name}_valid" for name in self.flagged)]
 
     @property
+    def target_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The points along each axis of a target that is a whole field, and () for any other."""
+        if not self.fields:
+            return dict.fromkeys(self.targets, ())
+        # Only the parsed expression tells which it is, and the parser is built on this module.
+        from estigen.spec.formulas import formulas_of
+
+        return dict(formulas_of(self).target_shapes)
+
+    @property
     def target_columns(self) -> dict[str, Target]:
-        """The estimator's output columns, each with its target."""
-        return self.targets
+        """The estimator's output columns, each with its target. A whole field has `name[0]`, `name[1]` and so on."""
+        return {
+            f"{name}[{index}]" if shape else name: self.targets[name]
+            for name, shape in self.target_shapes.items()
+            for index in range(math.prod(shape))
+        }
+
+    @property
+    def target_spans(self) -> dict[str, slice]:
+        """Each target's place among the columns."""
+        ends = accumulate(map(math.prod, self.target_shapes.values()), initial=0)
+        return {name: slice(*pair) for name, pair in zip(self.targets, pairwise(ends), strict=True)}
 
     @property
     def target_wraps(self) -> list[tuple[float, float] | None]:

@@ -12,6 +12,7 @@ from estigen.spec.expressions import RESERVED, Parsed, is_name, names_in, parse
 from estigen.spec.faults import SpecError, at_key
 from estigen.spec.operators import Function, as_condition, as_number, number
 from estigen.spec.schema import Spec
+from estigen.spec.space import Space
 
 _LOGIC = ("and", "or", "not")
 
@@ -45,12 +46,14 @@ class Scope:
 
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
-        _check_distinct(spec)
+        self.space = Space(spec)
+        _check_distinct(spec, self.space)
         self._names = {name: Parsed(sympy.Symbol(name)) for name in (*spec.parameters, *spec.states, *spec.inputs)}
+        self._names |= {name: Parsed(symbol) for name, symbol in self.space.names.items()}
         for name, parameter in spec.parameters.items():
             if not parameter.deviation and not parameter.tunable:
                 self._names[name] = Parsed(number(float(parameter.mean)))
-        self._calls = {
+        self._calls = self.space.calls | {
             name: Function(partial(Lookup, sympy.Symbol(name)), len(table.axes), len(table.axes))
             for name, table in spec.tables.items()
         }
@@ -63,10 +66,18 @@ class Scope:
 
     def number(self, text: str, key: str, local: Mapping[str, sympy.Basic] | None = None) -> sympy.Expr:
         """The expression at `key`. `local` adds names, but does not hide those of the spec."""
+        value = self.profile(text, key, local)
+        self.space.check_lumped(value, key)
+        return value
+
+    def profile(self, text: str, key: str, local: Mapping[str, sympy.Basic] | None = None) -> sympy.Expr:
+        """As `number`, but it may vary in space."""
         return as_number(self._parse(text, key, local or {}).value)
 
     def condition(self, text: str, key: str, local: Mapping[str, sympy.Basic] | None = None) -> sympy.Basic:
-        return as_condition(self._parse(text, key, local or {}).value)
+        value = as_condition(self._parse(text, key, local or {}).value)
+        self.space.check_lumped(value, key)
+        return value
 
     def _parse(self, text: str, key: str, local: Mapping[str, sympy.Basic]) -> Parsed:
         with at_key(key):
@@ -84,15 +95,16 @@ def scope_of(spec: Spec) -> Scope:
     return Scope(spec)
 
 
-def _check_distinct(spec: Spec) -> None:
-    owners: dict[str, str] = {}
-    for table in ("parameters", "tables", "definitions", "states", "inputs"):
+def _check_distinct(spec: Spec, space: Space) -> None:
+    owners = {name: "fields" for name in space.names if name not in (*spec.space, *spec.fields, *space.input_fields)}
+    for table in ("space", "fields", "parameters", "tables", "definitions", "states", "inputs"):
         for name in getattr(spec, table):
             _check_name(name, f"{table}.{name}", owners)
             owners[name] = table
-    for owner, entry in spec.inputs.items():
-        for name in entry.draw:
-            _check_name(name, f"inputs.{owner}.draw.{name}", owners)
+    for table in ("inputs", "fields"):
+        for owner, entry in getattr(spec, table).items():
+            for name in entry.draw:
+                _check_name(name, f"{table}.{owner}.draw.{name}", owners)
 
 
 def _check_name(name: str, key: str, owners: Mapping[str, str]) -> None:
