@@ -1,1 +1,54 @@
-"""estigen: from a plant spec or recorded data to verified C and ONNX."""
+"""estigen: from a plant spec or recorded data to verified C and ONNX.
+
+>>> import estigen
+>>> design = estigen.build("throttle.toml", "out")  # doctest: +SKIP
+>>> estimates = design.predict(sensors)  # doctest: +SKIP
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from estigen.design import Design, load
+    from estigen.discovery import Discovery, discover, load_discovery
+    from estigen.errors import InputError, NoResultError
+    from estigen.pipeline import build
+    from estigen.plars.regressor import PlarsRegressor
+    from estigen.sil import Stepper
+
+__all__ = [
+    "Design",
+    "Discovery",
+    "InputError",
+    "NoResultError",
+    "PlarsRegressor",
+    "Stepper",
+    "build",
+    "discover",
+    "load",
+    "load_discovery",
+]
+
+# Each is imported on first use, which keeps the command line quick to start.
+_HOMES = {
+    "Design": "design",
+    "Discovery": "discovery",
+    "InputError": "errors",
+    "NoResultError": "errors",
+    "PlarsRegressor": "plars.regressor",
+    "Stepper": "sil",
+    "build": "pipeline",
+    "discover": "discovery",
+    "load": "design",
+    "load_discovery": "discovery",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -19,6 +19,11 @@ def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
             (stage / name).write_bytes(content)
 
 
+def check_apart(output: Path, *inputs: Path) -> None:
+    if output.exists() and any(source.exists() and output.samefile(source) for source in inputs):
+        raise InputError(f"{output}: the output would overwrite an input. Choose another output path.")
+
+
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
     """A scratch folder whose files move into `folder` together when the block ends without an error."""

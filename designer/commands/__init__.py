@@ -1,0 +1,54 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from estigen.commands.build import build_command
+from estigen.commands.discover import discover_command
+from estigen.commands.init import init_command
+from estigen.commands.inspect import inspect_command
+from estigen.commands.run import run_command
+from estigen.commands.simulate import simulate_command
+from estigen.commands.sweep import sweep_command
+from estigen.commands.terminal import progress, say
+from estigen.errors import InputError, NoResultError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    init_command,
+    build_command,
+    run_command,
+    simulate_command,
+    discover_command,
+    inspect_command,
+    sweep_command,
+):
+    app.command(command.__name__.removesuffix("_command"))(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"estigen {version('estigen')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
+) -> None:
+    """From a plant spec or recorded data to verified C and ONNX estimators."""
+    context.with_resource(progress(quiet))
+
+
+def main() -> None:
+    try:
+        app(prog_name="estigen")
+    except (InputError, NoResultError) as error:
+        say(f"error: {error}", error=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)

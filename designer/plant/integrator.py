@@ -18,6 +18,8 @@ TOLERANCE = 1e-7
 """The error allowed in a step, relative to the largest value that the state has had in its scenario."""
 MOST_STEPS = 1000
 """In one sample. A scenario that needs more has blown up, or moves far faster than it is sampled."""
+_AT_A_JUMP = (1e-2 / TOLERANCE) ** 2
+"""The squared error, in tolerances, that a short step may have where a rate jumps."""
 _COSTLY = 100
 """Evaluations of the rates in one sample above which the other scheme is worth a trial."""
 
@@ -27,6 +29,7 @@ class _Scheme(NamedTuple):
     implicit: bool
     fewest_columns: int
     shortest: float
+    short: float
     longest: float
 
 
@@ -59,7 +62,7 @@ class Integrator:
         self._rates = _Rates(tape.code, tape.maps, tape.blank, tape.results, bounds[:, 0].copy(), bounds[:, 1].copy())
         # No step size meets the tolerance at a jump, and a step that ends early could pass over one unseen.
         jumps = model.has_jumps
-        sizes = (sample_time / 64, sample_time / 2) if jumps else (0.0, sample_time)
+        sizes = sample_time * np.array([1 / 64, 1 / 8, 1 / 2] if jumps else [0.0, 0.0, 1.0])
         # Several implicit parts damp a fast transient within the step, so that it need not be followed.
         self._scheme = _Scheme(np.array([1, 2, 3, 4, 5, 6]), False, 6 if jumps else 2, *sizes)
         self._other = _Scheme(np.array([5, 6, 8, 10, 13, 16]), True, 3, *sizes)
@@ -75,6 +78,9 @@ class Integrator:
         if not len(states):
             return states
         np.fmax(self._peaks, np.abs(states), out=self._peaks)
+        if self._scheme.short:
+            # A state that friction holds at zero has no scale of its own.
+            np.fmax(self._peaks, np.median(self._peaks, axis=1, keepdims=True), out=self._peaks)
         attempt = self._attempt(self._scheme, states, given, durations)
         self._until_trial -= 1
         if attempt.work > _COSTLY and (self._until_trial < 0 or attempt.merit[0] > np.isnan(states[0]).sum()):
@@ -200,6 +206,9 @@ def _step(
             break
     for k in range(lanes):
         registers[size, k] = start[k]
+        # Extrapolation across a jump adds error. The finest parts alone slide along it as they should.
+        for i in range(size if errors[k] > 1.0 else 0):
+            table[column, i, k] = table[0, i, k]
     return table[column], evaluations
 
 
@@ -237,9 +246,12 @@ def _advance(
                     continue
                 # A step of a billionth of the sample passes, since a state that leaves zero has no scale yet.
                 is_shortest = h[k] <= 1.06 * scheme.shortest + 1e-9 * scheme.longest
-                accepted = errors[k] <= 1.0 or (is_shortest and errors[k] < np.inf)
+                allowed = 1e300 if is_shortest else _AT_A_JUMP if h[k] <= 1.06 * scheme.short else 1.0
+                accepted = errors[k] <= allowed
                 growth = 0.8 * errors[k] ** (-1 / 12) if errors[k] > 1e-8 else 4.0 if accepted else 0.1
                 step = h[k] * (2.0 if accepted and growth < 2.0 and used < 8 else growth if growth > 0.1 else 0.1)
+                if step < scheme.short and (errors[k] <= _AT_A_JUMP or h[k] > 1.06 * scheme.short):
+                    step = scheme.short
                 if not accepted or h[k] < left[k] or step > steps[first + k]:
                     steps[first + k] = step if step > scheme.shortest else scheme.shortest
                 if accepted:

@@ -12,6 +12,8 @@ from typing import Any, Literal
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from estigen.templates import render
 
@@ -20,7 +22,7 @@ COLOURS = (ESTIMATE, ALERT, "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 
 _STYLE: Any = {
     "axes.grid": True,
-    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 10,
@@ -61,9 +63,9 @@ def plain_log_ticks(axis: Any) -> None:
     low, high = axis.get_view_interval()
     decades = math.log10(high / low)
     steps = (1,) if decades > 2.5 else (1, 2, 5) if decades > 0.8 else range(1, 10)
-    axis.set_major_locator(matplotlib.ticker.LogLocator(subs=steps))
+    axis.set_major_locator(LogLocator(subs=steps))
     axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter(matplotlib.ticker.NullFormatter())
+    axis.set_minor_formatter(NullFormatter())
 
 
 def shown(value: float | None) -> str:

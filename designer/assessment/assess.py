@@ -1,0 +1,67 @@
+"""Everything that is measured on the chosen estimator's compiled C."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from estigen.assessment import trust
+from estigen.assessment.errors import Errors
+from estigen.assessment.requirements import Outcome, judge
+from estigen.estimators.search import Candidate, held_out_errors
+from estigen.hil.runner import Runner
+from estigen.plant.simulator import simulate
+from estigen.recordings import Recordings
+from estigen.sources import Sources
+
+_CALIBRATION_SHARE, _STRESS_SHARE, _CAUSE_SHARE = 1.5, 0.25, 0.125
+"""Further scenarios, as shares of the spec's count."""
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """`errors` are on the data that `scored_on` names. `measured` are on the test logs of a spec with a model."""
+
+    scored_on: str
+    errors: Errors
+    bounds: Mapping[str, float]
+    outcomes: Sequence[Outcome]
+    after_reset: Errors | None = None
+    measured: Errors | None = None
+    stress: trust.Stress | None = None
+    causes: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+
+
+def assess(sources: Sources, chosen: Candidate, runner: Runner) -> Assessment:
+    spec, simulation, test = sources.problem.spec, sources.problem.simulation, sources.test
+
+    def measure(recordings: Recordings) -> Errors:
+        trace = runner.run(recordings.sensors, recordings.edges)
+        return Errors.of(chosen.estimator, recordings, trace.outputs, trace.status)
+
+    _log.info("Scoring the generated C")
+    errors = measure(test) if test else held_out_errors(sources.problem, chosen.proposal)
+    scored_on = "held-out parts of the training logs, as the spec has no test files"
+    after_reset = None
+    if test:
+        scored_on = f"{len(test)} test scenarios" if simulation else "the test logs"
+        after_reset = measure(test.restarted(np.random.default_rng(spec.seed)))
+    assessment = Assessment(scored_on, errors, {}, judge(spec, errors), after_reset)
+    if simulation is None:
+        return replace(assessment, bounds=_bounds(held_out_errors(sources.problem, chosen.proposal)))
+    fresh, count = trust.fresh_spec(spec, simulation), simulation.count
+    calibration = measure(simulate(fresh, round(_CALIBRATION_SHARE * count)).recordings)
+    return replace(
+        assessment,
+        bounds=_bounds(calibration),
+        measured=measure(sources.logs.test) if sources.logs and sources.logs.test else None,
+        stress=trust.stress(fresh, calibration, max(4, round(_STRESS_SHARE * count)), measure),
+        causes=trust.causes(fresh, max(4, round(_CAUSE_SHARE * count)), measure),
+    )
+
+
+def _bounds(errors: Errors) -> dict[str, float]:
+    return {target: trust.error_bound(errors, target) for target in errors.columns}

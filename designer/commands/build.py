@@ -1,0 +1,55 @@
+"""`estigen build`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from estigen.commands.terminal import say, say_table
+
+SpecArgument = Annotated[Path, typer.Argument(help="The spec, a TOML file.")]
+FolderOption = Annotated[Path, typer.Option("--output", "-o", help="The folder to write into.")]
+
+
+def build_command(
+    spec: SpecArgument,
+    output: FolderOption,
+    junit: Annotated[Path | None, typer.Option(help="Also write the checks and requirements as JUnit XML.")] = None,
+) -> None:
+    """Design an estimator, generate its C and ONNX, and verify both."""
+    from estigen.output import check_apart, write_files
+    from estigen.pipeline import build_into, raise_if_failed
+    from estigen.report.junit import junit_xml
+
+    if junit:
+        check_apart(junit, spec)
+    built = build_into(spec, output)
+    if junit:
+        write_files(junit.parent, {junit.name: junit_xml(built.metrics)})
+    _say_results(built.metrics)
+    raise_if_failed(built)
+    say(built.metrics["verification"]["summary"])
+    say(f"Wrote {', '.join(built.files)} and report.html in {output}.")
+    exports = {*output.glob("*.fmu"), *output.glob("calibration"), *output.glob("firmware")}
+    if exports:
+        names = ", ".join(sorted(path.name for path in exports))
+        say(f"warning: {names} in {output} came from an earlier build. Export them again.", error=True)
+
+
+def _say_results(metrics: dict[str, Any]) -> None:
+    from estigen.report.page import shown
+
+    for warning in metrics["warnings"]:
+        say(f"Warning: {warning}")
+    say(metrics["choice"])
+    for method, why in metrics["left_out"].items():
+        say(f"{method} was left out because {why}.")
+    say(f"\nErrors on {metrics['scored_on']}:")
+    rows = [
+        [name, *map(shown, (target["rms"], target["bound"], target["max"], target["relative"]["p80"])), target["unit"]]
+        for name, target in metrics["targets"].items()
+    ]
+    say_table([["target", "RMS", "95 % bound", "worst", "relative p80", "unit"], *rows])
+    say("")
+    for entry in metrics["requirements"]:
+        say(f"{'Met' if entry['passed'] else 'MISSED'}: {entry['demand']} ({entry['finding']})")

@@ -1,0 +1,57 @@
+"""`estigen simulate`."""
+
+from collections.abc import Container
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from estigen.commands.build import SpecArgument
+from estigen.commands.terminal import say
+
+_BLOWUPS_SHOWN = 20
+
+
+def simulate_command(
+    spec: SpecArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.")],
+    count: Annotated[int | None, typer.Option(min=1, help="The number of scenarios, in place of the spec's.")] = None,
+) -> None:
+    """Write the spec's scenarios, with their sensors and true targets, as CSV."""
+    import numpy as np
+
+    from estigen.logs.write import write_csv
+    from estigen.output import check_apart
+    from estigen.plant.simulator import simulate
+    from estigen.spec.faults import naming_file
+    from estigen.spec.reader import read_spec
+
+    check_apart(output, spec)
+    plant = read_spec(spec)
+    with naming_file(spec):
+        simulation = simulate(plant, count)
+    runs = simulation.recordings
+    sensors = dict(zip(plant.input_columns, runs.sensors.T, strict=True))
+    # Sensors keep their names, so that the file can be replayed.
+    targets = {
+        _unused(name, sensors, "_true"): column
+        for name, column in zip(plant.target_columns, runs.targets.T, strict=True)
+    }
+    index = {
+        "scenario": np.array(runs.names, dtype=np.int64)[runs.run_of_row],
+        "time": np.round(runs.sample_of_row * plant.sample_time, 12),
+    }
+    write_csv(
+        output, {_unused(name, sensors | targets, "_"): column for name, column in index.items()} | sensors | targets
+    )
+    say(f"Wrote {len(runs)} of {simulation.count} scenarios, {len(runs.sensors):,} rows, to {output}.")
+    if simulation.stopped:
+        say(f"{simulation.stopped} ended early at stop_when.")
+    if simulation.blowups:
+        say(f"{len(simulation.blowups)} blew up and are left out:")
+        for blowup in simulation.blowups[:_BLOWUPS_SHOWN]:
+            say(f"  {blowup}")
+
+
+def _unused(name: str, taken: Container[str], suffix: str) -> str:
+    return _unused(name + suffix, taken, suffix) if name in taken else name

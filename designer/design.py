@@ -1,0 +1,192 @@
+"""A finished design, and `design.json`, from which every generated file can be made again."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import ValidationError
+
+from estigen.arrays import Floats
+from estigen.codegen.emit import emit
+from estigen.codegen.program import Macro, Program
+from estigen.errors import InputError
+from estigen.estimators.core import Stored
+from estigen.estimators.estimator import Estimator
+from estigen.estimators.families import CORES
+from estigen.estimators.guards import Envelope
+from estigen.spec.reader import document_of, spec_from
+from estigen.spec.schema import Spec
+
+DESIGN_FILE = "design.json"
+FORMAT_VERSION = 1
+
+
+class _DesignFile(Stored):
+    format_version: int
+    tool_version: str
+    seed: int
+    spec: dict[str, Any]
+    envelope: Envelope
+    error_bounds: dict[str, float]
+    ranges: dict[str, list[float]]
+    core: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """An estimator as it was built into `folder`.
+
+    `error_bounds` has, for each target, the size that its error stays under on 95 % of samples. `ranges` scale a
+    fixed-point build.
+    """
+
+    estimator: Estimator
+    folder: Path
+    error_bounds: Mapping[str, float] = field(default_factory=dict)
+    ranges: Mapping[str, list[float]] = field(default_factory=dict)
+
+    @property
+    def spec(self) -> Spec:
+        return self.estimator.spec
+
+    def predict(self, sensors: ArrayLike) -> Floats:
+        """The float64 reference for one recording from a reset: (samples, sensors) to (samples, targets).
+
+        The columns are in the spec's order, and those of a DataFrame are found by name. A sensor that has a value only
+        at times is NaN where it has none, unless the validity flags follow the values.
+        """
+        inputs = _input_rows(self.spec, sensors)
+        return self.estimator.run(inputs, np.array([0, len(inputs)])).estimates
+
+    @cached_property
+    def program(self) -> Program:
+        """What the C and the ONNX model compute."""
+        description, spec = self.estimator.core.describe(), self.spec
+        bounds = [
+            f"The error of {name} was within {bound:.3g} {spec.targets[name].unit}".rstrip()
+            + " on 95 % of held-out samples."
+            for name, bound in self.error_bounds.items()
+        ]
+        about = [spec.description] if spec.description else []
+        program = replace(
+            self.estimator.program,
+            notes=(
+                *about,
+                f"The estimator is {description.summary}. Step it every {spec.sample_time:g} s.",
+                *bounds,
+                "",
+                *description.equations,
+            ),
+            macros=(
+                Macro("SAMPLE_TIME", spec.sample_time, "Seconds between steps"),
+                *(
+                    Macro(f"TARGET_{name}_ERROR_BOUND", bound, "Holds on 95 % of samples")
+                    for name, bound in self.error_bounds.items()
+                ),
+            ),
+            metadata={
+                "method": self.estimator.core.method,
+                "sample_time": repr(spec.sample_time),
+                "error_bounds": json.dumps(dict(self.error_bounds)),
+            },
+        )
+        if spec.design.arithmetic != "fixed":
+            return program
+        from estigen.codegen.fixed import to_fixed
+
+        return to_fixed(program, self.ranges)
+
+    def generated(self) -> dict[str, bytes]:
+        """The C and ONNX files, made afresh."""
+        return emit(self.program)
+
+    def files(self) -> dict[str, bytes]:
+        """The C and ONNX files that are in the folder now."""
+        paths = (self.folder / f"{self.spec.name}{suffix}" for suffix in (".h", ".c", ".onnx"))
+        return {path.name: path.read_bytes() for path in paths if path.is_file()}
+
+    def to_json(self) -> bytes:
+        stored = _DesignFile(
+            format_version=FORMAT_VERSION,
+            tool_version=version("estigen"),
+            seed=self.spec.seed,
+            spec=document_of(self.spec),
+            envelope=self.estimator.envelope,
+            error_bounds=dict(self.error_bounds),
+            ranges=dict(self.ranges),
+            core=self.estimator.core.model_dump(mode="json"),
+        )
+        return json_bytes(stored.model_dump(mode="json"))
+
+
+def load(folder: str | PathLike[str]) -> Design:
+    """The design that was built into a folder. Reading it executes nothing."""
+    path = Path(folder) if Path(folder).is_file() else Path(folder) / DESIGN_FILE
+    remedy = "Give the output folder of `estigen build`, or build again."
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. {remedy}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON ({error}). {remedy}") from error
+    if isinstance(content, dict) and content.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise InputError(
+            f"{path}: it has format {content['format_version']!r}, and this estigen reads format {FORMAT_VERSION}. "
+            "Upgrade estigen."
+        )
+    try:
+        stored = _DesignFile.model_validate(content)
+        spec = spec_from(stored.spec, path)
+        core = CORES[stored.core["kind"]].model_validate({**stored.core, "spec": spec})
+        design = Design(Estimator(core, stored.envelope), path.parent, stored.error_bounds, stored.ranges)
+        # Lowering meets every stored number, so a file whose parts do not fit together fails here.
+        _ = design.program
+    except InputError:
+        raise
+    except ValidationError as failure:
+        fault = failure.errors()[0]
+        raise InputError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}. {remedy}") from failure
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: its parts do not fit together ({error}). {remedy}") from error
+    return design
+
+
+def json_bytes(content: Any) -> bytes:
+    """JSON for people and for diffs: indented, with each list of numbers on one line and NaN as null."""
+    return (_indented(content, "") + "\n").encode()
+
+
+def _indented(value: Any, indent: str) -> str:
+    inner = indent + "  "
+    if isinstance(value, Mapping) and value:
+        items = (f"{inner}{json.dumps(key)}: {_indented(item, inner)}" for key, item in value.items())
+        return "{\n" + ",\n".join(items) + f"\n{indent}}}"
+    if isinstance(value, list | tuple):
+        if not any(isinstance(item, Mapping | list | tuple | str) for item in value):
+            return "[" + ", ".join(_indented(item, inner) for item in value) + "]"
+        return "[\n" + ",\n".join(inner + _indented(item, inner) for item in value) + f"\n{indent}]"
+    return "null" if isinstance(value, float) and not np.isfinite(value) else json.dumps(value)
+
+
+def _input_rows(spec: Spec, sensors: Any) -> Floats:
+    names, values = spec.input_columns, list(spec.sensors)
+    if hasattr(sensors, "columns") and any(isinstance(label, str) for label in sensors.columns):
+        if missing := [name for name in values if name not in sensors.columns]:
+            raise InputError(f"The table has no column {missing[0]!r}. Name its columns {', '.join(values)}.")
+        sensors = sensors[names if set(names) <= set(sensors.columns) else values]
+    rows = np.asarray(sensors, dtype=np.float64)
+    rows = rows[:, None] if rows.ndim == 1 and len(values) == 1 else rows
+    if rows.ndim != 2 or rows.shape[1] not in (len(values), len(names)):
+        raise InputError(
+            f"The sensors have the shape {rows.shape}. Give (samples, {len(names)}), with columns {', '.join(names)}."
+        )
+    if rows.shape[1] == len(names):
+        return rows
+    return np.hstack([rows, ~np.isnan(rows[:, [values.index(name) for name in spec.flagged]])])

@@ -1,0 +1,153 @@
+"""Choosing among all that the families propose, on data that no proposal was fitted to."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from estigen.assessment.errors import Errors
+from estigen.assessment.requirements import Outcome, judge
+from estigen.errors import NoResultError
+from estigen.estimators import guards
+from estigen.estimators.estimator import Estimator
+from estigen.estimators.families import families_for
+from estigen.estimators.problem import Problem, Proposal, Unsuitable
+from estigen.recordings import Recordings
+
+NEAR_TIE = 1.03
+_RESET_WEIGHT = 0.2
+_MARGINS = {"rms": 1.15, "p99": 1.25, "max": 1.6, "under": 1.6, "over": 1.6}
+"""How far inside a limit a design must be on validation data, to be expected inside it on other data too."""
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A proposal with its errors on validation data. `rms` is by target."""
+
+    estimator: Estimator
+    proposal: Proposal
+    loss: float
+    rms: Mapping[str, float]
+    outcomes: Sequence[Outcome]
+
+    @property
+    def operations(self) -> int:
+        return self.estimator.operations
+
+    @property
+    def strain(self) -> float:
+        """At most 1 when every requirement is met with a margin."""
+        return max((outcome.ratio * _MARGINS[outcome.metric] for outcome in self.outcomes), default=0.0)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`left_out` says why for each family that took no part."""
+
+    chosen: Candidate
+    reason: str
+    candidates: Sequence[Candidate]
+    left_out: Mapping[str, str]
+
+
+def search(
+    problem: Problem, validation: Recordings | None, accept: Callable[[Candidate], bool], threads: int = -1
+) -> Choice:
+    """The best proposal within the budget that `accept` admits. On logs, proposals bring their own validation."""
+    families, left_out = families_for(problem.spec)
+    resets = validation and validation.restarted(np.random.default_rng(problem.spec.seed))
+
+    def explore(method: str) -> list[Candidate]:
+        _log.info("Designing %s estimators", method)
+        try:
+            return [_scored(problem, proposal, validation, resets) for proposal in families[method](problem)]
+        except Unsuitable as reason:
+            left_out[method] = str(reason).rstrip(".")
+            return []
+
+    explored = Parallel(n_jobs=threads, prefer="threads")(delayed(explore)(method) for method in families)
+    candidates = [candidate for family in explored for candidate in family if np.isfinite(candidate.loss)]
+    left_out = dict(sorted(left_out.items()))
+    eligible = _within_budget(problem, candidates, left_out)
+    while eligible:
+        chosen = _preferred(eligible)
+        if accept(chosen):
+            return Choice(chosen, _reason(problem, chosen, eligible), candidates, left_out)
+        eligible = [candidate for candidate in eligible if candidate is not chosen]
+        candidates = [candidate for candidate in candidates if candidate is not chosen]
+    raise NoResultError(
+        f"Rounding in {problem.spec.design.arithmetic} spoils every design that fits the budget. "
+        'Lower design.degree, take large offsets out of the sensors, or set arithmetic = "float64".'
+    )
+
+
+def held_out_errors(problem: Problem, proposal: Proposal) -> Errors:
+    held_out = proposal.held_out
+    assert held_out is not None
+    estimates = guards.bounded(problem.spec, problem.envelope, held_out.estimates)
+    return Errors.of(problem.estimator(proposal.core), problem.train, estimates, rows=held_out.rows)
+
+
+def _scored(
+    problem: Problem, proposal: Proposal, validation: Recordings | None, resets: Recordings | None
+) -> Candidate:
+    estimator = problem.estimator(proposal.core)
+
+    def errors_on(recordings: Recordings) -> Errors:
+        return Errors.of(estimator, recordings, estimator.run(recordings.sensors, recordings.edges).estimates)
+
+    errors = errors_on(validation) if validation else held_out_errors(problem, proposal)
+    summaries = errors.summaries()
+    loss = problem.loss(list(summaries.values()))
+    if resets:
+        loss *= (problem.loss(list(errors_on(resets).summaries().values())) / loss) ** _RESET_WEIGHT
+    rms = {target: summary.rms for target, summary in summaries.items()}
+    return Candidate(estimator, proposal, loss, rms, judge(problem.spec, errors))
+
+
+def _within_budget(problem: Problem, candidates: list[Candidate], left_out: Mapping[str, str]) -> list[Candidate]:
+    if not candidates:
+        reasons = " ".join(f"{method} was left out because {why}." for method, why in left_out.items())
+        raise NoResultError(f"No estimator could be designed. {reasons}".strip())
+    budget = problem.spec.design.budget
+    if fitting := [candidate for candidate in candidates if candidate.operations <= budget]:
+        return fitting
+    smallest = min(candidate.operations for candidate in candidates)
+    raise NoResultError(
+        f"No estimator fits a budget of {budget} operations a step, guards included. "
+        f"The smallest that would do is budget = {smallest}."
+    )
+
+
+def _preferred(candidates: Sequence[Candidate]) -> Candidate:
+    if candidates[0].outcomes:
+        passing = [c for c in candidates if all(outcome.ratio <= 1 for outcome in c.outcomes)] or candidates
+        enough = max(1.0, NEAR_TIE * min(candidate.strain for candidate in passing))
+        shortlist = [candidate for candidate in passing if candidate.strain <= enough]
+    else:
+        best = min(candidate.loss for candidate in candidates)
+        shortlist = [candidate for candidate in candidates if candidate.loss <= NEAR_TIE * best]
+    return min(shortlist, key=lambda candidate: (candidate.operations, candidate.loss))
+
+
+def _reason(problem: Problem, chosen: Candidate, candidates: Sequence[Candidate]) -> str:
+    core, among = chosen.estimator.core, f"of {len(candidates)} within the budget of {problem.spec.design.budget}"
+    if len(candidates) == 1:
+        why = f"it is the only design within the budget of {problem.spec.design.budget}"
+    elif chosen.outcomes and chosen.strain <= 1:
+        why = f"it is the cheapest {among} that meets the requirements with a margin on validation data"
+    elif chosen.outcomes:
+        why = f"{among} it does best against the requirements on validation data"
+    elif chosen.loss <= min(candidate.loss for candidate in candidates):
+        why = f"it has the lowest validation error {among}"
+    else:
+        why = f"it is the cheapest {among} whose validation error is within {NEAR_TIE - 1:.0%} of the lowest"
+    rivals = [candidate for candidate in candidates if candidate.estimator.core.method != core.method]
+    if rivals and not chosen.outcomes:
+        rival = min(rivals, key=lambda candidate: candidate.loss)
+        why += f"; the best {rival.estimator.core.method} design has {rival.loss / chosen.loss:.2f} times its error"
+    return f"Chose {core.describe().summary} ({core.method}, {chosen.operations} operations a step), because {why}."

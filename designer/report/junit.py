@@ -1,0 +1,16 @@
+"""A build's checks and requirements as JUnit XML."""
+
+from estigen.assessment.metrics import Metrics
+from estigen.templates import render
+
+
+def junit_xml(metrics: Metrics) -> bytes:
+    cases = [
+        ("verification", f"{check['runner']}: {check['name']}", check["passed"], check["detail"])
+        for check in metrics["verification"]["checks"]
+    ]
+    cases += [("requirements", entry["demand"], entry["passed"], entry["finding"]) for entry in metrics["requirements"]]
+    failures = sum(not passed for _, _, passed, _ in cases)
+    text = render("junit.xml.j2", name=metrics["name"], cases=cases, failures=failures)
+    # XML has no way to write a control character.
+    return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in text).encode()

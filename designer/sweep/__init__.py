@@ -1,0 +1,1 @@
+"""Designs over a grid of changes to one spec."""

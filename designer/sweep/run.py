@@ -1,0 +1,96 @@
+"""A whole sweep. Each finished cell is on disk at once, so an interrupted sweep resumes."""
+
+import csv
+import glob
+import hashlib
+import io
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from estigen.logs.write import as_text
+from estigen.output import write_files
+from estigen.report.sweep_report import sweep_report
+from estigen.spec.schema import Spec
+from estigen.sweep.grid import Cell, cells_of, label
+from estigen.sweep.workers import build_cells
+
+Row = dict[str, Any]
+
+_log = logging.getLogger(__name__)
+
+
+def sweep(
+    source: Path, variations: Sequence[str], folder: Path, workers: int, scheduler: str | None = None
+) -> list[Row]:
+    """Build every cell into `folder/cells`, write `sweep.csv` and `report.html`, and return the table's rows."""
+    cells = cells_of(source, variations)
+    homes = [f"cells/{_fingerprint(cell.document, source.parent)}" if cell.document else "" for cell in cells]
+    documents = {home: cell.document for home, cell in zip(homes, cells, strict=True) if cell.document}
+    to_do = {home: document for home, document in documents.items() if _metrics(folder / home) is None}
+    faults = {}
+    if to_do:
+        write_files(folder, {})
+        _log.info("Building %d of %d cells", len(to_do), len(documents))
+        for done, (home, result) in enumerate(build_cells(to_do, source.resolve(), workers, scheduler), 1):
+            faults[home] = result.fault
+            if result.files:
+                write_files(folder / home, result.files)
+            _log.info("Built %d of %d cells", done, len(to_do))
+    rows = [
+        _row(cell, folder, home, cell.fault or faults.get(home, "")) for cell, home in zip(cells, homes, strict=True)
+    ]
+    columns = list(dict.fromkeys(column for row in sorted(rows, key=len, reverse=True) for column in row))
+    rows = [{column: row.get(column) for column in columns} for row in rows]
+    write_files(
+        folder, {"sweep.csv": _csv(rows), "report.html": sweep_report(source.name, list(cells[0].settings), rows)}
+    )
+    return rows
+
+
+def _fingerprint(document: Mapping[str, Any], folder: Path) -> str:
+    """Changes with anything that the cell's result depends on: its spec, its logs and the tool."""
+    logs = Spec.model_validate(document).logs
+    names = sorted(
+        name
+        for entry in ((*logs.train, *logs.test) if logs else ())
+        for name in {entry.file, *glob.glob(entry.file, root_dir=folder, recursive=True)}
+    )
+    stamps = [
+        (name, path.stat().st_size, path.stat().st_mtime_ns) for name in names if (path := folder / name).is_file()
+    ]
+    return hashlib.sha256(json.dumps([document, stamps, version("estigen")]).encode()).hexdigest()[:12]
+
+
+def _metrics(home: Path) -> Any:
+    try:
+        return json.loads((home / "metrics.json").read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def _row(cell: Cell, folder: Path, home: str, fault: str) -> Row:
+    metrics = None if fault else _metrics(folder / home)
+    if metrics is None:
+        return {**cell.settings, "result": "failed", "message": fault}
+    missed = [f"Missed {entry['demand']}." for entry in metrics["requirements"] if not entry["passed"]]
+    row = {**cell.settings, "result": "missed" if missed else "ok", "method": metrics["method"]}
+    row["operations"] = metrics["operations"]
+    for name, target in metrics["targets"].items():
+        row |= {f"{name}.{key}": target[key] for key in ("rms", "bound", "max")}
+        row |= {f"{name}.relative_{key}": value for key, value in target["relative"].items()}
+    return {**row, "folder": home, "message": " ".join([*missed, *metrics["warnings"]])}
+
+
+def _csv(rows: Sequence[Row]) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(as_text, rows[0]))
+    for row in rows:
+        writer.writerow(
+            value if isinstance(value, int | float | None) else as_text(label(value)) for value in row.values()
+        )
+    return text.getvalue().encode()
