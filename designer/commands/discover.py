@@ -25,7 +25,10 @@ def discover_command(
     from estigen.discovery import discover
     from estigen.discovery.files import named, named_axes, read_tables, split_list
     from estigen.discovery.outputs import write_discovery
+    from estigen.output import check_apart
 
+    for name in ("equations.json", "plant.toml", "report.html"):
+        check_apart(output / name, *data)
     measured, driving = named(fields, "--fields"), named(inputs, "--inputs")
     if not measured or measured.keys() & driving.keys():
         raise InputError("--fields needs at least one name, and none that is also under --inputs.")

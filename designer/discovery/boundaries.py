@@ -12,6 +12,8 @@ from estigen.discovery.stencils import difference_matrix
 KINDS = ("value", "gradient", "curvature")
 # How far a fit's edge strays from a true condition, as a share of that derivative's RMS over the whole field.
 _ALLOWANCES = (0.08, 0.35, 1.0)
+_SEAM = 1.5
+"""Ends join up if they jump and kink less than this many times as much as the field does anywhere else."""
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,15 @@ class Edges:
         squares = np.zeros(len(KINDS))
         for record in records:
             points = record.axes[axis]
-            lines = np.moveaxis(record.fitted[name], list(record.axes).index(axis), 0).reshape(len(points), -1)
+            lines = _lines(record, axis, record.fitted[name])
             for order, collected in enumerate(ends):
                 derivative = difference_matrix(points, order, 5) @ lines
                 collected.append(derivative[[0, -1]])
                 squares[order] += (derivative.var() if order == 0 else np.mean(derivative**2)) / len(records)
         self._ends, self._sizes = [np.hstack(parts) for parts in ends], np.sqrt(squares) + 1e-300
         self._step = float(np.diff(records[0].axes[axis]).mean())
+        alike = [record for record in records if len(record.axes[axis]) == len(records[0].axes[axis])]
+        self._lines = np.hstack([_lines(record, axis, _filled(record, name)) for record in alike])
         self._drives = {drive: np.concatenate([self._along_edge(r, axis, drive) for r in records]) for drive in drives}
 
     @staticmethod
@@ -49,12 +53,11 @@ class Edges:
 
     def period_gap(self) -> float | None:
         """The distance from the last sample to the first one's repeat, or None if the field does not join up."""
-        (low, high), (low_slope, high_slope) = self._ends[:2]
-        jumps = {gap: _rms(high + gap * high_slope - low) / self._sizes[0] for gap in (self._step, 0.0)}
-        # A sample at both ends of a period is the rarer layout, so it must be clearly the better one.
-        gap = 0.0 if jumps[0.0] < 0.7 * jumps[self._step] else self._step
-        joined = jumps[gap] < 2 * _ALLOWANCES[0] and _rms(high_slope - low_slope) < 2 * _ALLOWANCES[1] * self._sizes[1]
-        return gap if joined else None
+        apart, repeated = _seam(self._lines), _seam(self._lines[:-1])
+        # A sample at both ends of a period is the rarer layout, and two ends that are held alike look like it.
+        if repeated < min(_SEAM, 0.8 * apart) and self._fitted(0, 0, {}).doubt > 1:
+            return 0.0
+        return self._step if apart < _SEAM else None
 
     def conditions(self, end: int) -> list[Condition]:
         """For each kind, the simplest condition that holds at the low (0) or high (1) end."""
@@ -73,6 +76,28 @@ class Edges:
             constant = 0.0
         doubt = _rms(edge - design @ [constant, *weights]) / allowed
         return Condition(KINDS[order], constant, dict(zip(sources, weights, strict=True)), doubt, edge)
+
+
+def _lines(record: Record, axis: str, values: Floats) -> Floats:
+    return np.moveaxis(values, list(record.axes).index(axis), 0).reshape(len(record.axes[axis]), -1)
+
+
+def _filled(record: Record, name: str) -> Floats:
+    """The measurements, since a fit is at its worst at the ends."""
+    return np.where(np.isfinite(record.measured[name]), record.measured[name], record.fitted[name])
+
+
+def _seam(lines: Floats) -> float:
+    """How much the lines jump and kink from their last sample to their first, over the most that they do inside."""
+    size, ratios = len(lines), [0.0]
+    lines = lines[:, :: 1 + lines.shape[1] // 2000]
+    for half in (3, 6, 12, 24, 48)[: max(1, int(np.log2(size / 6)))]:
+        places = np.linspace(-1, 1, 2 * half)
+        flaws = np.linalg.qr(np.column_stack([np.vander(places, 4), np.sign(places), np.abs(places)]))[0][:, 4:]
+        starts = [size - half, *range(0, size - 2 * half + 1, half // 2)]
+        seam, *inside = (_rms(flaws.T @ lines[(start + np.arange(2 * half)) % size]) for start in starts)
+        ratios.append(seam / (max(inside, default=0.0) + 1e-9 * _rms(lines) + 1e-300))
+    return max(ratios)
 
 
 def _rms(values: Floats) -> float:

@@ -146,6 +146,16 @@ def _imputed(bases: Sequence[Basis], filled: Floats, observed: Bools) -> Floats:
     return filled
 
 
+def spikes(values: Floats) -> Bools:
+    """Lone samples far from both their neighbours in time, as a glitch leaves them. None if they are common."""
+    middle = values[..., 1:-1]
+    before, after = middle - values[..., :-2], middle - values[..., 2:]
+    least = np.maximum(max(8 * roughness(values), 0.5 * float(np.nanstd(values))), 3 * np.abs(before - after))
+    found = np.zeros(values.shape, dtype=bool)
+    found[..., 1:-1] = (before * after > 0) & (np.minimum(np.abs(before), np.abs(after)) > least)
+    return found & (found.mean() < 0.03)
+
+
 def roughness(values: Floats) -> float:
     """The noise level by the median fourth difference along the smoothest axis. Steps in the signal do not raise it."""
     medians = []

@@ -37,6 +37,14 @@ class Experiment:
         signals = {name: values[where] for name, values in self.signals.items()}
         return Experiment({**self.axes, axis: self.axes[axis][indices]}, signals)
 
+    def thinned(self, stride: int) -> "Experiment":
+        """Every `stride`-th sample, along each axis that keeps enough."""
+        result = self
+        for axis, points in self.axes.items():
+            if len(points) >= stride * FEWEST_ALONG_AXIS * (12 if len(self.axes) == 1 else 2):
+                result = result.take(axis, slice(None, None, stride))
+        return result
+
     def stretches(self) -> Iterator["Experiment"]:
         """The parts between long gaps, without those too short to differentiate."""
         if min(self.shape) < FEWEST_ALONG_AXIS:

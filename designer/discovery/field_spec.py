@@ -15,6 +15,8 @@ from estigen.discovery.spec_parts import Entry, rounded
 from estigen.discovery.terms import TIME, Variable
 
 SENSORS = 4
+_UNRESOLVED = 0.01
+"""The share of a field's range that a grid of half the points may lose."""
 _ENDS = ("low", "high")
 
 
@@ -49,9 +51,23 @@ class FieldLayout:
         for axis in self.found.space:
             gaps = [self._edges[name, axis].period_gap() for name in self.found.orders]
             periodic, points = None not in gaps, self.records[0].axes[axis]
-            most = 256 if periodic and flat else 48
+            most = 256 if flat else 48
             high = points[-1] + (gaps[0] or 0.0) * periodic
-            self.axes[axis] = Axis(float(points[0]), float(high), min(len(self.records[0].grid[axis]), most), periodic)
+            self.axes[axis] = Axis(float(points[0]), float(high), self._points(axis, most), periodic)
+
+    def _points(self, axis: str, most: int) -> int:
+        """The fewest that resolve the fitted fields: between every other one, a spline is still close."""
+        record = self.records[0]
+        grid, position = record.grid[axis], list(record.axes).index(axis)
+        fields = [np.moveaxis(record.smooth[Variable(name)], position, 0) for name in self.found.orders]
+
+        def resolves(count: int, values: Floats) -> bool:
+            coarse = np.linspace(grid[0], grid[-1], count // 2)
+            rebuilt = make_interp_spline(coarse, make_interp_spline(grid, values, 3)(coarse), 3)(grid)
+            return bool(np.quantile(np.abs(rebuilt - values), 0.999) < _UNRESOLVED * np.ptp(values))
+
+        counts = [count for count in (32, 48, 64, 96, 128, 192) if count < most]
+        return next((count for count in counts if all(resolves(count, values) for values in fields)), most)
 
     def space(self) -> dict[str, Entry]:
         return {

@@ -2,21 +2,28 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from math import prod
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
-from estigen.discovery.experiments import Arrays, checked_experiments, listed
+from estigen.arrays import Floats
+from estigen.discovery.denoising import spikes
+from estigen.discovery.experiments import Arrays, Experiment, checked_experiments, listed
 from estigen.discovery.library import Library, default_library
 from estigen.discovery.patches import Patch, prepare_patches
 from estigen.discovery.result import Discovery
 from estigen.discovery.search import Outcome, Stages, search
-from estigen.discovery.summary import summarise
-from estigen.discovery.verdict import check_equations, check_signals, with_probes, without_negligible
-from estigen.errors import InputError
+from estigen.discovery.summary import sample_time, summarise
+from estigen.discovery.verdict import check_equations, check_signals, spread, with_probes, without_negligible
+from estigen.errors import InputError, NoResultError
 
 log = logging.getLogger(__name__)
 
 MOST_OFFERED = 100
+_MOST_FILTERED_NOISE = 0.2  # of a field's spread: more than that is more likely dynamics
 _ALL_STAGES = Stages()
 
 
@@ -51,18 +58,75 @@ def discover(
         raise InputError(f"terms must be at most {MOST_OFFERED} expressions, each a string such as 'sin(u)'.")
     library = default_library(_orders(order, names), signals[len(names) :], list(experiments[0].axes)[:-1])
     library = library.extended(offered)
+    experiments, warnings = _without_spikes(experiments, names)
     # The matrices are small and many, so that more threads only wait for each other.
     with threadpool_limits(1, "blas"):
         log.info("Fitting splines and estimating the noise")
         patches = prepare_patches(experiments, library, regularise=stages.srdd)
         check_signals(patches, library)
-        log.info("Choosing among %d terms", len(library.terms))
-        library = with_probes(library, patches)
-        outcome = search(patches, library, stages)
-        held = _with_held_inputs(outcome, patches, library, stages)
-        outcome = without_negligible(held or outcome)
-        log.info("Checking the equations")
-        return summarise(outcome, stages, check_equations(outcome, stages), held_inputs=held is not None)
+        try:
+            return _discovery(patches, library, stages, warnings)
+        except NoResultError:
+            if found := _from_fewer_samples(experiments, patches, library, stages, warnings):
+                return found
+            raise
+
+
+def _discovery(patches: Sequence[Patch], library: Library, stages: Stages, warnings: Sequence[str]) -> Discovery:
+    log.info("Choosing among %d terms", len(library.terms))
+    library = with_probes(library, patches)
+    outcome = search(patches, library, stages)
+    held = _with_held_inputs(outcome, patches, library, stages)
+    outcome = without_negligible(held or outcome)
+    log.info("Checking the equations")
+    return summarise(outcome, stages, [*warnings, *check_equations(outcome, stages)], held_inputs=held is not None)
+
+
+def _from_fewer_samples(
+    experiments: Sequence[Experiment],
+    patches: Sequence[Patch],
+    library: Library,
+    stages: Stages,
+    warnings: Sequence[str],
+) -> Discovery | None:
+    """Filtered noise passes for signal, and is white again between samples that are far enough apart.
+
+    It shows as a noise level that rises as the samples thin out. Only equations that then leave just noise will do.
+    """
+    first, shapes = _noise_shares(patches, library), [experiment.shape for experiment in experiments]
+    for stride in 2 ** np.arange(1, 8):
+        thinned = [experiment.thinned(int(stride)) for experiment in experiments]
+        if not all(any(each.stretches()) and each.shape != shape for each, shape in zip(thinned, shapes, strict=True)):
+            return None
+        log.info("Trying one sample in %d, in case the noise is filtered", stride)
+        fewer = prepare_patches(thinned, library, regularise=stages.srdd)
+        noise, resolved = _noise_shares(fewer, library), all(patch.cell >= 3 ** len(patch.grid) for patch in fewer)
+        if noise.max() > _MOST_FILTERED_NOISE:
+            return None
+        if resolved and (noise / first).max() > 1.2 + 2 / np.sqrt(sum(prod(each.shape) for each in thinned)):
+            with suppress(NoResultError):
+                note = f"The noise is correlated between samples, so one sample in {stride} was used."
+                found = _discovery(fewer, library, stages, [*warnings, note])
+                # A low misfit means that the noise was overrated, since the samples no longer resolve the signal.
+                if not any(found.unexplained.values()):
+                    return replace(found, sample_time=sample_time(patches)) if found.misfit > 0.6 else None
+    return None
+
+
+def _noise_shares(patches: Sequence[Patch], library: Library) -> Floats:
+    return np.array([max(p.signals[name].noise for p in patches) / spread(patches, name) for name in library.fields])
+
+
+def _without_spikes(experiments: Sequence[Experiment], fields: Sequence[str]) -> tuple[list[Experiment], list[str]]:
+    cleaned, counts = [], dict.fromkeys(fields, 0)
+    for experiment in experiments:
+        signals = dict(experiment.signals)
+        for name in fields:
+            if (found := spikes(signals[name])).any():
+                signals[name] = np.where(found, np.nan, signals[name])
+                counts[name] += int(found.sum())
+        cleaned.append(replace(experiment, signals=signals))
+    return cleaned, [f"Lone spikes in {name} were left out: {count}." for name, count in counts.items() if count]
 
 
 def _orders(order: int | Mapping[str, int], names: Sequence[str]) -> dict[str, int]:

@@ -73,16 +73,24 @@ class Fit:
     def lead(self, other: "Fit") -> float:
         """By how much this fit is better than another of the same slack.
 
-        A field has many free modes that absorb noise, and two equations may absorb different noise. A gain in misfit
-        counts in full only when it is as large as the distance between the two solutions (Vuong's test).
+        A field has many free modes that absorb noise, and two equations may absorb different noise. So a gain in misfit
+        counts in full only when it is as large as the distance between the two solutions (Vuong's test). Further terms
+        in a PDE earn no more than the sparser fit predicts for them (Rao's score test), which that noise cannot sway.
         """
-        prices = self.setting.prices
+        if self.support.sum() < other.support.sum():
+            return -other.lead(self)
+        prices, criterion = self.setting.prices, self.setting.criterion
         saving = float(prices[other.support].sum() - prices[self.support].sum())
-        gain = other.score - self.score - saving
         pairs = zip(self.parts, other.parts, strict=True)
         distance = sum(float(np.sum((mine.least_moves - theirs.least_moves) ** 2)) for mine, theirs in pairs)
         raw = abs(other.misfit + other.drift - self.misfit - self.drift)
-        return saving + gain * min(1.0, 1.5 * raw / max(2 * distance - raw, 1e-9))
+        gain = (other.score - self.score - saving) * min(1.0, 1.5 * raw / max(2 * distance - raw, 1e-9))
+        near = other.misfit + other.drift < 1.5 * self.misfit  # from further off, the prediction is no guide
+        if self.setting.library.space and near and self.support.sum() > other.support.sum() and saving + gain > 0:
+            expansion = Expansion(other, self.support | other.support)
+            predicted = criterion(expansion.misfit(other.support)) - criterion(expansion.misfit(expansion.offered))
+            gain = min(gain, float(predicted))
+        return saving + gain
 
     def converged(self, steps: int, tolerance: float = 0.5, hopeless: float = np.inf) -> "Fit":
         """Gauss-Newton steps on splines and coefficients, with the terms fixed. A `hopeless` score ends them."""
@@ -138,6 +146,10 @@ class Expansion:
         solution = np.linalg.lstsq(self._design[:, chosen], self._target, rcond=1e-12)[0]
         coefficients[support] = solution / self._lengths[chosen]
         return coefficients
+
+    def misfit(self, support: Bools) -> float:
+        """The misfit predicted for those terms."""
+        return float(np.sum((self._target - self._design @ (self.solve(support)[self.offered] * self._lengths)) ** 2))
 
     def covariance(self, support: Bools) -> Floats:
         """The inverse of the reduced Hessian: the covariance of those terms' coefficients, if only noise is left."""

@@ -28,7 +28,7 @@ def plant_toml(found: Discovery, name: str, units: Mapping[str, str] | None = No
     """
     _check_possible(found)
     units, records = units or {}, sorted(found.records, key=lambda record: -len(record.axes[TIME]))
-    step = float(f"{np.median(np.diff(records[0].axes[TIME])):.7g}")
+    step = found.sample_time
     names = _parameter_names(found)
     drives = [each for each in found.inputs if not (found.space and varies_in_space(records, each, found.noise))]
     layout = FieldLayout(found, _same_domain(found, records), drives) if found.space else None
@@ -36,7 +36,7 @@ def plant_toml(found: Discovery, name: str, units: Mapping[str, str] | None = No
         str(state): {"rate": rate, **_state_keys(found, state, layout, reach), "unit": _unit(state, units)}
         for state, rate in _rates(found, names).items()
     }
-    inputs = {each: _input(found, records, each, step, None if each in drives else layout) for each in found.inputs}
+    inputs = {each: _input(found, records, each, None if each in drives else layout) for each in found.inputs}
     readings = {each: list(layout.sensors(each)) if layout else [each] for each in found.orders}
     whole = {"points": layout.target_points()} if layout else {}
     sensor, target = Namer(), Namer()
@@ -121,10 +121,11 @@ def _at_rest(boundary: Entry | str) -> Entry | str:
     return {side: given if isinstance(given, str) else dict.fromkeys(given, 0) for side, given in boundary.items()}
 
 
-def _input(found: Discovery, records: Sequence[Record], name: str, step: float, layout: FieldLayout | None) -> Entry:
+def _input(found: Discovery, records: Sequence[Record], name: str, layout: FieldLayout | None) -> Entry:
     if layout:
         return {"profile": layout.profile(Variable(name))}
     histories = [np.nanmean(record.measured[name].reshape(-1, len(record.axes[TIME])), axis=0) for record in records]
+    step = float(np.median(np.diff(records[0].axes[TIME])))
     return excitation([history[np.isfinite(history)] for history in histories], step, found.noise[name])
 
 

@@ -99,6 +99,7 @@ class Discovery:
     orders: Mapping[str, int]
     inputs: tuple[str, ...]
     space: tuple[str, ...]
+    sample_time: float  # the typical step of the data
     coefficients: tuple[Coefficient, ...]
     covariance: tuple[tuple[float, ...], ...]  # of the coefficients, in their order
     noise: Mapping[str, float]  # the standard deviation of each signal's samples

@@ -1,8 +1,9 @@
 """The search for the terms: select, refit and tighten the equations, until only noise is left or nothing helps."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 import numpy as np
 
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 # The error allowed to the equations, as a share of their left sides. Loose equations cannot trap the splines.
 SLACKS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003)
-_TRIALS = (8, 4, 2)  # real fits per round of comparison, by the number of space axes
+_TRIALS = (10, 5, 3)  # real fits per round of comparison, by the number of space axes
 _CLOSE = 12.0  # a proposal predicted to score within this of the best is worth a real fit
 
 
@@ -57,10 +58,14 @@ def search(patches: Sequence[Patch], library: Library, stages: Stages) -> Outcom
     trajectories = [Trajectory.first(patch, library) for patch in patches]
     offered = library.offered()
     start = Fit(_setting(trajectories, library, stages), trajectories, np.zeros(offered.shape), SLACKS[0])
-    # Powers of derivatives can imitate much while the splines are still rough, so one start does without them.
-    steady = offered & [_is_steady(term) for term in library.terms]
-    starts = [steady, offered] if stages.swaps and not np.array_equal(steady, offered) else [offered]
-    return compare([_tighten(start, each, stages) for each in starts], offered, stages)
+    fits = [_tighten(start, offered, stages)]
+    if stages.swaps:
+        # While the splines are rough, powers of derivatives can imitate much, and noise can speak for a false term.
+        # So a second start does without the former and asks more of every term.
+        strict = replace(start, setting=replace(start.setting, prices=4 * start.setting.prices))
+        lean = _tighten(strict, offered & [_is_steady(term) for term in library.terms], stages)
+        fits.insert(0, replace(lean, setting=start.setting))
+    return compare(fits, offered, stages)
 
 
 def _is_steady(term: Term) -> bool:
@@ -174,16 +179,38 @@ def compare(fits: Sequence[Fit], offered: Bools, stages: Stages, needing: Bools 
 def _changes(expansion: Expansion, stages: Stages) -> list[Bools]:
     """Supports worth a real fit, the most promising first."""
     support = expansion.fit.support
-    ranked = [(-np.inf, _select(expansion, support, stages))] if len(support) > 1 else []
+    close = [(-np.inf, _select(expansion, support, stages))] if len(support) > 1 else []
+    sparser = []
     for equation in range(len(support)):
         scores, current = proposals(expansion, equation, support, stages), expansion.subset(equation, support)
         best_of_size = {len(subset): subset for subset in sorted(scores, key=scores.__getitem__, reverse=True)}
         for subset, score in scores.items():
             change = score - scores[current]
-            close = change < 0 or (change < _CLOSE and not subset > current)
-            # Predictions hold only near the present fit, and flatter it. So sparser equations are always tried.
-            if 0 < len(subset) < len(current) and subset == best_of_size[len(subset)] and not close:
-                close, change = True, np.log1p(change)
-            if close:
-                ranked.append((change, expansion.with_subset(equation, support, subset)))
-    return list({each.tobytes(): each for _, each in sorted(ranked, key=lambda pair: pair[0])}.values())
+            if 0 < len(subset) < len(current) and subset == best_of_size[len(subset)]:
+                sparser.append((change, expansion.with_subset(equation, support, subset)))
+            if change < 0 or (change < _CLOSE and not subset > current):
+                close.append((change, expansion.with_subset(equation, support, subset)))
+    if stages.swaps and expansion.fit.setting.library.space:
+        close += [(0.0, each) for each in _look_alikes(expansion.fit, expansion.offered)]
+    # Predictions hold only near the present fit, and flatter it. So sparser equations are tried whatever they say.
+    queues = [[each for _, each in sorted(queue, key=lambda pair: pair[0])] for queue in (sparser, close)]
+    alternating = [each for pair in zip_longest(*queues) for each in pair if each is not None]
+    return list({each.tobytes(): each for each in alternating}.values())
+
+
+def _look_alikes(fit: Fit, offered: Bools) -> Iterator[Bools]:
+    """Swaps for a term that says nearly the same on the splines.
+
+    Predictions miss these in a field, where the noise in modes that the equations leave free tells any terms apart.
+    """
+    terms = fit.setting.library.terms
+    values = np.vstack([np.column_stack([each.tested(term, None) for term in terms]) for each in fit.trajectories])
+    for equation, term in np.argwhere(fit.support):
+        others = np.linalg.qr(values[:, fit.support[equation] & (np.arange(len(terms)) != term)])[0]
+        own = values - others @ (others.T @ values)
+        own /= np.linalg.norm(own, axis=0) + np.finfo(float).tiny
+        alike = np.flatnonzero((np.abs(own[:, term] @ own) > 0.99) & offered[equation] & ~fit.support[equation])
+        if len(alike):
+            swapped = fit.support.copy()
+            swapped[equation, [term, alike[np.argmin(fit.setting.prices[equation, alike])]]] = False, True
+            yield swapped

@@ -28,7 +28,8 @@ def simulation_check(fit: Fit) -> SimulationCheck | None:
     trajectory = max(fit.trajectories, key=lambda each: each.patch.holes.size)
     patch, times = trajectory.patch, trajectory.patch.grid[-1]
     first = len(times) // 20
-    length = len(times) // 4 if library.space else min(int(_SPANS * patch.cell), len(times) - first - 1)
+    in_field = min(len(times) // 4, 5 * len(times) // patch.bases[-1].spans)
+    length = in_field if library.space else min(int(_SPANS * patch.cell), len(times) - first - 1)
     count = 1 if library.space else min(_MOST_RUNS, (len(times) - first - 1) // length)
     starts = np.linspace(first, len(times) - length - 1, count).astype(int)
     model = _Model(trajectory, fit.coefficients, times[starts])

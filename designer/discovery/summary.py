@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from estigen.arrays import Bools
+from estigen.discovery.patches import Patch
 from estigen.discovery.pisf import Fit
 from estigen.discovery.result import Coefficient, Discovery, Record, Rival, SimulationCheck, term_text
 from estigen.discovery.search import Outcome, Stages, stage_subsets
@@ -41,6 +42,7 @@ def summarise(outcome: Outcome, stages: Stages, warnings: Sequence[str], *, held
         orders=library.orders,
         inputs=library.inputs,
         space=library.space,
+        sample_time=sample_time(patches),
         coefficients=coefficients,
         covariance=tuple(map(tuple, covariance.tolist())),
         noise={
@@ -57,6 +59,10 @@ def summarise(outcome: Outcome, stages: Stages, warnings: Sequence[str], *, held
         warnings=(*_warnings(fit, missed, rivals, check), *warnings),
         records=tuple(map(_record, fit.trajectories)),
     )
+
+
+def sample_time(patches: Sequence[Patch]) -> float:
+    return float(f"{np.median(np.concatenate([np.diff(patch.measured.axes[TIME]) for patch in patches])):.7g}")
 
 
 def _names(fit: Fit, chosen: Bools) -> tuple[str, ...]:
@@ -99,7 +105,7 @@ def _warnings(fit: Fit, missed: Unexplained, rivals: tuple[Rival, ...], check: S
         yield "The data do not rule out other terms. A wider range or another start would tell them apart."
     if check is None:
         yield "An equation is implicit, so it was not checked by simulation."
-    elif check.error > 2 * check.noise + 0.1:
+    elif check.error > 2 * check.noise + 0.25:
         yield "A free run leaves the data. The system may be chaotic or unstable, or the equations ill-posed."
 
 

@@ -149,7 +149,12 @@ def _better_probes(outcome: Outcome, stages: Stages) -> dict[str, float]:
     offered = library.offered(probes=True)
     probes = offered & ~library.offered()
     probed = compare([fit], offered, stages, needing=probes)
-    if not (probed.fit.support & probes).any() or probed.fit.lead(fit) < _DECISIVE:
+    # Among equations that all misfit, the better one says nothing about what is missing.
+    if (
+        not (probed.fit.support & probes).any()
+        or probed.fit.lead(fit) < _DECISIVE
+        or 2 * probed.fit.excess > fit.excess
+    ):
         return {}
     sizes = (shares(without_negligible(probed).fit) * probes).max(axis=0)
     return {term_text(library.terms[index].expression): float(sizes[index]) for index in np.flatnonzero(sizes)}
@@ -179,4 +184,4 @@ def _functions(u: sympy.Symbol, low: float, high: float) -> Iterator[sympy.Expr]
         yield from (abs(u), u * abs(u))
     elif high > 2 * low and high > 0:
         yield sympy.sqrt(abs(u))
-        yield from (u / (abs(u) + sympy.Float(f"{share * high:.2g}", 3)) for share in (0.05, 0.15, 0.4))
+        yield from (u / (abs(u) + float(f"{share * high:.2g}")) for share in (0.05, 0.15, 0.4))
