@@ -1,0 +1,102 @@
+"""The Kalman family's core: its settings, joined to the reference and the program."""
+
+from collections.abc import Sequence
+from typing import Literal, Self
+
+import numpy as np
+import sympy
+from pydantic import model_validator
+
+from estigen.arrays import Floats
+from estigen.codegen.builder import Builder
+from estigen.estimators.core import Core, CoreRun, CoreValues, Description, Readings
+from estigen.estimators.kalman.augmented import augment, delay_samples, relevant
+from estigen.estimators.kalman.layout import state_size
+from estigen.estimators.kalman.lowering import lower_filter
+from estigen.estimators.kalman.reference import Reference
+from estigen.estimators.kalman.settings import Settings
+from estigen.plars.monomials import combine
+
+
+class KalmanCore(Core):
+    kind: Literal["kalman"] = "kalman"
+    settings: Settings
+
+    @property
+    def method(self) -> str:
+        return "kalman"
+
+    @property
+    def state_size(self) -> int:
+        return state_size(self.spec, self.settings)
+
+    @property
+    def has_feedback(self) -> bool:
+        return True
+
+    def run(self, readings: Readings, state: Floats) -> CoreRun:
+        state, polynomial = np.array(state, dtype=np.float64, order="C"), self.settings.correction
+        names = ["targets", "unsettled", "restarted", *(["features"] if polynomial else [])]
+        signals = Reference(self.spec, self.settings).run(readings, *names, state=state)
+        estimates = signals["targets"]
+        if polynomial:
+            features = signals["features"] - polynomial.centre
+            estimates = estimates + combine(features, polynomial.powers, polynomial.coefficients.T)
+        return CoreRun(estimates, state, signals["unsettled"][:, 0] != 0, signals["restarted"][:, 0] != 0)
+
+    def lower(self, builder: Builder, values: Sequence[sympy.Expr], usable: Sequence[sympy.Basic]) -> CoreValues:
+        return lower_filter(builder, self.spec, self.settings, values, usable)
+
+    def describe(self) -> Description:
+        settings, plant = self.settings, augment(self.spec, self.settings.structure)
+        constants = [variable.name for variable in settings.variables[settings.moving :]]
+        estimated = _counted(settings.moving, "state") + (
+            f" and {_counted(len(constants), 'parameter')}" * bool(constants)
+        )
+        if settings.gains is None:
+            summary = f"an extended Kalman filter over {estimated}"
+            update = "x += K (y - h(x, u)), K = P H' / (H P H' + R), P = U D U'"
+        else:
+            polynomial = settings.correction
+            terms = f" with a {np.count_nonzero(polynomial.coefficients)}-term correction" if polynomial else ""
+            summary, update = f"a fixed-gain observer of {estimated}{terms}", "x += K (y - h(x, u)), K fixed"
+        facts = {
+            "States": ", ".join(map(str, plant.moving)),
+            "Estimated parameters": ", ".join(constants),
+            "Held at their nominal values": ", ".join(str(c) for c in plant.constants if c.name not in constants),
+            "Sensors taken as inputs": ", ".join(plant.drivers),
+            "Sensors that correct": ", ".join(plant.measured),
+            "Delays": ", ".join(self._delay(*memory) for memory in settings.structure.memories),
+            "Replaced by numbers": ", ".join(f"{call} = {value:.4g}" for call, value in settings.structure.frozen),
+            "Discretisation": f"{settings.scheme} per sample",
+        }
+        equations = [f"x += the integral of f(x, u) over one sample, by {settings.scheme}", update]
+        return Description(summary, equations, {name: text for name, text in facts.items() if text})
+
+    def _delay(self, sensor: str, count: int) -> str:
+        kind = "past samples" if count >= delay_samples(self.spec, sensor) else "Legendre terms"
+        return f"{sensor} by {count} {kind}" if count else f"{sensor} by stepping back along the rates"
+
+    @model_validator(mode="after")
+    def _fits_the_spec(self) -> Self:
+        settings, plant = self.settings, augment(self.spec, self.settings.structure)
+        symbols = [sympy.Symbol(variable.name) for variable in settings.variables]
+        gains, weights = settings.gains, settings.scheme.weights
+        fits = (
+            tuple(symbols[: settings.moving]) == plant.moving
+            and set(symbols[settings.moving :]) <= set(plant.constants)
+            and all(len(row) == len(settings.coupling) for row in settings.coupling)
+            and all(u in symbols for u, value in plant.inputs.items() if value == u and u in relevant(self.spec))
+            and (set(settings.drivers), set(settings.measurements)) == (set(plant.drivers), set(plant.measured))
+            and len(settings.trust) == len(self.spec.targets)
+            and (gains is None or gains.shape == (len(symbols), len(plant.measured)))
+            and (settings.scheme.name != "exponential" or np.shape(weights) == (len(plant.states),) * 2)
+            and 1 <= settings.scheme.substeps <= 64
+        )
+        if not fits:
+            raise ValueError("the filter's settings do not belong to this spec")
+        return self
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + "s" * (count != 1)

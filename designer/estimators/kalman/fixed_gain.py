@@ -1,0 +1,65 @@
+"""An observer with the tuned filter's average gain and no covariance, and a polynomial that corrects its targets."""
+
+import numpy as np
+
+from estigen.estimators.kalman.augmented import augment
+from estigen.estimators.kalman.bench import Bench, Scenarios
+from estigen.estimators.kalman.recipe import Recipe, noise_knob, settings_of
+from estigen.estimators.kalman.reference import Reference
+from estigen.estimators.kalman.settings import Correction, Settings
+from estigen.plars import OperationCost, fit_path
+from estigen.plars import Settings as Search
+
+_POLYNOMIAL_COST = 60
+_WORTHWHILE = 0.9
+"""A correction is kept if it multiplies the mean square error on held-out scenarios by less than this."""
+
+
+def observer(bench: Bench, recipe: Recipe) -> Settings:
+    """A fixed gain must also serve the start, so gains from more process noise are tried too."""
+    spec, scenarios = bench.survey.spec, bench.scenarios
+    knobs = [noise_knob(symbol) for symbol in augment(spec, recipe.structure).moving]
+    candidates = [
+        _averaged(scenarios, settings_of(bench.survey, recipe.turned({k: recipe.knobs.get(k, 0) + up for k in knobs})))
+        for up in (0, 1, 2)
+    ]
+    return min(
+        candidates, key=lambda s: scenarios.loss(Reference(spec, s).run(scenarios.readings, "targets")["targets"])
+    )
+
+
+def _averaged(scenarios: Scenarios, settings: Settings) -> Settings:
+    signals = Reference(scenarios.problem.spec, settings).run(scenarios.readings, "innovations", "corrections")
+    rows = scenarios.recordings.scored & np.isfinite(signals["corrections"]).all(axis=1)
+    innovations, corrections = signals["innovations"][rows], signals["corrections"][rows]
+    sizes = np.linalg.norm(innovations, axis=0) + 1e-300
+    gains = np.linalg.lstsq(innovations / sizes, corrections)[0].T / sizes
+    return settings.model_copy(update={"gains": gains})
+
+
+def corrected(scenarios: Scenarios, settings: Settings) -> Settings | None:
+    """With a correction fitted on two scenarios in three, if it helps on the third."""
+    recordings, spec = scenarios.recordings, scenarios.problem.spec
+    signals = Reference(spec, settings).run(scenarios.readings, "targets", "features")
+    rows = np.flatnonzero(recordings.scored & np.isfinite(signals["features"]).all(axis=1))
+    rows = rows[:: len(rows) // 12_000 + 1]
+    held = recordings.run_of_row[rows] % 3 == 0
+    if held.all() or not held.any():
+        return None
+    centre, missing = signals["features"][rows].mean(axis=0), -scenarios.errors(signals["targets"], rows)
+    data, terms = signals["features"][rows] - centre, dict[tuple[int, ...], dict[int, float]]()
+    search = Search(3 if len(centre) < 12 else 2, max_cost=_POLYNOMIAL_COST, cost=OperationCost(1.0), seed=spec.seed)
+    for target, wanted in enumerate(missing.T):
+        path = fit_path(data[~held], wanted[~held], search)
+        errors = np.mean((path.predict(data[held]) - wanted[held, None]) ** 2, axis=0)
+        if errors.min() < _WORTHWHILE * np.mean(wanted[held] ** 2):
+            best = path[int(np.argmax(errors <= 1.03 * errors.min()))]
+            for powers, value in zip(
+                [[0] * len(centre), *best.powers.tolist()], [best.intercept, *best.coefficients], strict=True
+            ):
+                terms.setdefault(tuple(powers), {})[target] = value
+    if not terms:
+        return None
+    coefficients = [[term.get(target, 0.0) for term in terms.values()] for target in range(missing.shape[1])]
+    correction = Correction(centre=centre, powers=np.array(list(terms)), coefficients=np.array(coefficients))
+    return settings.model_copy(update={"correction": correction})

@@ -1,0 +1,73 @@
+"""What the filter remembers from step to step, in the order of the program's state."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from estigen.estimators.kalman.augmented import augment
+from estigen.estimators.kalman.settings import Settings
+from estigen.plant.schemes import Scalar
+from estigen.spec.schema import Spec
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The covariance is U D U', where U has ones on its diagonal and `factors[row, column]` above it.
+
+    `remainders` has what rounding has so far kept out of a slow variable, and `readings` each driver's last one.
+    """
+
+    running: Scalar
+    estimate: list[Scalar]
+    remainders: dict[int, Scalar]
+    variances: list[Scalar]
+    factors: dict[tuple[int, int], Scalar]
+    readings: dict[str, Scalar]
+    surprises: dict[str, Scalar]
+
+    def flat(self) -> list[Scalar]:
+        return [
+            self.running,
+            *self.estimate,
+            *self.remainders.values(),
+            *self.variances,
+            *self.factors.values(),
+            *self.readings.values(),
+            *self.surprises.values(),
+        ]
+
+
+def declare(spec: Spec, settings: Settings, entry: Callable[[str, str], Scalar]) -> Memory:
+    """Calls `entry(name, description)` for each part of the state, in order."""
+    plant, variables = augment(spec, settings.structure), settings.variables
+    names = [variable.name for variable in variables]
+    covariant = names if settings.gains is None else []
+    averaged = "normalised squared innovation" if covariant else "innovation"
+
+    def meaning(index: int) -> str:
+        offset = ", less its nominal value" if index >= settings.moving and names[index] in spec.parameters else ""
+        scale = f", in units of {variables[index].scale:g}" if variables[index].scale != 1 else ""
+        return f"The estimate of {names[index]}{offset}{scale}"
+
+    return Memory(
+        running=entry("running", "Zero when the filter is to start from its prior"),
+        estimate=[entry(f"x {name}", meaning(index)) for index, name in enumerate(names)],
+        remainders={
+            index: entry(f"x {name} remainder", f"What rounding has kept out of {name}")
+            for index, name in enumerate(names)
+            if variables[index].compensated
+        },
+        variances=[entry(f"D {name}", f"The variance of {name}, given the later estimates") for name in covariant],
+        factors={
+            (row, column): entry(f"U {names[row]} {name}", f"How the error of {names[row]} follows that of {name}")
+            for column, name in enumerate(covariant)
+            for row in range(column)
+        },
+        readings={name: entry(f"{name} before", f"The value of {name} in the last step") for name in plant.drivers},
+        surprises={
+            name: entry(f"{name} surprise", f"The running mean of the {averaged} of {name}") for name in plant.measured
+        },
+    )
+
+
+def state_size(spec: Spec, settings: Settings) -> int:
+    return len(declare(spec, settings, lambda _name, _description: 0).flat())

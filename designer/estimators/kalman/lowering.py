@@ -1,0 +1,198 @@
+"""The filter as stages of a program: Thornton's time update and Bierman's measurement update of P = U D U'.
+
+Every entry of D is a sum or a ratio of positive numbers, so no rounding can make the covariance indefinite. The
+constants come last, which leaves their rows of U out of the time update.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import sympy
+
+from estigen.codegen.builder import Builder
+from estigen.codegen.functions import Clamp, Fails, Select
+from estigen.estimators.core import CoreValues
+from estigen.estimators.kalman.layout import Memory, declare
+from estigen.estimators.kalman.linearised import Linearised, Tangent
+from estigen.estimators.kalman.restoring import lower_restore, persisting
+from estigen.estimators.kalman.settings import ABSENT, CEILING, FLOOR, LARGEST, SMOOTHING, Settings
+from estigen.estimators.kalman.symbolic import Symbolic
+from estigen.plant.schemes import Scalar, Vector, dot, is_zero
+from estigen.spec.schema import Spec
+
+
+def lower_filter(
+    builder: Builder, spec: Spec, settings: Settings, values: Sequence[sympy.Expr], usable: Sequence[sympy.Basic]
+) -> CoreValues:
+    algebra, persist = Symbolic(spec, builder), bool(persisting(spec))
+    before = declare(spec, settings, lambda name, text: builder.state(name, description=text, persist=persist))
+    step = _Step(builder, algebra, spec, settings, before)
+    result = step.lower(dict(zip(spec.sensors, values, strict=True)), dict(zip(spec.sensors, usable, strict=True)))
+    if persist:
+        lower_restore(builder, algebra, spec, settings, before)
+    return result
+
+
+class _Step:
+    """`u`, `d` and `correction` are the factors and the correction of the estimate, as far as the step has come."""
+
+    def __init__(self, builder: Builder, algebra: Symbolic, spec: Spec, settings: Settings, before: Memory) -> None:
+        self.b, self.spec, self.settings, self.before = builder, spec, settings, before
+        self.let, self.select, self.model = algebra.let, algebra.select, Linearised(spec, settings, algebra)
+        self.names = [variable.name for variable in settings.variables]
+        builder.section("Start from the prior after a reset or a divergence")
+        self.running = builder.let("is_running", before.running > 0)
+        self.x = [self._kept(x, v.start) for x, v in zip(before.estimate, settings.variables, strict=True)]
+        self.d = [self._kept(d, v.variance) for d, v in zip(before.variances, settings.variables, strict=False)]
+        self.u: list[list[Scalar]] = np.eye(len(self.d), dtype=int).tolist()
+        for (row, column), factor in before.factors.items():
+            self.u[row][column] = self._kept(factor, settings.prior_factor(row, column))
+        self.correction: list[Scalar] = [0] * len(self.x)
+
+    def lower(self, values: dict[str, sympy.Expr], usable: dict[str, sympy.Basic]) -> CoreValues:
+        b, settings, before = self.b, self.settings, self.before
+        now = {name: values[name] for name in before.readings}
+        held = [v if self.spec.sensors[n].previous else self._kept(before.readings[n], v) for n, v in now.items()]
+        drivers = [(usable[name], settings.drivers[name]) for name in now]
+        noises = [self.let("input_variance", self.select(good, s.variance, s.lost_variance)) for good, s in drivers]
+        b.section(f"Predict over one sample, with {settings.scheme}")
+        transition = self.model.transition(self.x, held)
+        changes = [*transition.values, *[0] * len(settings.coupling)]
+        prior = [self.let(f"{n} prior", x + change) for n, x, change in zip(self.names, self.x, changes, strict=True)]
+        if self.d:
+            self._propagate(transition, noises)
+        b.section("Predict the readings")
+        predicted, surprises = self.model.readings(prior, list(now.values())), {}
+        for row, name in enumerate(self.model.plant.measured):
+            b.section(f"Correct with {name}")
+            error = self._innovation(name, values[name], predicted.values[row])
+            if settings.gains is None:
+                noise = self.let(
+                    f"{name} noise", settings.measurements[name].variance + self._spread(predicted.drivers[row], noises)
+                )
+                surprises[name] = self._update(name, error, predicted.variables[row], noise, usable[name])
+            else:
+                self._correct(settings.gains[:, row].tolist(), self.let("error", Select(usable[name], error, 0)))
+                surprises[name] = self._smoothed(name, error, usable[name])
+        return self._finish(changes, now, surprises)
+
+    def _kept(self, value: sympy.Symbol, start: Scalar) -> Scalar:
+        return self.let(f"{value.name} now", Select(self.running, value, start))
+
+    def _least(self, name: str, value: Scalar, limit: float) -> Scalar:
+        value = self.let(f"{name} free", value)
+        return self.let(name, Select(sympy.Lt(value, limit, evaluate=False), value, limit))
+
+    def _weighted(self, row: Vector, weights: Vector) -> Vector:
+        return [self.let("weighted", dot([entry], [weight])) for entry, weight in zip(row, weights, strict=True)]
+
+    def _spread(self, row: Vector, weights: Vector) -> Scalar:
+        return dot(self._weighted(row, weights), row)
+
+    def _times_u(self, name: str, row: Vector) -> list[Scalar]:
+        return [self.let(name, dot(row, column)) for column in zip(*self.u, strict=True)]
+
+    def _propagate(self, transition: Tangent, driver_noises: Vector) -> None:
+        self.b.section("Propagate the covariance U D U'")
+        variables, moving = self.settings.variables, self.settings.moving
+        noisy = [index for index in range(moving) if variables[index].noise]
+        products = [self._times_u("FU", row) for row in transition.variables]
+        rows = [
+            [*products[i][:moving], *transition.drivers[i], *(int(i == index) for index in noisy)]
+            for i in range(moving)
+        ]
+        weights = [*self.d[:moving], *driver_noises, *(variables[index].noise for index in noisy)]
+        for j in reversed(range(moving)):
+            name, prior, weighted = self.names[j], variables[j].variance, self._weighted(rows[j], weights)
+            variance = self.let(f"{name} variance", dot(weighted, rows[j]) + FLOOR * prior)
+            self.d[j] = self._least(f"D {name} prior", variance, CEILING * prior)
+            self.u[j][moving:] = products[j][moving:]
+            for i in range(j):
+                share = self.u[i][j] = self.let(f"U {self.names[i]} {name} prior", dot(rows[i], weighted) / variance)
+                rows[i] = [self.let("rest", a - dot([share], [b])) for a, b in zip(rows[i], rows[j], strict=True)]
+        for j, variable in enumerate(variables[moving:], moving):
+            self.d[j] = self._least(f"D {variable.name} prior", self.d[j] + variable.noise, variable.variance)
+
+    def _innovation(self, name: str, value: sympy.Expr, predicted: Scalar) -> Scalar:
+        scale = self.settings.measurements[name].scale
+        error = self.let(f"{name} error", value * (1 / scale) - predicted)
+        if wrap := self.spec.sensors[name].wrap:
+            turn = (wrap[1] - wrap[0]) / scale
+            turns = self.let(f"{name} turns", sympy.floor(self.let("half up", error / turn + 0.5)))
+            return self.let(f"{name} short way", error - turn * turns)
+        return error
+
+    def _update(self, name: str, error: Scalar, slopes: Vector, noise: Scalar, usable: sympy.Basic) -> Scalar:
+        """Returns the new running mean of the normalised squared innovation."""
+        let, u, sensor = self.let, self.u, self.settings.measurements[name]
+        f = self._times_u("HU", slopes)
+        v = self._weighted(f, self.d)
+        shares = self._weighted(f, v)
+        if self.settings.underweighting:
+            noise = noise + self.settings.underweighting * let("HPH", sum(shares))
+        variance = let(f"{name} variance", Select(usable, noise, ABSENT))
+        gain: list[Scalar] = [0] * len(f)
+        for j in (j for j in range(len(f)) if not is_zero(f[j])):
+            smaller, variance = variance, let(f"{name} variance", variance + shares[j])
+            self.d[j] = let(f"D {self.names[j]}", self.d[j] * let("ratio", smaller / variance))
+            pull = let("pull", f[j] / smaller)
+            for i in range(j + 1):
+                entry = u[i][j]
+                u[i][j] = let(f"U {self.names[i]} {self.names[j]}", entry - dot([gain[i]], [pull]))
+                gain[i] = let(f"gain {self.names[i]}", gain[i] + dot([entry], [v[j]]))
+        error = let(f"{name} innovation", Select(usable, error, 0) - dot(slopes, self.correction))
+        step = let(f"{name} step", error / variance)
+        surprise = let(f"{name} surprise now", error * step)
+        ordinary = let(f"{name} ordinary", sympy.Lt(surprise, sensor.gate, evaluate=False))
+        weight = let(f"{name} weight", sensor.gate / Select(ordinary, sensor.gate, surprise))
+        self._correct(gain, let(f"{name} weighted step", step * weight))
+        return self._smoothed(name, Select(ordinary, surprise, sensor.gate), usable)
+
+    def _smoothed(self, name: str, value: Scalar, usable: sympy.Basic) -> Scalar:
+        mean = self._kept(self.before.surprises[name], 0)
+        return self.let(f"{name} mean", mean + Select(usable, SMOOTHING, 0) * self.let(f"{name} rise", value - mean))
+
+    def _correct(self, gain: Vector, step: Scalar) -> None:
+        parts = zip(self.names, self.correction, gain, strict=True)
+        self.correction = [self.let(f"{name} correction", total + dot([k], [step])) for name, total, k in parts]
+
+    def _finish(self, changes: Vector, readings: dict[str, Scalar], surprises: dict[str, Scalar]) -> CoreValues:
+        b, settings = self.b, self.settings
+        b.section("Move the estimate, and start again if the filter has diverged")
+        changes = [self.let("whole change", a + c) for a, c in zip(changes, self.correction, strict=True)]
+        remainders: dict[int, Scalar] = {}
+        estimate = [self._moved(index, change, remainders) for index, change in enumerate(changes)]
+        calm = [mean < settings.measurements[name].limit for name, mean in surprises.items() if self.d]
+        healthy = b.let("healthy", sympy.And(abs(b.let("total change", sum(changes))) < LARGEST, *calm))
+        factors = {(row, column): self.u[row][column] for row, column in self.before.factors}
+        after = Memory(Select(healthy, 1, 0), estimate, remainders, self.d, factors, readings, surprises)
+        for state, value in zip(self.before.flat(), after.flat(), strict=True):
+            b.update(state, value)
+        b.section("The targets, and whether the filter is sure enough of them")
+        targets = self.model.targets(estimate, list(readings.values()))
+        sure = [
+            b.let("target variance", self._spread(self._times_u("CU", row), self.d)) < trust.limit
+            for row, trust in zip(targets.variables, settings.trust, strict=False)
+        ]
+        results = [value * trust.scale for value, trust in zip(targets.values, settings.trust, strict=True)]
+        if polynomial := settings.correction:
+            offsets = zip([*estimate, *readings.values(), *surprises.values()], polynomial.centre.tolist(), strict=True)
+            added = b.polynomial("correction", [x - c for x, c in offsets], polynomial.powers, polynomial.coefficients)
+            results = [value + part for value, part in zip(results, b.elements(added), strict=True)]
+        unsettled = Fails(sympy.And(*sure)) if sure else sympy.false
+        return CoreValues([b.let("estimate", value) for value in results], unsettled, Fails(healthy))
+
+    def _moved(self, index: int, change: Scalar, remainders: dict[int, Scalar]) -> Scalar:
+        let, variable, x = self.let, self.settings.variables[index], self.x[index]
+        if variable.compensated:
+            change = let("carried", change + self._kept(self.before.remainders[index], 0))
+        value = let(f"{variable.name} new", x + change)
+        if variable.compensated:
+            remainders[index] = let("remainder", change - let("taken", value - x))
+        if variable.limits:
+            value = let(f"{variable.name} limited", Clamp(value, *variable.limits))
+        if variable.wrap:
+            low, high = variable.wrap
+            turn = Select(value < low, high - low, Select(value < high, 0, low - high))
+            value = let(f"{variable.name} wrapped", value + turn)
+        return value

@@ -1,0 +1,151 @@
+"""A filter as the designer varies it, a few choices and factors, and the settings that follow from them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+import numpy as np
+
+from estigen.arrays import Floats
+from estigen.estimators.kalman.augmented import Augmented, augment, delay_samples, memory_symbols, slope_symbol
+from estigen.estimators.kalman.settings import Driver, Measurement, Settings, Structure, Trust, Variable
+from estigen.estimators.kalman.survey import Spread, Survey
+from estigen.plant.schemes import Scheme
+
+DRIFT, PRIOR, START, UNDERWEIGHTING = "drift", "prior", "start", "underweighting"
+OFF = -np.inf
+_LEAST_DRIFT = 1e-5
+"""The share of its prior variance that a constant regains over one scenario, so that its gain never dies out."""
+_LOST = 25.0
+"""A held input is wrong in the same way for many samples, so it counts as noise this many times its variance."""
+_SLOW = 1e-4
+"""A state that typically moves less than this share of its size in a step loses digits in float32."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`knobs` are powers of ten by which first guesses are multiplied. `prior` is the covariance of the `constants`."""
+
+    structure: Structure
+    scheme: Scheme
+    jacobian_order: Literal[1, 2] = 2
+    constants: tuple[str, ...] = ()
+    prior: tuple[tuple[float, ...], ...] = ()
+    knobs: Mapping[str, float] = field(default_factory=lambda: {UNDERWEIGHTING: OFF})
+
+    def __hash__(self) -> int:
+        return hash((self.scheme, self.constants, *sorted(self.knobs.items())))
+
+    def factor(self, knob: str) -> float:
+        return float(10.0 ** self.knobs.get(knob, 0.0))
+
+    def turned(self, knobs: Mapping[str, float]) -> Self:
+        return replace(self, knobs={**self.knobs, **knobs})
+
+
+def noise_knob(variable: object) -> str:
+    return f"noise of {variable}"
+
+
+def sensor_knob(sensor: str) -> str:
+    return f"variance of {sensor}"
+
+
+def settings_of(survey: Survey, recipe: Recipe) -> Settings:
+    """With thresholds so wide that only plain divergence passes them. Calibration sets them afterwards."""
+    plant = augment(survey.spec, recipe.structure)
+    scales = np.array([survey.constants[name].scale for name in recipe.constants])
+    prior = np.reshape(recipe.prior, (len(scales),) * 2) * recipe.factor(PRIOR)
+    coupling, variances = _factorised(prior / np.outer(scales, scales))
+    constants = [
+        _constant(survey, recipe, name, variance) for name, variance in zip(recipe.constants, variances, strict=True)
+    ]
+    return Settings(
+        structure=recipe.structure,
+        scheme=recipe.scheme,
+        jacobian_order=recipe.jacobian_order,
+        variables=(*_states(survey, recipe, plant), *_added(survey, recipe, plant), *constants),
+        coupling=coupling.tolist(),
+        drivers={name: _driver(survey, recipe, name) for name in plant.drivers},
+        measurements={name: _measurement(survey, recipe, name) for name in plant.measured},
+        trust=tuple(Trust(scale=spread.scale, limit=1e30) for spread in survey.targets),
+        underweighting=recipe.factor(UNDERWEIGHTING),
+        resting=survey.resting,
+    )
+
+
+def _factorised(covariance: Floats) -> tuple[Floats, list[float]]:
+    """U and the diagonal of D, where the covariance is U D U'."""
+    root = np.linalg.cholesky((covariance + 1e-6 * np.diag(np.diag(covariance)))[::-1, ::-1])[::-1, ::-1]
+    return root / np.diag(root), (np.diag(root) ** 2).tolist()
+
+
+def _variable(name: str, spread: Spread, widening: float, noise: float) -> Variable:
+    scale = spread.scale
+    variance = spread.variance * widening / scale**2
+    return Variable(
+        name=name, scale=scale, start=spread.mean / scale, variance=variance, noise=min(noise / scale**2, 10 * variance)
+    )
+
+
+def _states(survey: Survey, recipe: Recipe, plant: Augmented) -> list[Variable]:
+    variables, spec = [], survey.spec
+    errors = survey.mismatch + survey.scheme_error(recipe.scheme) if plant.states else []
+    for symbol, error in zip(plant.states, errors, strict=True):
+        spread, state = survey.signals[symbol.name], spec.states.get(symbol.name)
+        stated = state.process_noise**2 * spec.sample_time if state else 0.0
+        noise = stated + recipe.factor(noise_knob(symbol)) * (error + (1e-3 * spread.step) ** 2 + 0.1 * stated)
+        variable = _variable(symbol.name, spread, recipe.factor(START), noise)
+        is_slow = spread.creep < _SLOW * spread.largest or bool(state and state.persist)
+        details: dict[str, object] = {"compensated": is_slow and spec.design.arithmetic == "float32"}
+        for key, ends in (("limits", state and state.bounds), ("wrap", state and state.wrap)):
+            details[key] = tuple(np.clip(np.divide(ends, variable.scale), -1e30, 1e30).tolist()) if ends else None
+        variables.append(variable.model_copy(update=details))
+    return variables
+
+
+def _added(survey: Survey, recipe: Recipe, plant: Augmented) -> list[Variable]:
+    found = {}
+    for wander in recipe.structure.tracked:
+        name, spread, slope = wander.name, survey.signals[wander.name], slope_symbol(wander.name).name
+        noise = recipe.factor(noise_knob(name)) * (spread.step**2 + 1e-10 * spread.variance)
+        found[name] = _variable(name, spread, 1.0, noise if wander.slope_decay is None else 0.0)
+        if wander.slope_decay is not None:
+            found[slope] = _variable(slope, Spread(0.0, spread.step**2), 1.0, noise * (1 - wander.slope_decay**2))
+    for sensor, count in recipe.structure.memories:
+        spread, is_register = survey.sensors[sensor], count >= delay_samples(survey.spec, sensor)
+        for number, symbol in enumerate(memory_symbols(sensor, count)):
+            own = spread if is_register or not number else Spread(0.0, spread.variance / 4)
+            found[symbol.name] = _variable(symbol.name, own, 1.0, 0.0)
+    return [found[symbol.name] for symbol in plant.added]
+
+
+def _constant(survey: Survey, recipe: Recipe, name: str, variance: float) -> Variable:
+    scale, index = survey.constants[name].scale, recipe.constants.index(name)
+    reach = 8 * np.sqrt(max(recipe.prior[index][index], survey.constants[name].variance))
+    low, high = -reach, reach
+    if parameter := survey.spec.parameters.get(name):
+        nominal, (least, most) = parameter.mean, parameter.bounds or (-np.inf, np.inf)
+        low, high = max(low, least - nominal), min(high, most - nominal)
+        # A parameter that keeps its sign in every scenario may be a divisor, or make the plant stable.
+        if (smallest := np.min(survey.simulation.parameters[name] * np.sign(nominal))) > 0:
+            edge = np.sign(nominal) * smallest / 4 - nominal
+            low, high = (max(low, edge), high) if nominal > 0 else (low, min(high, edge))
+    drift = _LEAST_DRIFT * max(recipe.factor(DRIFT), 1.0) / survey.spec.samples
+    return Variable(
+        name=name, scale=scale, start=0.0, variance=variance, noise=drift * variance, limits=(low / scale, high / scale)
+    )
+
+
+def _driver(survey: Survey, recipe: Recipe, name: str) -> Driver:
+    spread = survey.sensors[name]
+    variance = recipe.factor(sensor_knob(name)) * survey.noise(name) / spread.scale**2
+    return Driver(scale=spread.scale, variance=variance, lost_variance=_LOST * spread.variance / spread.scale**2)
+
+
+def _measurement(survey: Survey, recipe: Recipe, name: str) -> Measurement:
+    spread = survey.sensors[name]
+    # Even a perfect sensor is compared with a prediction that has been rounded.
+    variance = survey.noise(name) + 1e-8 * spread.variance + (3e-7 * spread.largest) ** 2
+    variance *= recipe.factor(sensor_knob(name)) / spread.scale**2
+    return Measurement(scale=spread.scale, variance=variance, gate=400.0, limit=50.0)

@@ -1,0 +1,212 @@
+"""The float64 reference: one step of the filter in dense matrix form, written without the program."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from estigen.arrays import Floats
+from estigen.estimators.core import Readings
+from estigen.estimators.kalman.layout import Memory, declare, state_size
+from estigen.estimators.kalman.linearised import Linearised, Tangent
+from estigen.estimators.kalman.recording import Recorder
+from estigen.estimators.kalman.settings import ABSENT, CEILING, FLOOR, LARGEST, SMOOTHING, Settings
+from estigen.plant.schemes import Scalar, Vector
+from estigen.spec.schema import Spec
+
+Terms = NDArray[np.object_]
+_NO_FRACTION = 1.5 * 2.0**52
+"""Adding this rounds a float64 to a whole number."""
+
+
+class Reference:
+    """One step, recorded. `run` gives any of its `signals` for each row, by name:
+
+    | `targets`, `unsettled`, `restarted` | the results |
+    | `features` | what a correction is a polynomial in |
+    | `target_variances`, `target_slopes` | the filter's own variance of each target, and the rows of C U |
+    | `surprises`, `mean_surprises` | each sensor's normalised squared innovation, and its running mean |
+    | `innovations`, `innovation_variances`, `innovation_slopes` | for each sensor: y - h, H P H' + R, the row H U |
+    | `corrections` | what the sensors add to each variable |
+    """
+
+    def __init__(self, spec: Spec, settings: Settings) -> None:
+        self.size = state_size(spec, settings)
+        self._recorder = Recorder(spec, self.size + 2 * len(spec.sensors))
+        step = _Step(spec, settings, self._recorder)
+        self._following, self.signals = step.run().flat(), step.signals
+
+    @property
+    def effort(self) -> int:
+        return self._recorder.finish(self._following, [*self.signals["targets"], *self.signals["unsettled"]]).effort
+
+    def run(self, readings: Readings, *names: str, state: Floats | None = None) -> dict[str, Floats]:
+        """Advances `state`, (runs, size), if one is given."""
+        wanted = [self.signals.get(name, []) for name in names]
+        recursion = self._recorder.finish(self._following, [value for signal in wanted for value in signal])
+        state = np.zeros((len(readings.edges) - 1, self.size)) if state is None else state
+        watched = recursion.run(np.hstack([readings.values, readings.usable]), readings.edges, state)
+        return dict(zip(names, np.split(watched, np.cumsum([len(s) for s in wanted])[:-1], axis=1), strict=True))
+
+
+def _terms(values: Any, *shape: int) -> Terms:
+    array = np.array(values, dtype=object)
+    return array.reshape(shape) if shape else array
+
+
+def _scaled(vector: Terms, factor: Scalar) -> Terms:
+    return vector * _terms([factor])
+
+
+@dataclass
+class _Belief:
+    """The error of the estimate has the covariance `u @ diag(d) @ u.T`. `change` is this step's, so far."""
+
+    u: Terms
+    d: Terms
+    change: Terms
+    surprises: dict[str, Scalar] = field(default_factory=dict)
+
+
+class _Step:
+    def __init__(self, spec: Spec, settings: Settings, recorder: Recorder) -> None:
+        self.spec, self.settings, self.select = spec, settings, recorder.select
+        arguments = iter(recorder.arguments)
+        self.before = declare(spec, settings, lambda _name, _description: next(arguments))
+        self.values = {name: next(arguments) for name in spec.sensors}
+        self.usable = {name: next(arguments) for name in spec.sensors}
+        self.model = Linearised(spec, settings, recorder)
+        self.running = self.before.running > 0
+        drivers = {name: settings.drivers[name] for name in self.model.plant.drivers}
+        self.driver_variances = _terms(
+            [self.select(self.usable[name], driver.variance, driver.lost_variance) for name, driver in drivers.items()]
+        )
+        self.signals: dict[str, list[Scalar]] = {}
+
+    def run(self) -> Memory:
+        settings, before, size = self.settings, self.before, len(self.settings.variables)
+        x = _terms([self._kept(x, v.start) for x, v in zip(before.estimate, settings.variables, strict=True)])
+        now = [self.values[name] for name in before.readings]
+        held = [
+            value if self.spec.sensors[name].previous else self._kept(before.readings[name], value)
+            for name, value in zip(before.readings, now, strict=True)
+        ]
+        transition = self.model.transition(list(x), held)
+        change = _terms([*transition.values, *[0] * (size - settings.moving)])
+        predicted = self.model.readings(list(x + change), now)
+        if settings.gains is None:
+            belief = self._corrected(self._propagated(transition, change), predicted)
+        else:
+            errors = [self._innovation(name, predicted, row) for row, name in enumerate(self.model.plant.measured)]
+            belief = _Belief(_terms([]), _terms([]), change + settings.gains.astype(object) @ _terms(errors))
+            belief.surprises = {n: self._smoothed(n, error) for n, error in zip(before.surprises, errors, strict=True)}
+        estimate, remainders, healthy = self._moved(x, belief.change)
+        for name, surprise in belief.surprises.items() if settings.gains is None else ():
+            healthy = healthy * (surprise < settings.measurements[name].limit)
+        self._report(estimate, now, belief, healthy)
+        factors = {place: belief.u[place] for place in before.factors}
+        readings = dict(zip(before.readings, now, strict=True))
+        return Memory(healthy, estimate, remainders, list(belief.d), factors, readings, belief.surprises)
+
+    def _kept(self, value: Scalar, start: Scalar) -> Scalar:
+        return self.select(self.running, value, start)
+
+    def _least(self, value: Scalar, limit: Scalar) -> Scalar:
+        return self.select(value < limit, value, limit)
+
+    def _watch(self, name: str, *values: Scalar) -> None:
+        self.signals.setdefault(name, []).extend(values)
+
+    def _propagated(self, transition: Tangent, change: Terms) -> _Belief:
+        """P = F P F' + G W G' + Q, by weighted Gram-Schmidt on the rows of the moving variables."""
+        variables, m, n = self.settings.variables, self.settings.moving, len(change)
+        u = np.eye(n, dtype=object)
+        for place, factor in self.before.factors.items():
+            u[place] = self._kept(factor, self.settings.prior_factor(*place))
+        d = _terms([self._kept(d, v.variance) for d, v in zip(self.before.variances, variables, strict=True)])
+        u[:m] = _terms(transition.variables, m, n) @ u
+        noisy = [index for index in range(m) if variables[index].noise]
+        drivers = _terms(transition.drivers, m, len(self.driver_variances))
+        rows = np.hstack([u[:m, :m], drivers, np.eye(m, dtype=object)[:, noisy]])
+        weights = np.concatenate([d[:m], self.driver_variances, _terms([variables[index].noise for index in noisy])])
+        u[:m, :m] = np.eye(m, dtype=object)
+        for j in reversed(range(m)):
+            weighted = weights * rows[j]
+            variance = weighted @ rows[j] + FLOOR * variables[j].variance
+            u[:j, j] = rows[:j] @ weighted / _terms([variance])
+            rows[:j] -= np.outer(u[:j, j], rows[j])
+            d[j] = self._least(variance, CEILING * variables[j].variance)
+        for j in range(m, n):
+            d[j] = self._least(d[j] + variables[j].noise, variables[j].variance)
+        return _Belief(u, d, change)
+
+    def _innovation(self, name: str, predicted: Tangent, row: int) -> Scalar:
+        scale = self.settings.measurements[name].scale
+        error = self.values[name] * (1 / scale) - predicted.values[row]
+        if wrap := self.spec.sensors[name].wrap:
+            turn = (wrap[1] - wrap[0]) / scale
+            error = error - turn * (error / turn + _NO_FRACTION - _NO_FRACTION)
+        return self.select(self.usable[name], error, 0)
+
+    def _corrected(self, belief: _Belief, predicted: Tangent) -> _Belief:
+        """P = P - P H' H P / (H P H' + R) for one sensor after another, all linearised at the prediction."""
+        u, d, surprises = belief.u, belief.d, {}
+        correction = np.zeros(len(d), dtype=object)
+        for row, name in enumerate(self.model.plant.measured):
+            sensor, h, through = self.settings.measurements[name], _terms(predicted.variables[row]), predicted.drivers
+            f = h @ u
+            noise = sensor.variance + sum(_terms(through[row]) * _terms(through[row]) * self.driver_variances)
+            noise = self.select(self.usable[name], noise + self.settings.underweighting * (f @ (d * f)), ABSENT)
+            variances = np.cumsum(_terms([noise, *(f * (d * f))]))
+            sums = np.cumsum(np.hstack([np.zeros((len(d), 1), dtype=object), u * (d * f)]), axis=1)
+            u = u - sums[:, :-1] * (f / variances[:-1])
+            d = d * _terms([1 if a is b else a / b for a, b in pairwise(variances)])
+            error = self._innovation(name, predicted, row) - h @ correction
+            surprise = error * (error / variances[-1])
+            weight = sensor.gate / self.select(surprise < sensor.gate, sensor.gate, surprise)
+            correction = correction + _scaled(sums[:, -1], error / variances[-1] * weight)
+            surprises[name] = self._smoothed(name, self._least(surprise, sensor.gate))
+            self._watch("surprises", surprise)
+            self._watch("mean_surprises", surprises[name])
+            self._watch("innovation_variances", variances[-1])
+            self._watch("innovation_slopes", *f)
+            self._watch("innovations", self._innovation(name, predicted, row))
+        self._watch("corrections", *correction)
+        return _Belief(u, d, belief.change + correction, surprises)
+
+    def _smoothed(self, name: str, value: Scalar) -> Scalar:
+        mean = self._kept(self.before.surprises[name], 0)
+        return mean + self.select(self.usable[name], SMOOTHING, 0) * (value - mean)
+
+    def _moved(self, x: Terms, change: Terms) -> tuple[list[Scalar], dict[int, Scalar], Scalar]:
+        """The new estimate, the remainders of its compensated sums, and whether it is still made of numbers."""
+        estimate, remainders = [], {}
+        for index, variable in enumerate(self.settings.variables):
+            added = change[index] + self._kept(self.before.remainders.get(index, 0), 0)
+            value = x[index] + added
+            if variable.compensated:
+                remainders[index] = added - (value - x[index])
+            if variable.limits:
+                low, high = variable.limits
+                value = self.select(low < value, self._least(value, high), low)
+            if variable.wrap:
+                (low, high), turn = variable.wrap, variable.wrap[1] - variable.wrap[0]
+                value = value + self.select(value < low, turn, self.select(value < high, 0, -turn))
+            estimate.append(value)
+        total = sum(change)
+        return estimate, remainders, (total < LARGEST) * (total > -LARGEST)
+
+    def _report(self, estimate: Vector, readings: Vector, belief: _Belief, healthy: Scalar) -> None:
+        targets, trusted = self.model.targets(estimate, readings), 1
+        for trust, row in zip(self.settings.trust, targets.variables, strict=False):
+            slopes = _terms(row) @ belief.u
+            variance = slopes @ (belief.d * slopes)
+            trusted = trusted * (variance < trust.limit)
+            self._watch("target_variances", variance)
+            self._watch("target_slopes", *slopes)
+        self._watch("targets", *(value * t.scale for value, t in zip(targets.values, self.settings.trust, strict=True)))
+        self._watch("unsettled", 1 - trusted)
+        self._watch("restarted", 1 - healthy)
+        self._watch("features", *estimate, *readings, *belief.surprises.values())
