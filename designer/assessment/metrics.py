@@ -99,7 +99,7 @@ def _scenarios(sources: Sources, assessment: Assessment) -> Metrics | None:
         "train": len(sources.problem.train),
         "validation": len(sources.validation),
         "test": len(sources.test),
-        "stopped": simulation.stopped,
+        "stopped": int(simulation.stopped),
         "blown_up": [asdict(blowup) for blowup in simulation.blowups],
         "blown_up_when_doubled": assessment.stress and assessment.stress.blowups,
         "noise_std": simulation.noise_std,

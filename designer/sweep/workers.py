@@ -56,9 +56,9 @@ def build_cells(
                     continue
                 result = Result(fault=f"{type(error).__name__}: {error}")
             yield key, result
-    # A process that dies takes the pool's other cells with it. Alone, only the one at fault fails again.
-    for key in lost:
-        yield from build_cells({key: documents[key]}, source, workers, scheduler)
+    # A process that dies takes the pool's other cells with it. Halving them corners any that is at fault.
+    for half in filter(None, (lost[::2], lost[1::2])):
+        yield from build_cells({key: documents[key] for key in half}, source, workers, scheduler)
 
 
 @contextmanager
