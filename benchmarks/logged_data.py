@@ -24,6 +24,7 @@ from estigen.hil.host import HostRunner
 from estigen.logs.recordings import logged_data
 from estigen.logs.write import write_csv
 from estigen.recordings import score
+from estigen.replay import replay_of
 
 SPECS = Path(__file__).parent / "specs"
 FOLDERS = {"battery": "battery", "silverbox": "silverbox", "tanks": "cascaded_tanks", "sulfur": "sulfur_recovery"}
@@ -114,6 +115,11 @@ def scale(rows, scratch):
     }.items():
         seconds, memory = command(*arguments)
         yield label, rows, seconds, memory, rows / seconds / 1e6
+    design = estigen.load(out)
+    inputs = replay_of(design.spec, log).inputs
+    with HostRunner(design.program, design.files()) as runner:
+        seconds = timed(lambda: runner.run(inputs))[1]
+    yield f"the C alone, {design.estimator.operations} operations", rows, seconds, "", rows / seconds / 1e6
 
 
 def main():

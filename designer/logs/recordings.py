@@ -3,13 +3,14 @@
 import glob
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import pyarrow
 
 from estigen.arrays import Bools, Ints
 from estigen.errors import InputError, suggest
@@ -19,7 +20,7 @@ from estigen.logs.resample import stretches
 from estigen.logs.wiring import Frame, Source, Wiring, units_differ, wiring_of
 from estigen.recordings import Recordings, condition_key, edges_of, wrapped
 from estigen.spec.faults import SpecError
-from estigen.spec.log_keys import Channel, LogFile
+from estigen.spec.log_keys import Channel, LogFile, Logs
 from estigen.spec.schema import Spec
 
 Role = Literal["train", "test"]
@@ -67,16 +68,9 @@ def logged_data(spec: Spec, folder: Path) -> LoggedData:
     wiring = wiring_of(spec)
     entries: dict[Role, Sequence[LogFile]] = {"train": spec.logs.train, "test": spec.logs.test}
     files = {role: list(_files(folder, role, listed)) for role, listed in entries.items()}
-    # One file often gives both training and test rows.
-    read = lru_cache(maxsize=1)(read_log)
-    parts = []
-    for role, found in files.items():
-        for name, entry in found:
-            _log.info("Reading %s", name)
-            aliases = {**spec.logs.channels, **_own_aliases(spec, entry)}
-            source = Source(read(folder / name), spec.logs.time, aliases, entry.rows, spec.logs.max_gap)
-            parts.append(_part(wiring, source, name, role))
-    read.cache_clear()
+    parts = list(_parts(wiring, spec.logs, folder, files))
+    # Arrow would otherwise keep the memory of the logs' text for the rest of the build.
+    pyarrow.default_memory_pool().release_unused()
     train, test = ([part for part in parts if part.notes.role == role] for role in entries)
     _check_units(parts)
     _check_rows_apart(train, test)
@@ -87,9 +81,20 @@ def logged_data(spec: Spec, folder: Path) -> LoggedData:
     return LoggedData(training, testing, tuple(part.notes for part in parts), tuple(warnings))
 
 
-def _own_aliases(spec: Spec, entry: LogFile) -> dict[str, Channel]:
+def _parts(
+    wiring: Wiring, logs: Logs, folder: Path, files: Mapping[Role, Sequence[tuple[str, LogFile]]]
+) -> Iterator[_Part]:
+    # One file often gives both training and test rows.
+    read = lru_cache(maxsize=1)(read_log)
+    for role, found in files.items():
+        for name, entry in found:
+            _log.info("Reading %s", name)
+            aliases = logs.channels | _own_aliases(logs.channels, entry)
+            yield _part(wiring, Source(read(folder / name), logs.time, aliases, entry.rows, logs.max_gap), name, role)
+
+
+def _own_aliases(shared: Mapping[str, Channel], entry: LogFile) -> dict[str, Channel]:
     """A file's own names for channels, which keep the shared missing codes unless they state theirs."""
-    shared = spec.logs.channels if spec.logs else {}
     return {
         name: own.model_copy(update={"missing": shared[name].missing}) if name in shared and not own.missing else own
         for name, own in entry.channels.items()

@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -24,6 +25,7 @@ from estigen.logs.layout import HEAD_ROWS, Row, channels_of, filled, find_layout
 
 _COMMENT = ("#", "%", "//", "```")
 _SPACES = " "
+_BLOCK_BYTES = 1 << 22
 _ALIGNED_CELL = re.compile(r'"([^"]*)"|(\S+(?: ?\[[^\]]*\]| \([^)]*\)| \d\d?:\d\d\S*(?: [AP]M)?)?)')
 
 
@@ -121,25 +123,12 @@ class _Body:
 
 
 def _body(file: TextFile, start: int, width: int, named: int) -> _Body:
-    """The cells from line index `start` on, as text. Arrow splits the regular lines and hands back the others."""
-    irregular: dict[int, str] = {}
-
-    def set_aside(row: Any) -> str:
-        irregular[start + row.number] = row.text
-        return "skip"
-
+    """The cells from line index `start` on, as text."""
     data, separator = _regular_bytes(file, start)
     keys = [str(index) for index in range(width)]
     quoted = b'"' in file.data
-    table = pyarrow.csv.read_csv(
-        pa.py_buffer(data),
-        # Arrow numbers the irregular rows only when it reads them in order.
-        pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=1 << 22),
-        pyarrow.csv.ParseOptions(
-            delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False, invalid_row_handler=set_aside
-        ),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()), check_utf8=False),
-    )
+    table, irregular = _split_lines(data, separator, keys, quoted)
+    irregular = {start + number: text for number, text in irregular.items()}
     lines: Ints = np.arange(start + 1, start + 1 + len(table) + len(irregular))
     lines = np.delete(lines, np.array(list(irregular), dtype=np.int64) - start - 1)
     table, lines = _without_empty_rows(table, lines)
@@ -157,6 +146,32 @@ def _body(file: TextFile, start: int, width: int, named: int) -> _Body:
     if not file.data.endswith(b"\n") and len(table) and lines[-1] == file.data.count(b"\n") + 1:
         _check_last_cell(file.path, table.columns[-1][-21:].to_pylist(), int(lines[-1]))
     return _Body(table.columns, lines, notes)
+
+
+def _split_lines(data: bytes | memoryview, separator: str, keys: list[str], quoted: bool) -> tuple[Any, dict[int, str]]:
+    """A table of the lines that have one cell for each key, and the other lines by their number."""
+    irregular: dict[int, str] = {}
+
+    def set_aside(row: Any) -> str:
+        irregular[row.number] = row.text
+        return "skip"
+
+    def read(in_order: bool) -> Any:
+        handler = set_aside if in_order else None
+        return pyarrow.csv.read_csv(
+            pa.py_buffer(data),
+            pyarrow.csv.ReadOptions(column_names=keys, use_threads=not in_order, block_size=_BLOCK_BYTES),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False, invalid_row_handler=handler
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()), check_utf8=False),
+        )
+
+    # Threads are quicker, but only when it reads in order does Arrow know the number of an irregular line.
+    if len(data) > 4 * _BLOCK_BYTES:
+        with suppress(pa.ArrowInvalid):
+            return read(in_order=False), irregular
+    return read(in_order=True), irregular
 
 
 def _regular_bytes(file: TextFile, start: int) -> tuple[bytes | memoryview, str]:

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,27 @@ from numpy.typing import NDArray
 
 from estigen.output import staged
 
+_ROWS = 100_000
+
 
 def write_csv(path: Path, columns: Mapping[str, NDArray[Any]]) -> None:
     """Write the whole file or nothing. Each number gets the fewest digits that give it back in its own precision."""
     header = io.StringIO()
     csv.writer(header, lineterminator="\n").writerow(map(as_text, columns))
-    with staged(path.parent) as stage, (stage / path.name).open("wb") as file:
+    table = pa.table(dict(columns))
+
+    def formatted(first: int) -> Any:
+        text = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(table[first : first + _ROWS], text, pyarrow.csv.WriteOptions(include_header=False))
+        return text.getvalue()
+
+    with (
+        staged(path.parent) as stage,
+        (stage / path.name).open("wb") as file,
+        ThreadPoolExecutor(pa.cpu_count()) as pool,
+    ):
         file.write(header.getvalue().encode())
-        pyarrow.csv.write_csv(pa.table(dict(columns)), file, pyarrow.csv.WriteOptions(include_header=False))
+        file.writelines(pool.map(formatted, range(0, len(table), _ROWS)))
 
 
 def as_text(cell: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.signal import lfilter
+from scipy.linalg.lapack import dtbtrs
 
 from estigen.arrays import Floats, Ints
 from estigen.estimators.features.narx_loop import FreeRun, Loop, refined
@@ -55,7 +55,9 @@ def _one_step_table(loop: Loop, variables: Sequence[int], pole: float) -> Floats
     seen[known[0] : known[-1]] = np.repeat(gaps <= 3 * np.median(gaps), gaps)
     for _ in loop.mixing:
         seen[1:] &= seen[:-1].copy()
-    return np.asarray(lfilter([(1 - pole) ** 2], np.poly([pole, pole]), table * seen[:, None], axis=0))
+    # A recursive filter is a banded triangular solve, and scipy.signal is slow to import.
+    bands = np.repeat(np.poly([pole, pole])[:, None], len(table), axis=1)
+    return np.asarray(dtbtrs(bands, table * ((1 - pole) ** 2 * seen[:, None]), uplo="L")[0])
 
 
 def _with_poles(loop: Loop, factors: Ints, order: int, pole: float) -> FreeRun:
