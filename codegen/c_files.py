@@ -10,7 +10,7 @@ from estigen.codegen.c_layout import Definition, Layout, literal
 from estigen.codegen.c_statements import Statements
 from estigen.codegen.elementary import expansion, parameters
 from estigen.codegen.names import comment
-from estigen.codegen.operations import FUNCTIONS
+from estigen.codegen.operations import FORMATS, FUNCTIONS
 from estigen.codegen.optimiser import Optimised, cost
 from estigen.codegen.program import Macro, Port, State, width
 from estigen.templates import render
@@ -44,8 +44,9 @@ def c_files(optimised: Optimised, *, calibratable: bool = False) -> dict[str, by
     functions = _functions(layout, [*step, *restore])
     called = _called(layout, [*step, *restore, *(line for function in functions for line in function.body)])
     called |= {"put"} if program.states else set()
-    called |= {"to_bits"} if program.persists or called & _BUILT_ON_BITS - {"power_of_two"} else set()
-    called |= {"from_bits"} if called & _BUILT_ON_BITS - {"exponent"} else set()
+    on_bits = set() if program.fixed else called & _BUILT_ON_BITS
+    called |= {"to_bits"} if program.persists or on_bits - {"power_of_two"} else set()
+    called |= {"from_bits"} if on_bits - {"exponent"} else set()
     values = {
         **structure(layout),
         "notes": [line for note in program.notes for line in _wrapped(note)],
@@ -89,7 +90,8 @@ def structure(layout: Layout) -> dict[str, object]:
 def state_bytes(layout: Layout) -> int:
     """`sizeof(NAME_state)`."""
     size = layout.format.bytes
-    used = sum(member.length * size + 4 * bool(member.head) for member in layout.members)
+    heads = {member.head for member in layout.members if member.head}
+    used = size * sum(member.length for member in layout.members) + 4 * len(heads)
     return -(-used // size) * size or 1
 
 
@@ -136,7 +138,9 @@ def _trailing(text: str) -> str:
 
 def _macro(layout: Layout, macro: Macro) -> str:
     number = macro.number
-    text = literal(number, layout.format, macro.name) if isinstance(number, float) else f"{number}{'U' * (number >= 0)}"
+    # A scale may be beyond float, and only ever meets the constants and the test code of a fixed-point build.
+    form = FORMATS["float64"] if layout.program.fixed else layout.format
+    text = literal(number, form, macro.name) if isinstance(number, float) else f"{number}{'U' * (number >= 0)}"
     operand = f"({text})" if number < 0 else text
     return f"{layout.program.name.upper()}_{macro.name} {operand}{_trailing(macro.description)}"
 

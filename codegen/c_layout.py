@@ -24,7 +24,8 @@ _MOST_BANDS, _WIDEST_BAND = 12, 16
 class Member:
     """A state as a member of the C struct; `first` is its place in the canonical state.
 
-    A ring has a `head` member, and holds every value twice so that its taps are at fixed offsets from the head.
+    A ring holds every value twice, so that its taps are at fixed offsets from the member `head`. Rings of one length
+    share their head.
     """
 
     name: str
@@ -75,6 +76,8 @@ class Rows:
 
 def literal(number: float, number_format: Format, what: str = "A number of the design") -> str:
     """The shortest C constant that gives the nearest number of the format."""
+    if number_format.dtype is np.int32:
+        return str(int(number)) if number > np.iinfo(np.int32).min else "INT32_MIN"
     if abs(number) == number_format.largest:
         return "-" * (number < 0) + number_format.largest_macro
     if not abs(number) < number_format.largest:
@@ -182,13 +185,16 @@ def _tunable_names(program: Program) -> list[str]:
 
 def _members(optimised: Optimised, namer: Namer) -> list[Member]:
     members = []
+    heads: dict[int | None, str] = {}
     states = optimised.program.states
     for position, (state, span) in enumerate(zip(states, spans(states), strict=True)):
         only_pushed = (
             position in optimised.step.pushes and not state.persist and position not in optimised.restore.updates
         )
         ring = only_pushed and (state.size or 1) > LONGEST_SHIFTED_LINE
-        members.append(Member(namer(state.name), state, span.start, namer(f"{state.name}_head") if ring else None))
+        if ring and state.size not in heads:
+            heads[state.size] = namer(f"head_of_{state.size}")
+        members.append(Member(namer(state.name), state, span.start, heads[state.size] if ring else None))
     return members
 
 

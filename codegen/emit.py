@@ -8,4 +8,4 @@ from estigen.codegen.program import Program
 
 def emit(program: Program) -> dict[str, bytes]:
     """`NAME.h`, `NAME.c` and `NAME.onnx`. The same program gives the same bytes."""
-    return {**c_files(optimise(program)), f"{program.name}.onnx": onnx_model(program)}
+    return {**c_files(optimise(program)), f"{program.name}.onnx": onnx_model(program.floating)}

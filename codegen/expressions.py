@@ -231,6 +231,7 @@ _RULES: dict[type, Callable[..., Lowered]] = {
     sympy.sign: lambda e, x: e._by_sign(x, -1, x, 1),
     sympy.Heaviside: lambda e, x, at_zero: e._by_sign(x, 0, at_zero, 1),
     functions.Group: Expressions.lower,
+    functions.Primitive: lambda e, op, *args: e.apply(op.name, *map(e.lower, args)),
     functions.Fails: lambda e, a: e.apply("not", e.condition(a)),
     functions.Finite: lambda e, x: e.each(e.graph.finite, e.real(x)),
     functions.Select: Expressions._select,

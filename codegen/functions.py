@@ -51,6 +51,10 @@ class Group(Inert):
         return sympy.S.One
 
 
+class Primitive(Inert):
+    """`Primitive(Symbol(op), a, ...)`: one of the `OPERATIONS`, for a pass that has already fixed their order."""
+
+
 class Select(Inert):
     """`Select(condition, a, b)`: a where the condition holds, otherwise b. A NaN in the other one does no harm."""
 

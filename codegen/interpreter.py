@@ -153,6 +153,11 @@ def _product(matrix: Any, vector: Array) -> Array:
     return total
 
 
+def node_values(procedure: Procedure, program: Program, inputs: Array, state: Array) -> dict[int, Array]:
+    """The value of every node in one step from each row's inputs and canonical state."""
+    return _Arithmetic(procedure, columns(inputs, program.inputs), columns(state, program.states)).values
+
+
 def step(optimised: Optimised, inputs: Array, state: Array) -> Step:
     """One step from each row's inputs and canonical state."""
     program, procedure, rows = optimised.program, optimised.step, len(inputs)

@@ -105,7 +105,11 @@ class Namer:
         return name
 
 
+def one_line(text: str) -> str:
+    """The text with a space for each character that is not printable."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def comment(text: str) -> str:
     """Text for one line of a C comment. It cannot end the comment, start another, or form a trigraph."""
-    printable = "".join(character if character.isprintable() else " " for character in text)
-    return re.sub(r"\*(?=/)|/(?=[*/])|\?(?=\?)", r"\g<0> ", printable).rstrip(" \\")
+    return re.sub(r"\*(?=/)|/(?=[*/])|\?(?=\?)", r"\g<0> ", one_line(text)).rstrip(" \\")

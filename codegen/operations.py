@@ -15,9 +15,12 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True)
 class Format:
-    """A floating-point format, as NumPy and C know it. `word` is the unsigned C type of the same size."""
+    """A number format, as NumPy and C know it. `word` is the unsigned C type of the same size.
 
-    dtype: type[np.floating[Any]]
+    Of the properties, fixed point has only `largest` and `bytes`.
+    """
+
+    dtype: type[Any]
     real: str
     integer: str
     word: str
@@ -34,7 +37,7 @@ class Format:
 
     @property
     def largest(self) -> float:
-        return float(np.finfo(self.dtype).max)
+        return float(np.iinfo(np.int32).max if self.dtype is np.int32 else np.finfo(self.dtype).max)
 
     @property
     def smallest(self) -> float:
@@ -48,6 +51,7 @@ class Format:
 FORMATS: dict[Arithmetic, Format] = {
     "float32": Format(np.float32, "float", "int32_t", "uint32_t", "F", "FLT_MAX"),
     "float64": Format(np.float64, "double", "int64_t", "uint64_t", "", "DBL_MAX"),
+    "fixed": Format(np.int32, "int32_t", "int32_t", "uint32_t", "", "INT32_MAX"),
 }
 
 
@@ -69,6 +73,17 @@ class Operation:
 def _root_guess(x: Array) -> Array:
     info, words = np.finfo(x.dtype), x.view(f"u{x.itemsize}")
     return np.asarray((words >> 1) + ((info.maxexp - 1) << (info.nmant - 1))).view(x.dtype)
+
+
+def _high(a: Array, b: Array) -> Array:
+    a, b = a.astype(np.int32), b.astype(np.int32)
+    return np.asarray((a >> 16) * (b >> 16) + ((a >> 16) * (b & 0xFFFF) >> 16) + ((a & 0xFFFF) * (b >> 16) >> 16))
+
+
+def _quotient(a: Array, b: Array, bits: Array) -> Array:
+    a, b, bits = (x.astype(np.int64) for x in (a, b, bits))
+    size = np.minimum((np.abs(a) << bits) // np.maximum(np.abs(b), 1), np.iinfo(np.int32).max)
+    return np.where((a < 0) == (b < 0), size, -size)
 
 
 OPERATIONS: dict[str, Operation] = {
@@ -94,6 +109,12 @@ OPERATIONS: dict[str, Operation] = {
     "mantissa": Operation(1, "{p}_mantissa({0})", None, lambda x: 2 * np.abs(np.frexp(x)[0])),
     "power_of_two": Operation(1, "{p}_power_of_two({0})", None, lambda k: np.ldexp(1.0, k.astype(np.int32)), "real"),
     "root_guess": Operation(1, "{p}_root_guess({0})", None, _root_guess),
+    # These serve fixed point only, where scaling and saturating are part of the operation that needs them.
+    "high": Operation(1, "{p}_high({0}, {1})", None, _high),
+    "quotient": Operation(1, "{p}_quotient({0}, {1}, {2})", None, _quotient),
+    "shift_up": Operation(0, "{0} * {1}", None, np.multiply),
+    "shift_down": Operation(0, "{p}_shift_down({0}, {1})", None, lambda x, bits: x.astype(int) >> bits.astype(int)),
+    "saturate": Operation(0, "{p}_saturate({0}, {1}, {2})", None, np.clip),
 }
 
 

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 Numbers = NDArray[np.float64]
-Arithmetic = Literal["float32", "float64"]
+Arithmetic = Literal["float32", "float64", "fixed"]
 
 
 class Value(sympy.Symbol):  # type: ignore[misc]
@@ -178,6 +178,16 @@ class Macro:
     description: str = ""
 
 
+@dataclass(frozen=True, eq=False)
+class FixedPoint:
+    """The floating-point program that one on counts was made from, and the value of a count in each flat column."""
+
+    origin: "Program"
+    input_scales: Numbers
+    state_scales: Numbers
+    output_scales: Numbers
+
+
 SECONDS_OFF = Value("seconds_off")
 """The one input of `Program.restore`."""
 
@@ -206,6 +216,12 @@ class Program:
     metadata: Mapping[str, str] = field(default_factory=dict)
     inputs_name: str = "sensors"
     outputs_name: str = "estimates"
+    fixed: FixedPoint | None = None
+
+    @property
+    def floating(self) -> "Program":
+        """The program in floating point, which is what its ONNX model computes."""
+        return self.fixed.origin if self.fixed else self
 
     @property
     def persists(self) -> bool:

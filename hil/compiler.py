@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from estigen.hil.errors import RunnerError
+from estigen.hil.errors import RunnerError, SetupError
 
 PORTABLE = ("-std=c99", "-ffp-contract=off")
 """With these, every compiler and core gives the same bits."""
@@ -24,7 +24,7 @@ _SHOWN_LINES = 12
 def zig_compiler() -> list[str]:
     """The command of the compiler for every cross target."""
     if find_spec("ziglang") is None:
-        raise RunnerError("The ziglang compiler is not installed. Install it with `pip install 'estigen[ecu]'`.")
+        raise SetupError("The ziglang compiler is not installed. Install it with `pip install 'estigen[ecu]'`.")
     return [sys.executable, "-m", "ziglang", "cc"]
 
 

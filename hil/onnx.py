@@ -22,7 +22,7 @@ class OnnxRunner(BatchRunner):
     unroll = WHOLE_TENSORS
 
     def __init__(self, program: Program, files: Mapping[str, bytes]) -> None:
-        super().__init__(program)
+        super().__init__(program.floating)
         self._file = f"{program.name}.onnx"
         model = file_of(files, self._file)
         options = onnxruntime.SessionOptions()

@@ -42,6 +42,7 @@ class Sample:
 class Runner(ABC):
     """Executes a program. `run` takes whole recordings; `reset` and `step` serve a loop of the caller's own.
 
+    All numbers are in the user's units: for a fixed-point program they are converted to and from counts.
     Use it in a `with` block, or `close` it. `label` names it in a verdict, and `unroll` says which optimised form it
     executes. If it `has_records`, the generated code itself saves and restores; otherwise the interpreter does.
     `state` is the canonical state that the next `step` starts from, or None for a fresh start.
@@ -67,7 +68,8 @@ class Runner(ABC):
         record_states: bool = False,
     ) -> Trace:
         """Run k is the rows `edges[k]:edges[k + 1]`, from `state[k]` or afresh. Without edges there is one run."""
-        rows = self._matrix(inputs, self.input_width, self.program.inputs_name)
+        fixed = self.program.fixed
+        rows = self._matrix(inputs, self.input_width, self.program.inputs_name, fixed.input_scales if fixed else None)
         limits = np.array([0, len(rows)] if edges is None else edges, dtype=np.int64)
         if (
             limits.ndim != 1
@@ -77,10 +79,18 @@ class Runner(ABC):
             or (limits[1:] < limits[:-1]).any()
         ):
             raise RunnerError(f"The edges must rise from 0 to the number of rows, {len(rows)}.")
-        first = None if state is None else self._matrix(state, self.state_width, "state")
+        first = (
+            None
+            if state is None
+            else self._matrix(state, self.state_width, "state", fixed.state_scales if fixed else None)
+        )
         if first is not None and len(first) != len(limits) - 1:
             raise RunnerError(f"{len(limits) - 1} runs are given {len(first)} states. Give one for each.")
-        return self._run(rows, limits, first, record_states)
+        trace = self._run(rows, limits, first, record_states)
+        if not fixed:
+            return trace
+        states = None if trace.states is None else trace.states * fixed.state_scales
+        return Trace(trace.outputs * fixed.output_scales, trace.status, trace.state * fixed.state_scales, states)
 
     def reset(self) -> None:
         """Make the next step start afresh."""
@@ -142,12 +152,20 @@ class Runner(ABC):
             raise RunnerError(f"A step takes {', '.join(names)}, and is given {', '.join(map(str, inputs))}.")
         return np.concatenate([np.zeros(0), *(np.ravel(inputs[name]) for name in names)])
 
-    def _matrix(self, given: ArrayLike, columns: int, what: str) -> Array:
+    def _matrix(self, given: ArrayLike, columns: int, what: str, scales: Array | None = None) -> Array:
         with np.errstate(over="ignore"):
-            matrix = np.ascontiguousarray(given, dtype=self.dtype)
+            matrix = np.ascontiguousarray(given, dtype=self.dtype if scales is None else np.float64)
         if matrix.ndim != 2 or matrix.shape[1] != columns:
             raise RunnerError(f"The {what} must have the shape (rows, {columns}), not {matrix.shape}.")
-        return matrix
+        return matrix if scales is None else _counts(matrix, scales)
+
+
+def _counts(values: Array, scales: Array) -> Array:
+    """The nearest counts. The lowest of all stands for a value that is not finite."""
+    limits = np.iinfo(np.int32)
+    with np.errstate(over="ignore"):
+        counts = np.clip(np.rint(values / scales), -limits.max, limits.max)
+    return np.where(np.isfinite(values), counts, limits.min).astype(np.int32)
 
 
 class BatchRunner(Runner):

@@ -7,18 +7,22 @@ import typer
 
 from estigen.commands.build import build_command
 from estigen.commands.discover import discover_command
+from estigen.commands.export import export_command
 from estigen.commands.init import init_command
 from estigen.commands.inspect import inspect_command
 from estigen.commands.run import run_command
 from estigen.commands.simulate import simulate_command
 from estigen.commands.sweep import sweep_command
 from estigen.commands.terminal import progress, say
+from estigen.commands.verify import verify_command
 from estigen.errors import InputError, NoResultError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     init_command,
     build_command,
+    verify_command,
+    export_command,
     run_command,
     simulate_command,
     discover_command,

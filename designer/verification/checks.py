@@ -99,7 +99,7 @@ class Bench:
         if self.program.persists and runner.has_records:
             yield Check(runner.label, "save and restore", *self._persistence(runner, trace.state[0]))
 
-    def _where(self, row: int) -> str:
+    def where(self, row: int) -> str:
         return f"sample {self.runs.sample_of_row[row]} of run {self.runs.run_of_row[row]}"
 
     def _start(self, states: Floats) -> tuple[bool, str]:
@@ -118,7 +118,8 @@ class Bench:
         order = np.random.default_rng(0).permutation(len(self.inputs))
         first = order[notable[order]][: count // 3]
         clean = order[order < self.clean_rows][: count // 3]
-        return np.unique(np.concatenate([first, clean, order[::-1][: count // 3]]))
+        faulty = order[order >= self.clean_rows][: count // 3]
+        return np.unique(np.concatenate([first, clean, faulty]))
 
     def _steps(self, runner: Runner, trace: Trace, states: Floats) -> _Steps:
         rows = self._chosen_rows(trace)
@@ -148,14 +149,14 @@ class Bench:
         if wrong.any():
             step, column = np.argwhere(wrong)[0]
             return False, (
-                f"{wrong.any(axis=1).sum()} of {len(rows)} steps differ. At {self._where(rows[step])}, "
+                f"{wrong.any(axis=1).sum()} of {len(rows)} steps differ. At {self.where(rows[step])}, "
                 f"{self.labels[column]} is {given[step, column]:.9g} and the reference has "
                 f"{expected[step, column]:.9g}; rounding explains at most {tolerance[step, column]:.2g}."
             )
         if len(differing := among[steps.wrong_status[among] != 0]):
             row = steps.rows[differing[0]]
             return False, (
-                f"The status differs in {len(differing)} of {len(rows)} steps. At {self._where(row)} it is "
+                f"The status differs in {len(differing)} of {len(rows)} steps. At {self.where(row)} it is "
                 f"{trace.status[row]} and the reference has {steps.expected_status[differing[0]]}."
             )
         known = np.isfinite(tolerance[:, : len(self.ports)]).all(axis=1)
@@ -177,7 +178,7 @@ class Bench:
         given, expected = trace.outputs[: self.clean_rows].astype(np.float64), self._free_reference
         truth = np.where(self.clean.scored[:, None], self.clean.targets, np.nan)
         apart = np.percentile(np.nan_to_num(np.abs(errors_of(given, expected, self.wraps)), nan=1e300), 99, axis=0)
-        ours, theirs = (_typical(errors_of(estimates, truth, self.wraps)) for estimates in (given, expected))
+        ours, theirs = (typical_errors(errors_of(estimates, truth, self.wraps)) for estimates in (given, expected))
         rounding = 16 * np.median(tolerance, axis=0) + 1e-5 * np.abs(expected).max(axis=0)
         agree = apart <= rounding + 0.01 * np.nan_to_num(theirs)
         if agree.all():
@@ -206,7 +207,7 @@ class Bench:
                 values, (low, high) = trace.outputs[:, column], np.array(port.range).astype(trace.outputs.dtype)
                 if len(outside := np.flatnonzero(~(np.isfinite(values) & (low <= values) & (values <= high)))):
                     found = f"{self.labels[column]} is {values[outside[0]]:.9g}"
-                    return False, f"At {self._where(outside[0])}, {found}, outside {low:.9g} to {high:.9g}."
+                    return False, f"At {self.where(outside[0])}, {found}, outside {low:.9g} to {high:.9g}."
         return True, f"All {len(self.inputs)} samples, faulty ones included, give finite outputs within their bounds."
 
     def _persistence(self, runner: Runner, state: Floats) -> tuple[bool, str]:
@@ -233,7 +234,7 @@ def _labels(entries: Sequence[Port | State], prefix: str) -> list[str]:
     return [prefix + entry.name + f"[{i}]" * bool(entry.size) for entry in entries for i in range(entry.size or 1)]
 
 
-def _typical(errors: Floats) -> Floats:
+def typical_errors(errors: Floats) -> Floats:
     """Each column's p80 over the rows that have a truth, or NaN."""
     known = [np.abs(column[~np.isnan(column)]) for column in errors.T]
     return np.array([np.percentile(column, 80) if len(column) else np.nan for column in known])

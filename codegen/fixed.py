@@ -1,0 +1,232 @@
+"""Fixed point: from a floating-point program and the ranges of its values to a program on 32-bit counts.
+
+The result goes through the same optimiser and C emitter as any other, and its interpreter is its bit-exact model.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import sympy
+
+from estigen.codegen.builder import Builder
+from estigen.codegen.errors import CodegenError
+from estigen.codegen.fixed_arithmetic import MOST, Count, Counting, Number, ends_of, exponent_for, primitive
+from estigen.codegen.fixed_functions import FIXED_FUNCTIONS
+from estigen.codegen.fixed_ranges import Scalars, element_names
+from estigen.codegen.graph import Node
+from estigen.codegen.program import FixedPoint, Macro, Port, Program, spans
+
+Ranges = Mapping[str, Sequence[float]]
+
+_NOTE = (
+    "Fixed point: each sensor and estimate is a count, and its SCALE macro is the value of one count. A sensor of "
+    "INT32_MIN has no value, as NaN would say. A variable named x_q20 holds x * 2^20, and x_qm3 holds x * 2^-3. "
+    "No operation can overflow: sensors, states and the factors of products saturate far outside their training ranges."
+)
+_ARITHMETIC: dict[str, Callable[..., Number]] = {
+    "add": Counting.sum,
+    "sub": Counting.difference,
+    "mul": Counting.product,
+    "neg": Counting.negated,
+    "abs": Counting.absolute,
+    "floor": Counting.floor,
+    **FIXED_FUNCTIONS,
+}
+
+
+def to_fixed(program: Program, ranges: Ranges) -> Program:
+    """The program in integers. `ranges` has the limits at which inputs, states and `Scalars.measured` saturate."""
+    return _Conversion(program, ranges).finish()
+
+
+class _Conversion:
+    def __init__(self, program: Program, ranges: Ranges) -> None:
+        self.program, self.ranges = program, ranges
+        self.scalars = Scalars.of(program)
+        self.graph = self.scalars.step.graph
+        self.builder = Builder(
+            program.name, "fixed", inputs_name=program.inputs_name, outputs_name=program.outputs_name
+        )
+        self.counting = Counting(self.builder)
+        self.keys = {"input": element_names("input", program.inputs), "state": element_names("state", program.states)}
+        self.measured = self.scalars.measured()
+        self.numbers: dict[int, Number] = {}
+        self.conditions: dict[int, sympy.Basic] = {}
+        self.limits = {kind: [self._range(key) for key in keys] for kind, keys in self.keys.items()}
+        self.leaves = self._declared()
+
+    def finish(self) -> Program:
+        program, builder, step, comment = self.program, self.builder, self.scalars.step, ""
+        for index in step.live:
+            node = self.graph.nodes[index]
+            if (leaf := self.scalars.leaf(index)) is None and self.graph.origins[index].comment != comment:
+                builder.section(comment := self.graph.origins[index].comment)
+            if node.kind == "bool":
+                self._add_condition(index, self.leaves[leaf[0]][leaf[1]].expression if leaf else self._condition(node))
+            elif node.size is None and leaf is None:
+                self._add_number(index, node)
+        builder.section("Results")
+        self._store_states()
+        exponents = [self._output(port, parts) for port, parts in zip(program.outputs, step.outputs, strict=True)]
+        for bit, index in zip(program.status, step.status, strict=True):
+            builder.status(bit.mask, bit.name, self.conditions[index], bit.description)
+        inputs = [self.leaves["input"][span.start].exponent for span in spans(program.inputs)]
+        macros = [*_scales("SENSOR", program.inputs, inputs), *_scales("TARGET", program.outputs, exponents)]
+        fixed = FixedPoint(
+            program,
+            *(np.ldexp(1.0, np.array([x.exponent for x in self.leaves[kind]], int)) for kind in ("input", "state")),
+            np.ldexp(1.0, np.repeat(exponents, [port.size or 1 for port in program.outputs])),
+        )
+        notes = (*program.notes, "", _NOTE)
+        return replace(builder.finish(notes=notes, macros=(*program.macros, *macros)), fixed=fixed)
+
+    def _range(self, key: str) -> tuple[float, float]:
+        ends = self.ranges.get(key, ())
+        if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:
+            raise CodegenError(f"The design has no usable range for {key}, which fixed point needs. Build again.")
+        return ends[0], ends[1]
+
+    def _declared(self) -> dict[str, list[Count]]:
+        """The columns of the inputs and of the state. Each may hold any bits at all."""
+        builder, held = self.builder, {kind: [list(ends) for ends in limits] for kind, limits in self.limits.items()}
+        for kind, column, number in self.scalars.thresholds():
+            held[kind][column].append(number)
+        leaves: dict[str, list[Count]] = {"input": [], "state": []}
+        for port, span in zip(self.program.inputs, spans(self.program.inputs), strict=True):
+            value = builder.input(port.name, port.size, flag=port.flag, **_details(port))
+            exponent = (
+                0 if port.flag else exponent_for(*(number for column in held["input"][span] for number in column))
+            )
+            leaves["input"] += [Count(element, exponent, -MOST - 1, MOST) for element in builder.elements(value)]
+        self.states = []
+        for state, span in zip(self.program.states, spans(self.program.states), strict=True):
+            # The spare bit lets a state take a step without a change of scale.
+            exponents = [exponent_for(*ends) + 1 for ends in self.limits["state"][span]]
+            scales = ", ".join(f"2^{exponent}" for exponent in (exponents[:1] if state.line else exponents))
+            description = ". ".join(filter(None, [state.description, f"In counts of {scales}"]))
+            if state.line:
+                value = builder.delay_line(state.name, state.size or 1, unit=state.unit, description=description)
+            else:
+                value = builder.state(state.name, state.size, unit=state.unit, description=description)
+            self.states.append(value)
+            pairs = zip(builder.elements(value), exponents, strict=True)
+            leaves["state"] += [Count(element, exponent, -MOST - 1, MOST) for element, exponent in pairs]
+        return leaves
+
+    def _number(self, index: int) -> Number:
+        """An input or a state saturates when it is first used as a number, and so no invariant has to be trusted."""
+        if index not in self.numbers and (leaf := self.scalars.leaf(index)):
+            kind, column = leaf
+            name = self.keys[kind][column].removeprefix(kind)
+            self.numbers[index] = self._named(
+                name, self.counting.within(self.leaves[kind][column], *self.limits[kind][column])
+            )
+        return self.numbers[index]
+
+    def _named(self, name: str, x: Number) -> Number:
+        return self.counting.named(name, x) if isinstance(x, Count) else x
+
+    def _add_number(self, index: int, node: Node) -> None:
+        number = self.scalars.constant(index)
+        result = self._computed(index, node) if number is None else number
+        if index in self.measured:
+            result = self.counting.within(result, *self._range(self.measured[index]))
+        name = self.graph.names.get(index)
+        self.numbers[index] = self._named(name, result) if name else result
+
+    def _computed(self, index: int, node: Node) -> Number:
+        counting = self.counting
+        if node.op == "select":
+            if limited := self._limiter(node):
+                return counting.within(self._number(limited[0]), *limited[1:])
+            return counting.select(self.conditions[node.args[0]], *map(self._number, node.args[1:]))
+        if node.op == "div":
+            a, b = map(self._number, node.args)
+            if index in self.measured:
+                return counting.quotient(a, b, self._range(self.measured[index]))
+            if ends_of(b)[0] <= 0 <= ends_of(b)[1]:
+                raise CodegenError('A divisor may be zero, which fixed point cannot scale. Set arithmetic = "float32".')
+            return counting.quotient(a, b)
+        if node.op not in _ARITHMETIC:
+            what = "a table" if node.op in ("search", "at", "to_int") else node.op
+            raise CodegenError(f'Fixed point has no form for {what}. Set arithmetic = "float32".')
+        return _ARITHMETIC[node.op](counting, *map(self._number, node.args))
+
+    def _limiter(self, node: Node) -> tuple[int, float, float] | None:
+        """The value and its limits, if this select holds a value on one side of a constant or between two."""
+        nodes = self.graph.nodes
+        if node.op != "select" or nodes[node.args[0]].op not in ("lt", "le"):
+            return None
+        below, above = nodes[node.args[0]].args
+        for limit, value, is_floor in ((below, above, True), (above, below, False)):
+            number = self.scalars.constant(limit)
+            if number is None or limit not in node.args[1:]:
+                continue
+            other = node.args[2] if node.args[1] == limit else node.args[1]
+            inner = (value, -math.inf, math.inf) if other == value else self._limiter(nodes[other])
+            if inner and inner[0] == value and inner[1] <= number <= inner[2]:
+                keeps_larger = is_floor == (node.args[2] == limit)
+                return (value, number, inner[2]) if keeps_larger else (value, inner[1], number)
+        return None
+
+    def _add_condition(self, index: int, condition: sympy.Basic) -> None:
+        name = self.graph.names.get(index)
+        self.conditions[index] = condition if condition.is_Atom or not name else self.builder.let(name, condition)
+
+    def _condition(self, node: Node) -> sympy.Basic:
+        if node.op == "literal":
+            return sympy.true if node.data else sympy.false
+        if node.op not in ("lt", "le", "eq"):
+            return primitive(node.op, *(self.conditions[arg] for arg in node.args))
+        first = self.graph.nodes[node.args[0]]
+        if first.op == "abs" and self.scalars.constant(node.args[1]) == self.graph.format.largest:
+            leaf = self.scalars.leaf(first.args[0])
+            if leaf and leaf[0] == "input":
+                return primitive("le", -MOST, self.leaves["input"][leaf[1]].expression)
+            return sympy.true
+        if any(self.scalars.constant(arg) is not None for arg in node.args):
+            return self.counting.comparison(node.op, *map(self._unsaturated, node.args))
+        return self.counting.comparison(node.op, *map(self._number, node.args))
+
+    def _unsaturated(self, index: int) -> Number:
+        leaf = self.scalars.leaf(index)
+        return self.leaves[leaf[0]][leaf[1]] if leaf else self._number(index)
+
+    def _store_states(self) -> None:
+        step = self.scalars.step
+        for position, (value, span) in enumerate(zip(self.states, spans(self.program.states), strict=True)):
+            parts = (step.pushes[position],) if position in step.pushes else step.updates.get(position, ())
+            stored = [
+                self.counting.at(self._number(part), leaf.exponent).expression
+                for part, leaf in zip(parts, self.leaves["state"][span], strict=False)
+            ]
+            if position in step.pushes:
+                self.builder.push(value, stored[0])
+            elif stored:
+                self.builder.update(value, stored if self.program.states[position].size else stored[0])
+
+    def _output(self, port: Port, parts: Sequence[int]) -> int:
+        """Declare an output, and return its exponent."""
+        numbers = [self._number(part) for part in parts]
+        ends = port.range or [end for number in numbers for end in ends_of(number)]
+        exponent = exponent_for(*ends)
+        counts = [self.counting.at(number, exponent) for number in numbers]
+        if port.range:
+            counts = [self.counting.at(self.counting.within(count, *port.range), exponent) for count in counts]
+        expressions = [count.expression for count in counts]
+        self.builder.output(port.name, expressions if port.size else expressions[0], **_details(port))
+        return exponent
+
+
+def _details(port: Port) -> dict[str, object]:
+    return {"unit": port.unit, "description": port.description, "range": port.range, "wraps": port.wraps}
+
+
+def _scales(word: str, ports: Sequence[Port], exponents: Sequence[int]) -> list[Macro]:
+    return [
+        Macro(f"{word}_{port.name}_SCALE", math.ldexp(1.0, exponent), f"The value of one count: 2^{exponent}")
+        for port, exponent in zip(ports, exponents, strict=True)
+        if not port.flag
+    ]

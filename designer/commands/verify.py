@@ -1,0 +1,81 @@
+"""`estigen verify`."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from estigen.commands.terminal import say, say_table
+from estigen.errors import InputError, NoResultError
+
+if TYPE_CHECKING:
+    from estigen.verification.targets import TargetResult
+
+DesignArgument = Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of `estigen build`.")]
+
+_FIGURES = {
+    "instructions_typical": "instructions",
+    "instructions_worst": "worst seen",
+    "cycles_typical": "cycles",
+    "cycles_worst": "worst seen",
+    "stack_bytes": "stack (bytes)",
+    "ram_bytes": "RAM (bytes)",
+    "flash_bytes": "flash (bytes)",
+}
+
+
+class Target(StrEnum):
+    HOST = "host"
+    CORTEX_M4F = "cortex-m4f"
+    CORTEX_M0 = "cortex-m0"
+    CORTEX_R5 = "cortex-r5"
+    RV32 = "rv32"
+
+
+def verify_command(
+    folder: DesignArgument,
+    target: Annotated[
+        list[Target] | None, typer.Option(help="Where to run the C. It may be given several times. [default: host]")
+    ] = None,
+    port: Annotated[str | None, typer.Option(help="The serial port of a board that holds this design.")] = None,
+    baud: Annotated[int, typer.Option(min=1, help="The baud rate of that port.")] = 115200,
+) -> None:
+    """Check the files now in DIR against the Python reference: on this computer, an emulated core or a board."""
+    from estigen.design import load
+    from estigen.hil.errors import SetupError
+    from estigen.report.build_report import record_target
+    from estigen.verification import Verdict, read_stimulus, verify
+    from estigen.verification.targets import verify_on_board, verify_on_core
+
+    design = load(folder)
+    subject = (design.program, design.files(), design.estimator.run, read_stimulus(design.folder))
+    targets = list(dict.fromkeys(target or [Target.HOST] * (port is None)))
+    try:
+        results = {} if port is None else {"board": verify_on_board(*subject, port, baud)}
+        results |= {core.value: verify_on_core(*subject, core.value) for core in targets if core != Target.HOST}
+    except SetupError as error:
+        raise InputError(str(error)) from error
+    checks = [*verify(*subject).checks] if Target.HOST in targets else []
+    for name, result in results.items():
+        record_target(design.folder, name, result.to_json())
+        checks += result.verdict.checks
+    verdict = Verdict(tuple(checks))
+    say_table([[check.runner, check.name, "passed" if check.passed else "FAILED", check.detail] for check in checks])
+    _say_figures({name: result for name, result in results.items() if result.measured})
+    if not verdict.passed:
+        raise NoResultError(verdict.summary)
+    say(f"\nAll {len(checks)} checks passed.")
+
+
+def _say_figures(results: Mapping[str, "TargetResult"]) -> None:
+    if not results:
+        return
+    keys = [key for key in _FIGURES if any(key in result.measured for result in results.values())]
+    rows = [
+        [name, "yes" if result.measured["bit_exact"] else "no", *(str(result.measured.get(key, "")) for key in keys)]
+        for name, result in results.items()
+    ]
+    say("")
+    say_table([["one step on", "host's bits", *map(_FIGURES.__getitem__, keys)], *rows])

@@ -1,0 +1,95 @@
+"""Checking fixed-point C: bit for bit against its model, and by its error against the reference."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from estigen.arrays import Floats, Ints
+from estigen.codegen.program import Program
+from estigen.hil.interpreted import InterpretedRunner
+from estigen.hil.runner import Runner, Trace
+from estigen.recordings import Recordings, errors_of
+from estigen.verification.checks import Bench, Reference, typical_errors
+from estigen.verification.verdict import Check
+
+_MOST_ERROR_RATIO = 1.05
+_NEGLIGIBLE_SHARE_OF_RANGE = 1e-5
+_MOST_DOUBTFUL_STATUS = 0.01
+"""The share of samples that may be within one count of a threshold, or follow one that was."""
+
+
+class CountsBench(Bench):
+    """The bench of a fixed-point program. Its ONNX model is in floating point, and is checked as any other."""
+
+    def __init__(
+        self, program: Program, reference: Reference, recordings: Recordings, most_rows: int | None = None
+    ) -> None:
+        super().__init__(program.floating, reference, recordings, most_rows)
+        self._model = InterpretedRunner(program)
+
+    def checks(self, runner: Runner) -> Iterator[Check]:
+        if not runner.program.fixed:
+            yield from super().checks(runner)
+            return
+        trace = runner.run(self.inputs, self.runs.edges, record_states=True)
+        assert trace.states is not None
+        with np.errstate(all="ignore"):
+            expected = self.reference(self.inputs, self.runs.edges)
+            findings = {
+                "start": self._start(trace.states),
+                "single steps": self._follows_model(trace),
+                "free runs": self._as_accurate(trace, expected.estimates),
+                "status": self._same_status(trace, expected.status),
+                "bounded output": self._bounded(trace),
+            }
+        for name, (passed, detail) in findings.items():
+            yield Check(runner.label, name, passed, detail)
+
+    def _follows_model(self, trace: Trace) -> tuple[bool, str]:
+        assert trace.states is not None
+        model = self._model.run(self.inputs, np.arange(len(self.inputs) + 1), trace.states)
+        after = np.roll(trace.states, -1, axis=0)
+        after[self.runs.edges[1:] - 1] = trace.state
+        given = np.column_stack([trace.outputs, after, trace.status])
+        wanted = np.column_stack([model.outputs, model.state, model.status])
+        if len(wrong := np.argwhere(given != wanted)):
+            row, column = wrong[0]
+            return False, (
+                f"At {self.where(row)}, {[*self.labels, 'the status'][column]} is {given[row, column]:.10g} "
+                f"and the fixed-point model has {wanted[row, column]:.10g}."
+            )
+        return True, f"All {len(given)} steps give the very counts of the fixed-point model."
+
+    def _as_accurate(self, trace: Trace, estimates: Floats) -> tuple[bool, str]:
+        given, expected = trace.outputs[: self.clean_rows], estimates[: self.clean_rows]
+        truth = np.where(self.clean.scored[:, None], self.clean.targets, np.nan)
+        ours, theirs = (typical_errors(errors_of(outputs, truth, self.wraps)) for outputs in (given, expected))
+        apart, negligible = typical_errors(errors_of(given, expected, self.wraps)), _NEGLIGIBLE_SHARE_OF_RANGE
+        # Without a truth, the two can only be compared with each other.
+        passed = np.where(
+            np.isnan(theirs),
+            apart <= 100 * negligible * self._ranges(expected),
+            ours <= _MOST_ERROR_RATIO * theirs + negligible * self._ranges(expected),
+        )
+        column = int(np.argmax(np.nan_to_num(ours / theirs)) if passed.all() else np.argmin(passed))
+        return bool(passed.all()), (
+            f"The p80 error of {self.labels[column]} is {ours[column]:.4g}, and the reference's {theirs[column]:.4g}. "
+            f"They are within {apart[column]:.2g} of each other on 80 % of samples."
+            + ' Fixed point is too coarse here: lower design.degree, or set arithmetic = "float32".'
+            * (not passed.all())
+        )
+
+    def _same_status(self, trace: Trace, expected: Ints) -> tuple[bool, str]:
+        differing = np.flatnonzero(trace.status != expected)
+        if len(differing) > _MOST_DOUBTFUL_STATUS * len(expected):
+            row = differing[0]
+            return False, (
+                f"The status differs in {len(differing)} of {len(expected)} samples. At {self.where(row)} it is "
+                f"{trace.status[row]} and the reference has {expected[row]}."
+            )
+        return True, f"The status is the reference's in {len(expected) - len(differing)} of {len(expected)} samples."
+
+
+def bench_of(program: Program, reference: Reference, recordings: Recordings, most_rows: int | None = None) -> Bench:
+    """The bench that suits the program's arithmetic."""
+    return (CountsBench if program.fixed else Bench)(program, reference, recordings, most_rows)
