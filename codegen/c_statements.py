@@ -14,7 +14,7 @@ from estigen.codegen.graph import TOP, Node, Parts, Procedure
 from estigen.codegen.names import comment
 from estigen.codegen.operations import FUNCTIONS, OPERATIONS
 
-_LONGEST_INLINED = 72
+_LONGEST_INLINED = 56
 
 
 @dataclass
@@ -59,8 +59,10 @@ class Statements:
                 self._add([f"if ({self.texts[node].code}) {{", f"    status |= {bit};", "}"], self.texts[node].reads)
         self._store_early(stores)
         self._section("Advance the delay lines" if pushed else "")
+        heads = {members[position].head: members[position].state.size for position in pushed}
+        moved = {head: self._move(head, length) for head, length in heads.items() if head and length}
         for position, text in pushed.items():
-            self._add(self._push(position, text.code))
+            self._add(self._push(position, text.code, moved))
         return self._lines()
 
     def _find_inlinable(self) -> set[int]:
@@ -237,17 +239,18 @@ class Statements:
                 self._add([])
             self.statements[place].stores += self._assignment(target, text, count)
 
-    def _push(self, position: int, newest: str) -> list[str]:
+    def _move(self, head: str, length: int) -> str:
+        """Move the head of some rings back by one. Whatever it held, it ends within them."""
+        moved, before = self.namer(head), f"(state->{head} - 1U)"
+        self._add([f"const uint32_t {moved} = ({before} < {length}U) ? {before} : {length - 1}U;"])
+        self._add([f"state->{head} = {moved};"])
+        return moved
+
+    def _push(self, position: int, newest: str, heads: dict[str, str]) -> list[str]:
         member = self.layout.members[position]
         line, length = f"state->{member.name}", member.state.size or 1
         if member.head is not None:
-            head, before = self.namer(member.head), f"(state->{member.head} - 1U)"
-            return [
-                f"const uint32_t {head} = ({before} < {length}U) ? {before} : {length - 1}U;",
-                f"state->{member.head} = {head};",
-                f"{line}[{head}] = {newest};",
-                f"{line}[{head} + {length}U] = {newest};",
-            ]
+            return [f"{line}[{heads[member.head]}{twin}] = {newest};" for twin in ("", f" + {length}U")]
         if length > 8:
             shift = loop(
                 length - 1, [f"{self.layout.prefix}_put(&{line}[{length - 1} - i], {line}[{length - 2} - i]);"]

@@ -21,6 +21,11 @@ def quotient(monomial: Monomial, divisor: Monomial) -> Monomial:
     return tuple(rest)
 
 
+def spelt(monomial: Monomial, names: Sequence[str]) -> str:
+    powers = Counter(monomial).items()
+    return " * ".join(names[variable] + f"^{power}" * (power > 1) for variable, power in powers) or "1"
+
+
 def chains(monomials: Iterable[Monomial]) -> Tree:
     """A small tree that holds the monomials, and in which each node is its parent times one variable."""
     levels: dict[int, set[Monomial]] = {0: {()}}

@@ -216,6 +216,7 @@ class _Lowering:
         starts, indices, numbers = matrix.indptr.tolist(), matrix.indices.tolist(), matrix.data.tolist()
         sums = []
         for row in range(rows):
+            graph.origin = Origin(stage.comment, f"{name}_{row}")
             total = graph.pick(offset, row) if stage.offset[row] else graph.literal(0)
             for entry in range(starts[row], starts[row + 1]):
                 weight = graph.literal(numbers[entry]) if abs(numbers[entry]) == 1 else graph.pick(weights, entry)
@@ -259,7 +260,8 @@ class _Lowering:
 
         def evaluated(label: str, terms: dict[horner.Monomial, float], tree: horner.Tree) -> int:
             numbers = np.array(list(terms.values()))
-            texts = tuple(" * ".join(names[variable] for variable in monomial) or "1" for monomial in terms)
+            graph.origin = graph.origin._replace(value=label)
+            texts = tuple(horner.spelt(monomial, names) for monomial in terms)
             weights = graph.constant(Named(f"{label}_coefficients", numbers, f"The terms of {label}", labels=texts))
             places = {monomial: place for place, monomial in enumerate(terms)}
             children: dict[horner.Monomial, list[horner.Monomial]] = {}

@@ -217,3 +217,17 @@ def test_the_calibratable_variant_reads_its_values_from_a_file_of_their_own(tmp_
     files["demo_calibration.c"] = files["demo_calibration.c"].replace(b"demo_gain = 2.0F", b"demo_gain = 3.0F")
     with HostRunner(program, files) as runner:
         assert runner.step([0.0])["b"] == 9
+
+
+def test_delay_lines_of_any_length_give_their_past_values():
+    b, lengths = Builder("lines"), (1, 5, 6, 6, 12, 100)
+    x = b.input("x")
+    for index, length in enumerate(lengths):
+        line = b.delay_line("past", length, persist=length == 12)
+        b.push(line, x + index)
+        b.output(f"oldest_{index}", Pick(line, length - 1))
+    program, ramp = b.finish(), np.arange(1.0, 251)
+    expected = np.transpose([np.pad(ramp + index, (length, 0))[:250] for index, length in enumerate(lengths)])
+    for kind in (HostRunner, OnnxRunner):
+        with kind(program, emit(program)) as runner:
+            np.testing.assert_array_equal(runner.run(ramp[:, None]).outputs, expected)

@@ -45,7 +45,7 @@ def test_a_correct_build_passes(toy):
         ({"sensors->a": "sensors->@", "sensors->b": "sensors->a", "sensors->@": "sensors->b"}, "single steps"),
         ({"count < 8.0F": "count < 7.0F"}, "single steps"),
         ({"status |= TOY_OUTSIDE_ENVELOPE;": ""}, "single steps"),
-        ({"past_head + 8U]": "past_head + 7U]"}, "single steps"),
+        ({"head_of_8 + 8U]": "head_of_8 + 7U]"}, "single steps"),
         ({"toy_fn_abs(sensors->b) <= FLT_MAX": "true"}, "faulty input"),
         ({"(-20.0F)": "(-1.0e35F)"}, "bounded output"),
         ({"toy_fn_put(&state->count, 0.0F);": ""}, "start"),
