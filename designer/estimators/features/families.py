@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import comb, isqrt
 
 import numpy as np
@@ -22,7 +22,7 @@ from estigen.plars.path import MOST_CANDIDATES
 
 _log = logging.getLogger(__name__)
 
-_RIDGE = {"float64": 1e-13, "float32": 1e-10, "fixed": 1e-8}
+_RIDGE = {"float64": 1e-13, "float32": 1e-11, "fixed": 1e-8}
 """Keeps the terms small enough that their rounding stays far below the fit's error."""
 
 _WORTHWHILE = 0.98
@@ -48,11 +48,14 @@ def propose_filters(problem: Problem) -> list[Proposal]:
     samples = Samples.of(problem, restarts=True)
     integrals = Integrals.of(samples)
     designer = _Designer(samples, [integrals.drift(head) for head in range(samples.heads.shape[1])])
-    best = designer.climb(_ladders(samples))
+    ladders = _ladders(samples)
+    middle = ladders[len(ladders) // 2]
+    products = designer.better(designer.scout(middle), replace(middle, products=True)).bank.products
+    best = designer.climb(replace(bank, products=products) for bank in ladders)
     horizon = max(best.bank.time_constants)
-    dense = tuple(horizon / ratio for ratio in (16, 6, 2) if horizon / ratio >= 1) or (1.0,)
-    for change in ({"time_constants": dense, "order": 3}, {"start": "mean"}, {"products": True}):
-        best = designer.better(best, replace(best.bank, **change))
+    dense = tuple(horizon / ratio for ratio in (16, 6, 2) if horizon / ratio >= 1)
+    best = designer.better(best, replace(best.bank, time_constants=dense, order=3))
+    best = designer.better(best, replace(best.bank, start="mean"))
     return proposals("filters", designer.trials(best.bank, thorough=True))
 
 
@@ -84,12 +87,13 @@ class _Scouted:
 class _Designer:
     samples: Samples
     drifts: Sequence[Drift | None]
+    _scouted: dict[Bank, _Scouted] = field(default_factory=dict)
 
     def climb(self, banks: Iterable[Bank]) -> _Scouted:
         """The best of ever longer memories. Gives up when two in a row do harm."""
         best, setbacks = _Scouted(Bank(), np.inf), 0
         for bank in banks:
-            scouted = self._scout(bank)
+            scouted = self.scout(bank)
             setbacks = setbacks + 1 if scouted.loss > best.loss else 0
             best = scouted if scouted.loss < _WORTHWHILE * best.loss else best
             if setbacks == 2:
@@ -97,7 +101,7 @@ class _Designer:
         return best
 
     def better(self, best: _Scouted, bank: Bank) -> _Scouted:
-        scouted = self._scout(bank)
+        scouted = self.scout(bank)
         return scouted if scouted.loss < _WORTHWHILE * best.loss else best
 
     def trials(self, bank: Bank, thorough: bool) -> list[Trial]:
@@ -116,6 +120,12 @@ class _Designer:
             raise Unsuitable(f"its {memory.size:,} features are past the limit of {_MOST_FEATURES:,}")
         return memory
 
+    def scout(self, bank: Bank) -> _Scouted:
+        """The loss of a small, quick fit."""
+        if bank not in self._scouted:
+            self._scouted[bank] = self._scout(bank)
+        return self._scouted[bank]
+
     def _scout(self, bank: Bank) -> _Scouted:
         memory = bank.memory(self.samples.problem.spec, self.samples.signals)
         if memory.size > _MOST_FEATURES // 4 and (bank.lags or bank.products):
@@ -124,8 +134,9 @@ class _Designer:
         degree = min(self.samples.problem.spec.design.degree or 3, _degree(28 if whitened else memory.size, 3, 30_000))
         settings = replace(self._settings(degree, 36 if whitened else 24), max_rows=3500)
         learn = principal_components if whitened else _as_they_are(memory)
-        features, drifts = self.samples.features(memory), self.drifts[:_SCOUTED_HEADS]
-        loss = Trial(self.samples, memory, features, learn, [Style(settings)], drifts).loss
+        # Without trackers, which would average away errors that another duty cycle turns into a bias.
+        drifts = [None] * min(len(self.drifts), _SCOUTED_HEADS)
+        loss = Trial(self.samples, memory, self.samples.features(memory), learn, [Style(settings)], drifts).loss
         _log.debug("%s scores %.4g", bank, loss)
         return _Scouted(bank, loss)
 

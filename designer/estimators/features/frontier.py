@@ -34,7 +34,7 @@ class _Design:
 
     @property
     def estimates(self) -> Floats:
-        return np.column_stack([option.estimates for option in self.choice]).astype(np.float64)
+        return np.column_stack([option.estimates for option in self.choice])
 
 
 def proposals(family: Family, trials: Sequence[Trial]) -> list[Proposal]:

@@ -38,14 +38,18 @@ class Phase(Stored):
 class Outputs(Stored):
     """The targets are `matrix @ heads + offsets`, plus what `anchors` and `phases` add to the angles among them.
 
-    With `modal`, the heads are the leading principal components of many targets.
+    With `scales`, the heads are the leading principal components of many targets, each divided by its scale.
     """
 
     matrix: StoredFloats
     offsets: StoredFloats
     anchors: tuple[Anchor, ...] = ()
     phases: tuple[Phase, ...] = ()
-    modal: bool = False
+    scales: StoredFloats | None = None
+
+    @property
+    def modal(self) -> bool:
+        return self.scales is not None
 
     @classmethod
     def of(cls, spec: Spec, sensors: Floats, targets: Floats) -> Self:
@@ -53,7 +57,12 @@ class Outputs(Stored):
         centres, spreads = np.nanmean(targets, axis=0), np.nanstd(targets, axis=0)
         spreads = np.where(spreads > 1e-12 * np.abs(centres), spreads, 0.0)
         if len(centres) >= _FEWEST_FOR_MODES and not any(spec.target_wraps) and np.isfinite(targets).all():
-            return cls(matrix=_modes(targets - centres, spreads, spec.design.budget), offsets=centres, modal=True)
+            # A whole field counts as much as one plain target, and all its points alike.
+            scales = np.ones(len(spreads))
+            for span in spec.target_spans.values():
+                scales[span] = np.linalg.norm(spreads[span]) or 1.0
+            modes = _modes((targets - centres) / scales, spec.design.budget)
+            return cls(matrix=scales[:, None] * modes, offsets=centres, scales=scales)
         columns: list[Floats] = []
         anchors, phases = [], []
         for target, wrap in enumerate(spec.target_wraps):
@@ -75,9 +84,8 @@ class Outputs(Stored):
         for anchor in self.anchors:
             gap = gaps[:, anchor.target] - anchor.ratio * sensors[:, anchor.sensor]
             gaps[:, anchor.target] = wrapped(gap, -anchor.period / 2, anchor.period / 2)
-        if self.modal:
-            sizes = np.linalg.norm(self.matrix, axis=1) + 1e-300
-            return np.asarray(gaps / sizes @ np.linalg.pinv(self.matrix / sizes[:, None]).T)
+        if self.scales is not None:
+            return np.asarray(gaps / self.scales @ np.linalg.pinv(self.matrix / self.scales[:, None]).T)
         owners = np.abs(self.matrix).argmax(axis=0)
         heads: Floats = gaps[:, owners] / np.where(self.matrix.any(axis=0), self.matrix.max(axis=0), 1.0)
         for phase in self.phases:
@@ -95,6 +103,10 @@ class Outputs(Stored):
                 phase.period / tau
             )
         return targets
+
+    def shares(self) -> Floats:
+        """Each mode's share of the targets' variance."""
+        return np.asarray(np.sum((self.matrix.T / self.scales) ** 2, axis=1))
 
     def limits(self, head: int, bounds: Floats) -> tuple[float, float]:
         """The range of a head, given the targets' `bounds` as rows of (low, high)."""
@@ -125,12 +137,12 @@ class Outputs(Stored):
         return names
 
 
-def _modes(centred: Floats, spreads: Floats, budget: int) -> Floats:
-    """(targets, modes), for modes of unit variance. Their map to the targets may take half the budget."""
-    _, sizes, shapes = np.linalg.svd(centred / np.where(spreads > 0, spreads, np.inf), full_matrices=False)
-    count = max(1, min(_MOST_MODES, budget // (4 * len(spreads)), int(np.sum(sizes > 1e-3 * sizes[0]))))
-    modes: Floats = spreads[:, None] * shapes[:count].T * sizes[:count] / np.sqrt(len(centred))
-    return modes
+def _modes(centred: Floats, budget: int) -> Floats:
+    """(targets, modes), for modes of unit variance. Their map to the targets may take most of the budget."""
+    variances, shapes = np.linalg.eigh(centred.T @ centred / len(centred))
+    affordable = int(0.7 * budget / centred.shape[1] - 2) // 2
+    count = max(1, min(_MOST_MODES, affordable, int(np.sum(variances > 1e-7 * variances[-1]))))
+    return np.asarray((shapes * np.sqrt(variances.clip(0)))[:, ::-1][:, :count])
 
 
 def _anchor(

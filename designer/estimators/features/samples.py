@@ -122,9 +122,7 @@ class Samples:
 
     @cached_property
     def mode_weights(self) -> Floats:
-        """Each mode's share of the targets' variance."""
-        matrix = self.outputs.matrix
-        return np.asarray(np.mean((matrix / (np.linalg.norm(matrix, axis=1)[:, None] + 1e-300)) ** 2, axis=0))
+        return self.outputs.shares()
 
     def total_loss(self, losses: Sequence[float] | Floats) -> float:
         """Over the leading heads. Separate targets count by their ratios, and modes by their sizes."""

@@ -38,7 +38,7 @@ class Drift:
     def cost(self) -> float:
         return 13 + 2 * len(self.polynomial)
 
-    def best(self, estimates: Floats, limits: tuple[float, float]) -> tuple[Tracker, Floats] | None:
+    def best(self, estimates: Floats) -> tuple[Tracker, Floats] | None:
         """The tracker that best improves these estimates of the judged rows, with its own, if any helps."""
         samples = self.samples
         truth = samples.heads[samples.judged, self.head]
@@ -49,7 +49,7 @@ class Drift:
         edges = np.append(np.flatnonzero(np.diff(pieces, prepend=-1)), len(pieces))
         gaps = np.diff(ages, prepend=0)
         gaps[edges[:-1]] = ages[edges[:-1]]
-        estimates, means, time_constant = np.clip(estimates, *limits), gaps / ages, _SHORTEST
+        means, time_constant = gaps / ages, _SHORTEST
         while time_constant <= min(samples.typical_length / 2, _LONGEST):
             gains = np.maximum(-np.expm1(-gaps / time_constant), means)
             tracked = track(estimates, self.moves, gains, edges, np.zeros(len(edges) - 1))

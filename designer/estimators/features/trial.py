@@ -1,7 +1,7 @@
 """One memory and one kind of variables, fitted at every size and judged on held-out rows."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -122,24 +122,38 @@ class Trial:
         changes = {"limits": self._limits(index), "tracker": tracker.model_copy(update={"drift": drift})}
         return head.model_copy(update=changes)
 
-    def _options(self, head: int, style: Style, drift: Drift | None) -> Iterator[Option]:
+    def _options(self, head: int, style: Style, drift: Drift | None) -> list[Option]:
         fits = [fold.head(head, style) for fold in self._folds]
         if style.rational and not all(fit.denominator for fit in fits):
-            return
+            return []
         allowances = _allowances(fits)
         estimates = np.empty((len(allowances), len(self.samples.judged)))
         for fit, values, split in zip(fits, self._held, self.samples.splits, strict=True):
             estimates[:, split.held] = fit.predict(values, [fit.step(allowance) for allowance in allowances]).T
         limits = self._limits(head)
         mapping = 2.0 * np.count_nonzero(self.samples.outputs.matrix[:, head])
+        options = []
         for allowance, row in zip(allowances, np.clip(estimates, *limits), strict=True):
             cost = float(np.mean([fit.costs[fit.step(allowance)] for fit in fits]))
             cost += mapping if cost else 0.0
-            yield Option(style, allowance, None, cost, self.samples.loss(head, row), row.astype(np.float32))
-            if drift and cost and (found := drift.best(row, limits)):
-                tracker, row = found
-                loss = self.samples.loss(head, row)
-                yield Option(style, allowance, tracker, cost + drift.cost, loss, row.astype(np.float32))
+            options.append(Option(style, allowance, None, cost, self.samples.loss(head, row), row))
+        return options + (self._with_trackers(head, options[1:], drift) if drift else [])
+
+    def _with_trackers(self, head: int, options: Sequence[Option], drift: Drift) -> list[Option]:
+        """The options that a tracker improves.
+
+        A slow tracker's errors are few independent numbers, and some size always scores well by chance. So each gain
+        over the untracked error is taken halfway to the typical one.
+        """
+        truth = self.samples.heads[self.samples.judged, head]
+        found = [(option, *best) for option in options if (best := drift.best(option.estimates))]
+        before = np.sqrt([np.nanmean((option.estimates - truth) ** 2) for option, _, _ in found])
+        gains = np.array([self.samples.loss(head, estimates) for _, _, estimates in found]) / before
+        losses = before * np.sqrt(gains * np.median(gains)) if found else []
+        return [
+            replace(option, tracker=tracker, cost=option.cost + drift.cost, loss=loss, estimates=estimates)
+            for (option, tracker, estimates), loss in zip(found, losses, strict=True)
+        ]
 
 
 def _allowances(fits: Sequence[HeadFit]) -> list[float]:
@@ -157,5 +171,5 @@ def _front(options: list[Option]) -> list[Option]:
     front: list[Option] = []
     for option in sorted(options, key=lambda option: (option.cost, option.loss)):
         if not front or option.loss < front[-1].loss:
-            front.append(option)
+            front.append(replace(option, estimates=option.estimates.copy()))  # a view would keep the beaten ones alive
     return front
