@@ -7,18 +7,20 @@ from estigen.estimators.core import Core
 from estigen.estimators.features import FeatureCore, propose_filters, propose_narx, propose_window
 from estigen.estimators.kalman import KalmanCore
 from estigen.estimators.kalman import propose as propose_kalman
+from estigen.estimators.modal import ModalCore
+from estigen.estimators.modal import propose as propose_modal
 from estigen.estimators.problem import Problem, Proposal
 from estigen.spec.schema import Spec
 
 Family = Callable[[Problem], list[Proposal]]
 
 CORES: dict[str, type[Core]] = {
-    get_args(core.model_fields["kind"].annotation)[0]: core for core in (FeatureCore, KalmanCore)
+    get_args(core.model_fields["kind"].annotation)[0]: core for core in (FeatureCore, KalmanCore, ModalCore)
 }
 
 # The slowest to design come first, so that the others fill in beside them.
 _FAMILIES: dict[str, Family] = {
-    "kalman": propose_kalman,
+    "kalman": lambda problem: (propose_modal if problem.spec.fields else propose_kalman)(problem),
     "filters": propose_filters,
     "narx": propose_narx,
     "window": propose_window,
