@@ -14,7 +14,7 @@ from estigen.estimators import guards
 from estigen.estimators.estimator import Estimator
 from estigen.estimators.families import families_for
 from estigen.estimators.problem import Problem, Proposal, Unsuitable
-from estigen.recordings import Recordings
+from estigen.recordings import ErrorSummary, Recordings
 
 NEAR_TIE = 1.03
 _RESET_WEIGHT = 0.2
@@ -26,17 +26,28 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Candidate:
-    """A proposal with its errors on validation data. `rms` is by target."""
+    """A proposal with its errors on validation data. `summaries` is by target, from cold starts."""
 
     estimator: Estimator
     proposal: Proposal
     loss: float
-    rms: Mapping[str, float]
+    summaries: Mapping[str, ErrorSummary]
     outcomes: Sequence[Outcome]
 
     @property
     def operations(self) -> int:
         return self.estimator.operations
+
+    @property
+    def rms(self) -> dict[str, float]:
+        return {target: summary.rms for target, summary in self.summaries.items()}
+
+    def ties_with(self, best: "Candidate") -> bool:
+        """Nearly as good in all, and for each target too, so that one that is hard to estimate hides no other."""
+        return self.loss <= NEAR_TIE * best.loss and all(
+            summary.p80 <= NEAR_TIE * best.summaries[target].p80 + 1e-6 * summary.spread
+            for target, summary in self.summaries.items()
+        )
 
     @property
     def strain(self) -> float:
@@ -105,8 +116,7 @@ def _scored(
     loss = problem.loss(list(summaries.values()))
     if resets:
         loss *= (problem.loss(list(errors_on(resets).summaries().values())) / loss) ** _RESET_WEIGHT
-    rms = {target: summary.rms for target, summary in summaries.items()}
-    return Candidate(estimator, proposal, loss, rms, judge(problem.spec, errors))
+    return Candidate(estimator, proposal, loss, summaries, judge(problem.spec, errors))
 
 
 def _within_budget(problem: Problem, candidates: list[Candidate], left_out: Mapping[str, str]) -> list[Candidate]:
@@ -129,8 +139,8 @@ def _preferred(candidates: Sequence[Candidate]) -> Candidate:
         enough = max(1.0, NEAR_TIE * min(candidate.strain for candidate in passing))
         shortlist = [candidate for candidate in passing if candidate.strain <= enough]
     else:
-        best = min(candidate.loss for candidate in candidates)
-        shortlist = [candidate for candidate in candidates if candidate.loss <= NEAR_TIE * best]
+        best = min(candidates, key=lambda candidate: candidate.loss)
+        shortlist = [candidate for candidate in candidates if candidate.ties_with(best)]
     return min(shortlist, key=lambda candidate: (candidate.operations, candidate.loss))
 
 

@@ -49,8 +49,9 @@ def test_the_search_tries_every_family_and_keeps_to_the_budget(tank):
     chosen = next(candidate for candidate in metrics["candidates"] if candidate["chosen"])
     assert {candidate["method"] for candidate in metrics["candidates"]} >= {"window", "filters", "kalman"}
     fitting = [candidate for candidate in metrics["candidates"] if candidate["operations"] <= 2000]
-    best = min(candidate["validation_loss"] for candidate in fitting)
-    assert chosen == next(candidate for candidate in fitting if candidate["validation_loss"] <= 1.03 * best)
+    best = min(fitting, key=lambda candidate: candidate["validation_loss"])
+    assert chosen["validation_loss"] <= 1.03 * best["validation_loss"]
+    assert chosen["operations"] <= best["operations"]
 
 
 def test_the_same_spec_gives_the_same_bytes(tank, tmp_path):

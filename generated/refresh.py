@@ -1,0 +1,28 @@
+"""Brings `generated/` up to date.
+
+`python generated/refresh.py` writes the C and ONNX again from each `design.json`. With `--refit`, the examples are
+first built anew. Names after the options limit it to those examples.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import estigen
+from estigen.output import write_files
+
+GENERATED = Path(__file__).parent
+EXAMPLES = GENERATED.parent / "examples"
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--refit", action="store_true")
+    parser.add_argument("names", nargs="*", default=sorted(path.stem for path in EXAMPLES.glob("*.toml")))
+    arguments = parser.parse_args()
+    for name in arguments.names:
+        with tempfile.TemporaryDirectory() as scratch:
+            design = (
+                estigen.build(EXAMPLES / f"{name}.toml", scratch) if arguments.refit else estigen.load(GENERATED / name)
+            )
+        write_files(GENERATED / name, {"design.json": design.to_json(), **design.generated()})
+        print(f"{name}: {design.estimator.core.method}, {design.estimator.operations} operations")
