@@ -27,6 +27,7 @@ _SYMBOL = (
 )
 _UNIT = re.compile(rf"\[.*\]|\(.*\)|{_SYMBOL}(?:\s?[/*·.]\s?{_SYMBOL})*")
 _NAME_AND_UNIT = re.compile(rf"(.*?\S)\s*(?:\[([^\[\]]*)\]|\(([^()]*)\)|(?:\s/\s?|\sin\s)({_UNIT.pattern}))")
+_TIME, _TIME_UNIT = re.compile(r"t|(?i:time|timestamp|zeit)"), re.compile(r"[muµ]?s|sec|TS")
 _SUMMARY = re.compile(r"(?:grand )?(?:totals?|sum|summe|gesamt|average|avg|mean|mittelwert|min|max|count):?", re.I)
 
 
@@ -56,6 +57,12 @@ class Layout:
     names: int | None
     units: int | None
 
+    def unexplained(self, rows: Sequence[Row]) -> list[str]:
+        """A note on each row of words between the names and the data that is not the units."""
+        between = range(self.start if self.names is None else self.names + 1, self.start)
+        skipped = [index for index in between if index != self.units and filled(rows[index])]
+        return [f"Line {index + 1}, between the names and the data, was left out." for index in skipped]
+
 
 def find_layout(rows: Sequence[Row]) -> Layout | None:
     """The layout, judged by which columns hold values further down; None if no row holds any."""
@@ -78,7 +85,8 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
 
     def is_data(row: Row) -> bool:
         values, words = tally(row)
-        return values >= max(words, 1)
+        # A unit may be "1", as in "s,1,V".
+        return values >= max(words, 1) and not (words and all(_UNIT.fullmatch(cell) for cell in row if cell))
 
     fewest = sorted(map(filled, typical))[len(typical) // 4]
     clean = (index for index, row in enumerate(rows) if filled(row) >= fewest and is_data(row) and not tally(row)[1])
@@ -100,6 +108,8 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
     labels = [index for index in above[-4:] if not is_data(rows[index])]
     names, units = _label_rows(rows, labels, width)
     if names is not None:
+        # Below the labels, a row with any number is data, however flawed.
+        flawed += [index for index in labels if index > max(names, units or 0) and tally(rows[index])[0]]
         return Layout(min(flawed, default=start), names, units)
     # Without a row of words, a row such as "time,1,2,3" holds the names, and shorter ones are a preamble.
     for index in flawed:
@@ -112,8 +122,15 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
 
 
 def _label_rows(rows: Sequence[Row], labels: Sequence[int], width: int) -> tuple[int | None, int | None]:
+    def names_time(index: int) -> bool:
+        return any(_TIME.fullmatch(cell) for cell in rows[index])
+
     def unit_share(index: int) -> float:
-        return sum(_UNIT.fullmatch(cell) is not None for cell in rows[index]) / filled(rows[index])
+        if names_time(index):
+            return 0.0
+        pairs = zip(rows[index - 1], rows[index], strict=False)
+        timed = any(_TIME.fullmatch(name) and _TIME_UNIT.fullmatch(cell) for name, cell in pairs)
+        return 1.0 if timed else sum(_UNIT.fullmatch(cell) is not None for cell in rows[index]) / filled(rows[index])
 
     wide = [index for index in labels if filled(rows[index]) >= min(width, max(2, width // 2))]
     if not wide:
@@ -121,7 +138,7 @@ def _label_rows(rows: Sequence[Row], labels: Sequence[int], width: int) -> tuple
     below_names = [index for index in labels if index > wide[0] and unit_share(index) >= 0.5]
     units = max(below_names, key=unit_share, default=None)
     candidates = [index for index in wide if units is None or index < units]
-    names = max(candidates, key=lambda index: (min(len(set(rows[index]) - {""}), width), index))
+    names = max(candidates, key=lambda i: (min(len(set(rows[i]) - {""}), width), names_time(i), i))
     if units is not None and filled(rows[names]) < filled(rows[units]):
         return units, None
     return names, units

@@ -32,7 +32,7 @@ def read_log(path: Path | str) -> Log:
     """A file's channels. The suffix gives the format, and any other suffix means delimited text."""
     path = Path(path)
     with _reading(path):
-        module, function = _READERS.get(path.suffix.lower(), ("text", "read_text"))
+        module, function = _READERS.get(_suffix(path), ("text", "read_text"))
         contents: Contents = getattr(import_module(f"estigen.logs.{module}"), function)(path)
     blocks = [block for block in contents.blocks if block.rows and block.channels]
     if not blocks:
@@ -70,6 +70,12 @@ def read_grid(path: Path | str) -> "Grid":
 
     with _reading(Path(path)):
         return grid_of(Path(path))
+
+
+def _suffix(path: Path) -> str:
+    """Calibration tools save MDF as .dat, a suffix that text files have too."""
+    with path.open("rb") as file:
+        return ".mdf" if file.read(8) == b"MDF     " else path.suffix.lower()
 
 
 def _guarded(path: Path, channel: Channel) -> Channel:

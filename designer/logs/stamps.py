@@ -14,7 +14,7 @@ from estigen.logs.cells import Cells, as_floats, first_true
 
 DAY = 86400.0
 _DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?|\d\d?[- ][a-z]{3,9}[- ]\d\d(?:\d\d)?|[a-z]{3,9} \d\d?,? \d{4}"  # noqa: E501
-_CLOCK = r"(?P<first>\d+):(?P<second>\d\d?(?:[.,]\d+)?)(?::(?P<third>\d\d?(?:[.,]\d+)?))?"
+_CLOCK = r"(?P<first>\d+):(?P<second>\d\d?(?:[.,]\d+)?)(?::(?P<third>\d\d?(?:[.,]\d+|:\d{3})?))?"
 _ZONE = r"(?:z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?"
 _STAMP = rf"^(?P<date>{_DATE})?(?:,? *[t_]?{_CLOCK} *(?P<half>[ap]m)? *{_ZONE})?$"
 _IS_STAMP = re.compile(_STAMP, re.ASCII)
@@ -56,7 +56,7 @@ def read_stamps(cells: Cells) -> Floats:
 
 def _time_of_day(parts: Any) -> Floats:
     def number(name: str) -> Floats:
-        text = pc.replace_substring(pc.struct_field(parts, name), ",", ".")
+        text = pc.replace_substring(pc.replace_substring(pc.struct_field(parts, name), ",", "."), ":", ".")
         return as_floats(pc.if_else(pc.equal(text, ""), None, text))
 
     def equals(name: str, word: str) -> Any:

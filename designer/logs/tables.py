@@ -65,7 +65,7 @@ def _sheet(path: Path, sheet: str, rows: Sequence[Row]) -> Contents:
     if layout is None:
         return Contents([])
     kept = [index for index in range(layout.start, len(rows)) if any(rows[index])]
-    notes = []
+    notes = layout.unexplained(rows)
     while len(kept) > 1 and is_summary(rows[kept[-1]]):
         notes.append(f"Row {kept.pop() + 1} of sheet {sheet!r}, a summary of the rows above, was left out.")
 

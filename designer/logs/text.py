@@ -26,6 +26,7 @@ from estigen.logs.layout import HEAD_ROWS, Row, channels_of, filled, find_layout
 _COMMENT = ("#", "%", "//", "```")
 _SPACES = " "
 _BLOCK_BYTES = 1 << 22
+_MOST_BREAKS = 20
 _ALIGNED_CELL = re.compile(r'"([^"]*)"|(\S+(?: ?\[[^\]]*\]| \([^)]*\)| \d\d?:\d\d\S*(?: [AP]M)?)?)')
 
 
@@ -55,14 +56,17 @@ def open_text(path: Path) -> TextFile:
         data = data.replace(b"\r", b"\n")
     lines = [line.decode() for line in islice(io.BytesIO(data), HEAD_ROWS)]
     separator = _separator(lines)
-    return TextFile(path, data, separator, lines, [_split(line, separator) for line in lines])
+    return TextFile(path, data, separator, lines, _rows(lines, separator))
 
 
 def read_text(path: Path) -> Contents:
     file = open_text(path)
     layout = find_layout(file.rows)
     if layout is None:
-        raise InputError(f"{path}: no row of numbers in the first {HEAD_ROWS} lines. Check that the export has data.")
+        raise InputError(
+            f"{path}: no row of numbers in the first {HEAD_ROWS} lines. Check that the export has data, and is text, "
+            "Excel, Parquet, MATLAB, MDF, TDMS or .npz under that format's usual suffix."
+        )
     widths = Counter(len(row) for row in file.rows[layout.start :] if any(map(is_value, row)))
     width = widths.most_common(1)[0][0]
     names, units = (_labels(file, index, layout.start, width) for index in (layout.names, layout.units))
@@ -73,8 +77,21 @@ def read_text(path: Path) -> Contents:
         return f"line {lines[row]}"
 
     channels = channels_of(body.columns, names, units, path, place, file.marks(layout.start))
-    notes = body.notes if names else ["The file names no columns, so they are column1, column2 and so on.", *body.notes]
-    return Contents([Block(channels, len(lines), place=place)], notes)
+    notes = layout.unexplained(file.rows) if names else ["The file names no columns: they are column1, column2, ..."]
+    return Contents([Block(channels, len(lines), place=place)], [*notes, *body.notes])
+
+
+def _rows(lines: Sequence[str], separator: str) -> list[Row]:
+    """A row for each line. One with a line break in a quoted cell stands at its first line, and empty ones follow."""
+    rows: list[Row] = []
+    while (first := len(rows)) < len(lines):
+        count = 1
+        if lines[first].count('"') % 2 and separator != _SPACES:
+            reader = csv.reader(lines[first : first + _MOST_BREAKS], delimiter=separator, skipinitialspace=True)
+            next(reader)
+            count = reader.line_num if reader.line_num < _MOST_BREAKS else 1
+        rows += [_split("".join(lines[first : first + count]).replace("\n", " "), separator), *[()] * (count - 1)]
+    return rows
 
 
 def _split(line: str, separator: str) -> Row:
@@ -107,6 +124,9 @@ def _labels(file: TextFile, index: int | None, start: int, width: int) -> Row:
     if file.separator == _SPACES:
         spaced = re.split(r"\s{2,}|\t", file.lines[index].strip("#% \t\n"))
         return next((row for row in (labels, spaced) if len(row) == width), [])
+    # LabVIEW names a last column for comments, and fills it only where there is one.
+    if [label.casefold() for label in labels[width:]] == ["comment"]:
+        labels = labels[:width]
     if len(labels) > width or len(file.rows[index]) < len(trimmed(file.rows[start])):
         raise InputError(
             f"{file.path}, line {index + 1}: {len(labels)} labels, but the rows below have {width} cells. Give each "
@@ -231,7 +251,7 @@ def _past_quoted_line_breaks(file: TextFile, table: Any, lines: Ints) -> Ints:
     if not len(lines) or file.data.count(b"\n") <= lines[-1]:
         return lines
     breaks = np.sum([np.asarray(pc.count_substring(column, "\n")) for column in table.columns], axis=0)
-    if breaks.max() > 20:
+    if breaks.max() >= _MOST_BREAKS:
         raise InputError(f"{file.path}, line {lines[breaks.argmax()]}: a quote is not closed. Close or remove it.")
     shifted: Ints = lines + np.cumsum(breaks) - breaks
     return shifted

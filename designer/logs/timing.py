@@ -29,9 +29,24 @@ _SECONDS = {
     }.items()
     for spelling in spellings.split()
 }
-_TIME_WORDS = {"time", "times", "timestamp", "timestamps", "datetime", "zeit", "uhrzeit", "temps", "tiempo", "tout"}
+_TIME_WORDS = {
+    "time",
+    "times",
+    "timestamp",
+    "timestamps",
+    "datetime",
+    "zeit",
+    "uhrzeit",
+    "temps",
+    "tiempo",
+    "tout",
+    "xvalue",
+}
 _DATE_WORDS = {"date", "datum"}
-_HINTS = _TIME_WORDS | _DATE_WORDS | {"stamp", "elapsed", "seconds", "sec", "secs", "millis", "micros", "ts", "t"}
+_HINTS = (
+    _TIME_WORDS | _DATE_WORDS | {"stamp", "elapsed", "second", "seconds", "sec", "secs", "millis", "micros", "ts", "t"}
+)
+_NAMED = _HINTS - {"t", "ts"}
 _ADVICE = "Name the time channel: `time` under [logs], or --time."
 
 
@@ -142,11 +157,14 @@ def _may_be_time(channel: Channel) -> bool:
     if not (words & _HINTS or _SECONDS.get(unit) == 1.0) or (unit and unit not in _SECONDS):
         return False
     steps = np.diff(channel.values[np.isfinite(channel.values)])
-    if not len(steps) or np.mean(steps > 0) < max(2 * float(np.mean(steps < 0)), 0.05):
+    if not len(steps) or np.mean(steps > 0) < (0.05 if words & {"stamp", "timestamp"} else 0.6):
         return False
+    if words & _TIME_WORDS and np.mean(steps > 0) >= 0.9:
+        return True
+    # A counter of operating time stands still now and then, and a clock hardly ever.
     steady = np.mean(np.abs(steps - np.median(steps)) <= 0.2 * np.median(steps))
-    return bool(steady >= (0.5 if words & (_HINTS - {"t", "ts"}) else 0.9)) or bool(
-        (steps >= 0).all() and words & _TIME_WORDS
+    return bool(
+        (np.mean(steps == 0) <= 0.1 or words & {"stamp", "timestamp"}) and steady >= (0.5 if words & _NAMED else 0.9)
     )
 
 
@@ -185,6 +203,8 @@ def _seconds(log: Log, time: Channel, block: Block | None) -> Floats:
     if not unit and _is_serial_date(time):
         # The serial number resolves about a microsecond.
         return np.round(time.values * _DAY, 4)
+    # Of all units, only one makes so large a count a recent date since 1970.
+    unit = unit or next((name for name in ("ms", "us", "ns") if 1e9 < time.values[0] * _SECONDS[name] < 4e9), "")
     if unit and unit not in _SECONDS:
         raise InputError(f"{log.path}: the time {time.name!r} is in {time.unit!r}, not a unit of time. {_ADVICE}")
     scale = _SECONDS.get(unit, 1.0)

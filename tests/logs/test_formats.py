@@ -46,6 +46,13 @@ def mdf(path, **options):
         file.save(path)
 
 
+def mdf_3(path):
+    asammdf = pytest.importorskip("asammdf")
+    with asammdf.MDF(version="3.30") as file:
+        file.append([asammdf.Signal(SPEED, TIME, name="speed\\ETKC:1")])
+        file.save(path).rename(path)
+
+
 def tdms(path):
     nptdms = pytest.importorskip("nptdms")
     with nptdms.TdmsWriter(path) as file:
@@ -61,6 +68,7 @@ WRITERS = {
     "v73.MAT": matlab_73,
     "a.npz": lambda path: np.savez(path, t=TIME, speed=SPEED),
     "a.mf4": mdf,
+    "a.dat": mdf_3,
     "a.tdms": tdms,
 }
 

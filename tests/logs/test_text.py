@@ -53,6 +53,13 @@ SAME = {
     "2024-03-31T03:00:00.5+02:00,7\n",
     "date beside time": "Date,Time,speed\n01/02/2024,23:59:59.5,1200.5\n02/02/2024,00:00:00,-3.25\n"
     "02/02/2024,00:00:00.5,7\n",
+    "milliseconds since 1970": "timestamp,speed\n1700000000000,1200.5\n1700000000500,-3.25\n1700000001000,7\n",
+    "milliseconds after a colon": "time,speed\n10:00:00:000,1200.5\n10:00:00:500,-3.25\n10:00:01:000,7\n",
+    "unknown units": CLEAN.replace("load\n", "load\nsec,widgets,furlong\n"),
+    "a unit of one": CLEAN.replace("load\n", "load\ns,1,-\n"),
+    "LabVIEW": "LabVIEW Measurement\nDelta_X\t0,5\n***\nX_Value\tspeed\tComment\n0\t1200,5\n0,5\t-3,25\n1\t7\n",
+    "wrapped header": CLEAN.replace("speed", '"speed\n[rpm]"'),
+    "line break in the first row": 'time,note,speed\n0,"a\nb",1200.5\n0.5,c,-3.25\n1,d,7\n',
     "serial dates": "date,speed\n45352.5,1200.5\n45352.500005787037,-3.25\n45352.500011574074,7\n",
 }
 
@@ -73,6 +80,7 @@ def test_encodings(tmp_path, encoding):
 REFUSED = {
     "text": (CLEAN.replace("-3.25", "err"), "line 3: 'err' in column 'speed' is not a number"),
     "text in the first row": (CLEAN.replace("1200.5", "err"), "line 2: 'err'"),
+    "text throughout the first row": (CLEAN.replace("1200.5,1", "err,err"), "line 2: 'err'"),
     "text after empty rows": (CLEAN.replace("\n", "\n\n").replace("7", "7 rpm"), "line 7: '7 rpm'"),
     "text after a quoted line break": ('t,speed,note\n0,1,"a\nb"\n1,x,c\n2,3,d\n', "line 4: 'x'"),
     "text in a lone column": ("speed\n1\n2\nerr\n3\n4\n", "line 4: 'err'"),
