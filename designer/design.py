@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from estigen.arrays import Floats
 from estigen.codegen.emit import emit
+from estigen.codegen.fixed import to_fixed
 from estigen.codegen.program import Macro, Program
 from estigen.errors import InputError
 from estigen.estimators.core import Stored
@@ -97,11 +98,7 @@ class Design:
                 "error_bounds": json.dumps(dict(self.error_bounds)),
             },
         )
-        if spec.design.arithmetic != "fixed":
-            return program
-        from estigen.codegen.fixed import to_fixed
-
-        return to_fixed(program, self.ranges)
+        return to_fixed(program, self.ranges) if spec.design.arithmetic == "fixed" else program
 
     def generated(self) -> dict[str, bytes]:
         """The C and ONNX files, made afresh."""

@@ -13,10 +13,12 @@ from estigen.assessment.metrics import METRICS_FILE, Metrics, metrics_of
 from estigen.codegen.errors import CodegenError
 from estigen.design import DESIGN_FILE, Design, json_bytes
 from estigen.errors import InputError, NoResultError
+from estigen.estimators.families import families_for
 from estigen.estimators.search import Candidate, search
 from estigen.hil.errors import RunnerError
 from estigen.hil.host import HostRunner
 from estigen.output import write_files
+from estigen.scaling import measure_ranges
 from estigen.sources import Sources, sources_of
 from estigen.spec.faults import naming_file
 from estigen.spec.reader import read_spec
@@ -85,9 +87,10 @@ def design_from(spec: Spec, source: Path, folder: Path, threads: int = -1) -> Bu
     """Everything but writing. `source` is the spec's file. By default there is a thread for each core."""
     # One thread for linear algebra gives the same bytes on any number of cores. The search runs families side by side.
     with threadpool_limits(1), naming_file(source):
-        sources = sources_of(spec, source.parent)
+        # A spec that no family can honour is refused before any work.
+        families_for(spec)
         try:
-            return _designed(sources, folder, threads)
+            return _designed(sources_of(spec, source.parent), folder, threads)
         except (CodegenError, RunnerError) as error:
             raise NoResultError(f"{source}: {error}") from error
 
@@ -118,8 +121,6 @@ def _designed(sources: Sources, folder: Path, threads: int) -> Built:
     choice = search(problem, sources.validation, survives_rounding, threads)
     design = Design(choice.chosen.estimator, folder)
     if problem.spec.design.arithmetic == "fixed":
-        from estigen.scaling import measure_ranges
-
         design = replace(
             design, ranges=measure_ranges(design.estimator.program, problem.train.sensors, problem.train.edges)
         )

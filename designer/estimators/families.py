@@ -10,6 +10,7 @@ from estigen.estimators.kalman import propose as propose_kalman
 from estigen.estimators.modal import ModalCore
 from estigen.estimators.modal import propose as propose_modal
 from estigen.estimators.problem import Problem, Proposal
+from estigen.spec.faults import SpecError
 from estigen.spec.schema import Spec
 
 Family = Callable[[Problem], list[Proposal]]
@@ -29,16 +30,35 @@ _FAMILIES: dict[str, Family] = {
 
 def families_for(spec: Spec) -> tuple[dict[str, Family], dict[str, str]]:
     """The families to try, and why each of the others is left out."""
+    wanted = list(_FAMILIES) if spec.design.method == "auto" else [spec.design.method]
+    left_out = {method: why for method in wanted if (why := _obstacle(spec, method))}
+    if len(left_out) == len(wanted):
+        reasons = "; ".join(f"{method}: {why}" for method, why in left_out.items())
+        raise SpecError("design.method", f"no family can honour the spec ({reasons}). Remove that key or change method")
+    return {method: _FAMILIES[method] for method in wanted if method not in left_out}, left_out
+
+
+def _obstacle(spec: Spec, method: str) -> str | None:
     design = spec.design
-    if design.method != "auto":
-        return {design.method: _FAMILIES[design.method]}, {}
-    left_out = {}
-    if design.window:
-        left_out = dict.fromkeys(("kalman", "filters", "narx"), "the spec fixes design.window")
-    elif spec.from_logs:
-        left_out["kalman"] = "it needs a model, and the spec has logs"
-    elif design.arithmetic == "fixed":
-        left_out["kalman"] = "it needs floating point"
-    elif fixed := design.given("degree", "max_terms"):
-        left_out["kalman"] = f"it has no polynomial for design.{fixed[0]} to apply to"
-    return {method: family for method, family in _FAMILIES.items() if method not in left_out}, left_out
+    if design.method == "auto" and design.window and method != "window":
+        return "the spec fixes design.window"
+    if method != "kalman":
+        physical = _physical_keys(spec)
+        return f"it has no physical values for {physical[0]} to apply to" if physical else None
+    if spec.from_logs:
+        return "it needs a model, and the spec has logs"
+    if design.arithmetic == "fixed":
+        return "it needs floating point"
+    if fixed := design.given("degree", "max_terms"):
+        return f"it has no polynomial for design.{fixed[0]} to apply to"
+    return None
+
+
+def _physical_keys(spec: Spec) -> list[str]:
+    return [
+        f"{table}.{name}.{key}"
+        for table in ("states", "parameters", "tables")
+        for name, entry in getattr(spec, table).items()
+        for key in ("persist", "tunable")
+        if getattr(entry, key, False)
+    ]

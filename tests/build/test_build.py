@@ -184,3 +184,12 @@ def test_blown_up_scenarios_are_in_the_metrics(tmp_path):
     assert all(blowup["draws"]["level.initial"] > 3.6 for blowup in blown_up)
     assert any("blew up" in warning for warning in metrics["warnings"])
     assert design.estimator.envelope.sensors.max() < 4
+
+
+def test_a_family_that_cannot_honour_a_key_is_left_out_or_refused(tmp_path):
+    kept = TANK.replace('unit = "m" }', "persist = true }", 1)
+    design = estigen.build(written(tmp_path, kept), tmp_path / "out")
+    assert "states.level.persist" in metrics_in(design.folder)["left_out"]["filters"]
+    assert b"tank_save" in design.files()["tank.h"]
+    with pytest.raises(estigen.InputError, match=r"design\.method.*states\.level\.persist"):
+        estigen.build(written(tmp_path, kept + '[design]\nmethod = "window"'), tmp_path / "out")
