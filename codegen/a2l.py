@@ -1,5 +1,6 @@
 """The A2L file (ASAM MCD-2 MC 1.7.1) that describes a program's calibration table."""
 
+import math
 from dataclasses import dataclass
 
 from estigen.codegen.c_layout import Layout
@@ -42,7 +43,7 @@ def a2l_file(optimised: Optimised) -> bytes:
         name=optimised.program.name,
         objects=objects,
         datatype=f"FLOAT{8 * layout.format.bytes}_IEEE",
-        limit=f"{layout.format.largest * 0.999:.3g}",
+        limit=f"1e{math.floor(math.log10(layout.format.largest))}",
         quoted=_quoted,
     )
     # Without a byte order mark, a calibration tool reads Latin-1.

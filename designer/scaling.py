@@ -97,7 +97,7 @@ def _widest_that_is_precise(
     exact = InterpretedRunner(program)
     inputs, states = np.split(probe, [exact.input_width], axis=1)
     edges = np.arange(len(probe) + 1)
-    expected = exact.run(inputs, edges, states).outputs
+    expected = exact.run(inputs, edges, states).outputs.astype(np.float64)
     errors = []
     for ranges in candidates:
         given = InterpretedRunner(to_fixed(program, ranges)).run(inputs, edges, states).outputs

@@ -41,8 +41,10 @@ class Stepper:
 
         A sensor that has a value only at times is left out, or None, when it has none.
         """
+        if not hasattr(sensors, "keys"):
+            raise InputError(f"Give the sensors by name, in a dict with the keys {', '.join(self._ports)}.")
         values: dict[str, ArrayLike] = {}
-        if strangers := sensors.keys() - self._ports.keys():
+        if strangers := set(sensors.keys()) - self._ports.keys():
             name = str(min(strangers, key=str))
             raise InputError(f"{self.design.spec.name} has no sensor {name!r}. {suggest(name, self._ports)}")
         for name, sensor in self.design.spec.sensors.items():

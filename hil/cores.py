@@ -10,25 +10,32 @@ InstructionSet = Literal["thumb", "arm", "riscv"]
 
 @dataclass(frozen=True)
 class Core:
-    """`triple` and `cpu` are zig's names for it, and `model` is unicorn's. `fuses`: it has a fused multiply-add."""
+    """`triple` and `cpu` are zig's names for it, and `model` is unicorn's.
+
+    `fusing_cpu` makes the compiler use the fused multiply-add, on a core that has one.
+    """
 
     name: str
     triple: str
     cpu: str
     instruction_set: InstructionSet
     model: str
-    fuses: bool = False
+    fusing_cpu: str | None = None
 
     def flags(self, fused: bool = False) -> tuple[str, ...]:
-        contraction = "-ffp-contract=fast" if fused else "-ffp-contract=off"
-        return ("-target", self.triple, f"-mcpu={self.cpu}", "-O2", contraction, "-ffreestanding")
+        cpu, contraction = (self.fusing_cpu, "fast") if fused and self.fusing_cpu else (self.cpu, "off")
+        return ("-target", self.triple, f"-mcpu={cpu}", "-O2", f"-ffp-contract={contraction}", "-ffreestanding")
 
+
+_M4F = "cortex_m4+vfp4d16sp"
 
 # `-slowfpvmlx` allows the multiply-add that rounds twice, and so gives the same bits as a multiply and an add.
 CORES = {
     core.name: core
     for core in (
-        Core("cortex-m4f", "thumb-freestanding-eabihf", "cortex_m4+vfp4d16sp-slowfpvmlx", "thumb", "CORTEX_M4", True),
+        Core(
+            "cortex-m4f", "thumb-freestanding-eabihf", f"{_M4F}-slowfpvmlx", "thumb", "CORTEX_M4", f"{_M4F}-slowfpvfmx"
+        ),
         Core("cortex-m0", "thumb-freestanding-eabi", "cortex_m0plus", "thumb", "CORTEX_M0"),
         Core("cortex-r5", "arm-freestanding-eabihf", "cortex_r5-slowfpvmlx", "arm", "CORTEX_R5F"),
         Core("rv32", "riscv32-freestanding-none", "generic_rv32+m+a+c", "riscv", "SIFIVE_E31"),

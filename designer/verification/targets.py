@@ -60,7 +60,7 @@ def verify_on_core(
         rows = _counted_rows(bench, host)
         footprint = runner.footprint(bench.inputs[rows], host.states[rows])
         measured = {"bit_exact": checks[-1].passed, **asdict(footprint), "flags": " ".join(runner.flags)}
-        if core_named(core).fuses and program.arithmetic == "float32":
+        if core_named(core).fusing_cpu and program.arithmetic == "float32":
             checks += bench.checks(EmulatedRunner(program, files, core, fused=True))
     except SetupError:
         raise

@@ -33,6 +33,7 @@ typedef struct {
     uint8_t sequence;
     uint32_t size; /* Of the whole frame */
     uint32_t crc;
+    bool well_stuffed;
 } request;
 
 typedef struct {
@@ -80,26 +81,27 @@ static void receive(request *frame, const estigen_hil_port *port, const estigen_
 {
     bool escaped = false;
     uint8_t byte = port->read_byte();
+    while (byte == END) {
+        byte = port->read_byte();
+    }
     frame->command = 0U;
     frame->sequence = 0U;
     frame->size = 0U;
     frame->crc = CRC_START;
-    while ((byte != END) || (frame->size == 0U)) {
-        if ((byte != END) && (byte != ESCAPE)) {
-            if (escaped && (byte == ESCAPED_END)) {
-                byte = END;
-            } else if (escaped && (byte == ESCAPED_ESCAPE)) {
-                byte = ESCAPE;
-            } else {
-                /* It stands for itself. */
-            }
-            take(frame, design, byte);
+    frame->well_stuffed = true;
+    while (byte != END) {
+        if (escaped) {
+            frame->well_stuffed = frame->well_stuffed && ((byte == ESCAPED_END) || (byte == ESCAPED_ESCAPE));
+            take(frame, design, (byte == ESCAPED_END) ? END : ESCAPE);
             escaped = false;
+        } else if (byte == ESCAPE) {
+            escaped = true;
         } else {
-            escaped = byte == ESCAPE;
+            take(frame, design, byte);
         }
         byte = port->read_byte();
     }
+    frame->well_stuffed = frame->well_stuffed && !escaped;
 }
 
 static void put(answer *frame, uint8_t byte)
@@ -160,7 +162,7 @@ static uint8_t verdict(const request *frame, const estigen_hil_design *design)
     if (frame->command == SET_STATE) {
         numbers = design->state_count;
     }
-    if ((frame->size < (HEAD_SIZE + CRC_SIZE)) || (frame->crc != CRC_RESIDUE)) {
+    if (!frame->well_stuffed || (frame->size < (HEAD_SIZE + CRC_SIZE)) || (frame->crc != CRC_RESIDUE)) {
         result = DAMAGED;
     } else if ((frame->command < HELLO) || (frame->command > STEP) ||
                (frame->size != (HEAD_SIZE + (numbers * design->number_size) + CRC_SIZE))) {
