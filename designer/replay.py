@@ -1,5 +1,6 @@
 """A log through a finished design: in Python, in its C or in its ONNX model."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -23,6 +24,8 @@ from estigen.logs.timing import TimeChoice
 from estigen.logs.wiring import Frame, Source, Wiring, units_differ, wiring_of
 from estigen.recordings import edges_of
 from estigen.spec.schema import Spec
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -84,9 +87,18 @@ def status_counts(status: Ints) -> dict[str, int]:
 def _reading(spec: Spec, source: Source) -> tuple[Wiring, Source, list[str]]:
     """Channels named as the sensors, or else the channels that the design's own logs had."""
     direct = Wiring(spec, {name: sympy.Symbol(name) for name in spec.sensors})
-    if not spec.logs or set(spec.sensors) <= set(source.log.names):
+    if not spec.logs:
         return direct, source, []
     wiring = replace(wiring_of(spec), targets={}, conditions={}, keep=sympy.true)
+    if set(spec.sensors) <= set(source.log.names):
+        for name in wiring.channels if spec.from_logs else ():
+            if name in spec.sensors and (wiring.sensors[name] != direct.sensors[name] or wiring.lags[name]):
+                _log.warning(
+                    "The channel %r was taken as the sensor's own value. In the design's logs it is what the sensor is "
+                    "computed or delayed from; to replay such a log, give the sensor another name.",
+                    name,
+                )
+        return direct, source, []
     # Training and test files may each have names of their own for the channels.
     choices = [
         spec.logs.channels,
