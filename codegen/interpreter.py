@@ -84,7 +84,7 @@ def rearranged(node: Node, args: Sequence[Array]) -> Array:
     if node.op == "pick":
         return args[0][node.data : node.data + 1]
     if node.op == "gather":
-        return np.take(args[0], node.data, axis=0)
+        return np.asarray(args[0].take(node.data, axis=0))
     if node.op == "at":
         return np.take_along_axis(args[0], args[1] + node.data, axis=0)
     return stacked(args)

@@ -83,7 +83,7 @@ def _high(a: Array, b: Array) -> Array:
 def _quotient(a: Array, b: Array, bits: Array) -> Array:
     a, b, bits = (x.astype(np.int64) for x in (a, b, bits))
     size = np.minimum((np.abs(a) << bits) // np.maximum(np.abs(b), 1), np.iinfo(np.int32).max)
-    return np.where((a < 0) == (b < 0), size, -size)
+    return np.asarray(np.where((a < 0) == (b < 0), size, -size))
 
 
 OPERATIONS: dict[str, Operation] = {

@@ -17,6 +17,7 @@ from estigen.hil.interpreted import InterpretedRunner
 from estigen.hil.runner import Runner, Trace
 from estigen.recordings import Recordings, Wrap, errors_of
 from estigen.verification.feedback import feeds_back
+from estigen.verification.limits import check_limits
 from estigen.verification.rounding import rounding_bounds
 from estigen.verification.stimulus import trimmed, with_faults
 from estigen.verification.verdict import Check
@@ -92,6 +93,8 @@ class Bench:
             }
             if self.program.status:
                 findings["faulty input"] = self._single_steps(trace, steps, np.flatnonzero(~clean))
+                usual = steps.rows[clean]
+                findings["limits"] = check_limits(runner, self.inputs[usual], trace.states[usual], self.labels)
             if any(port.range for port in self.ports):
                 findings["bounded output"] = self._bounded(trace)
         for name, (passed, detail) in findings.items():

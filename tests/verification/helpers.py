@@ -23,7 +23,7 @@ class Toy:
 
     def program(self):
         b = Builder("toy", self.arithmetic)
-        raw_a, raw_b = b.input("a"), b.input("b")
+        raw_a, raw_b = b.input("a", range=(-ENVELOPE, ENVELOPE)), b.input("b")
         past, filtered, count = b.delay_line("past", LAGS), b.state("filtered", persist=True), b.state("count")
         a = b.let("held", Select(Finite(raw_a), raw_a, Pick(past, 0)))
         target = b.let("limited", Select(Finite(raw_b), Clamp(raw_b, -9, 9), filtered))

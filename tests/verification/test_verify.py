@@ -33,7 +33,7 @@ def test_a_correct_build_passes(toy):
     verdict = verdict_of(toy)
     assert verdict.passed, verdict.summary
     assert json.loads(json.dumps(verdict.to_json()))["passed"] is True
-    assert len(verdict.checks) == 11
+    assert len(verdict.checks) == 13
 
 
 @pytest.mark.parametrize(
@@ -47,6 +47,7 @@ def test_a_correct_build_passes(toy):
         ({"status |= TOY_OUTSIDE_ENVELOPE;": ""}, "single steps"),
         ({"head_of_8 + 8U]": "head_of_8 + 7U]"}, "single steps"),
         ({"toy_fn_abs(sensors->b) <= FLT_MAX": "true"}, "faulty input"),
+        ({"> 0.25F": "> 0.2501F"}, "limits"),
         ({"(-20.0F)": "(-1.0e35F)"}, "bounded output"),
         ({"toy_fn_put(&state->count, 0.0F);": ""}, "start"),
         ({"(record->checksum == toy_fn_checksum(record))": "true"}, "save and restore"),
@@ -69,7 +70,12 @@ def test_an_edit_of_the_c_is_caught(edits, check):
 
 def test_sensors_swapped_in_the_header_are_caught():
     files = emit(Toy().program())
-    header = files["toy.h"].replace(b"float a;\n    float b;", b"float b;\n    float a;")
+    header = (
+        files["toy.h"]
+        .replace(b"float a;", b"float @;")
+        .replace(b"float b;", b"float a;")
+        .replace(b"float @;", b"float b;")
+    )
     assert header != files["toy.h"]
     assert not verdict_of(Toy(), files | {"toy.h": header}).passed
 
