@@ -14,7 +14,7 @@ from estigen.hil.interpreted import InterpretedRunner
 PERIODIC = ("sin", "cos", "tan")
 
 
-@pytest.fixture(scope="module", params=FORMATS)
+@pytest.fixture(scope="module", params=["float32", "float64"])
 def results(request):
     """The format, arguments over its whole range, and what the compiled C makes of them."""
     form, b = FORMATS[request.param], Builder("functions", request.param)
