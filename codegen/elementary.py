@@ -139,7 +139,7 @@ def _exp(x: _Term) -> _Term:
     low, high = -(form.bias + form.fraction_bits + 2) * math.log(2), (form.bias + 2) * math.log(2)
     held = _Term(x.graph, x.graph.limit(x.index, x.of(low).index, x.of(high).index)).named("held")
     lift = 2 * form.bias
-    lifted = ((held > low).choose(held, low) * (1 / math.log(2)) + (lift + 0.5)).named("lifted")
+    lifted = (held.apply("eq", held).choose(held, low) * (1 / math.log(2)) + (lift + 0.5)).named("lifted")
     count = (lifted.apply("to_int") - lift).named("doublings")
     rest = held
     for piece in _pieces(+_PRECISE.ln2, form.fraction_bits - 11, 2):
@@ -196,8 +196,11 @@ def _tanh(x: _Term) -> _Term:
 
 
 def _floor(x: _Term) -> _Term:
-    fractional = (x.apply("abs") < 2.0**x.graph.format.fraction_bits).named("fractional")
-    whole = fractional.choose(x, 0.0).apply("to_int").apply("to_real").named("whole")
+    # The value that is compared is the one that is converted, so that a static analyser can see that it fits.
+    size = x.apply("abs").named("size")
+    fractional = (size < 2.0**x.graph.format.fraction_bits).named("fractional")
+    truncated = fractional.choose(size, 0.0).apply("to_int").apply("to_real").named("truncated")
+    whole = (x < 0.0).choose(-truncated, truncated).named("whole")
     return fractional.choose((whole > x).choose(whole - 1.0, whole), x)
 
 

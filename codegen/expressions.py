@@ -180,7 +180,10 @@ class Expressions:
             raise CodegenError(f"The index {index} is a vector.")
         if index.is_Number and not 0 <= index <= last:
             raise CodegenError(f"{vector} has no element {index}.")
-        held = graph.apply("to_int", graph.clamp(self.whole(place), graph.literal(0), graph.literal(last)))
+        # The clamp removes NaN too, but a static analyser sees that only from the equality.
+        place, zero = self.whole(place), graph.literal(0)
+        number = graph.apply("select", graph.apply("eq", place, place), place, zero)
+        held = graph.apply("to_int", graph.clamp(number, zero, graph.literal(last)))
         fixed = graph.number(held) if last else 0
         if fixed is None:
             return graph.node("at", (self.whole(self.real(vector)), held), 0, "real", None)

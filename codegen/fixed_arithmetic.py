@@ -104,15 +104,10 @@ class Counting:
             return self._count(primitive("shift_down", x.expression, bits), exponent, x.low >> bits, x.high >> bits)
         while exponent < x.exponent:
             bits = min(x.exponent - exponent, 30)
-            reach = MOST >> bits
-            if x.low < -reach or x.high > reach:
-                return self.at(self._raised_to_the_brim(x, bits), exponent)
-            raised = primitive("shift_up", x.expression, 1 << bits)
+            x = self._saturated(x, -(MOST >> bits), MOST >> bits)
+            raised = primitive("shift_up", x.expression, bits)
             x = self._count(raised, x.exponent - bits, x.low << bits, x.high << bits)
         return x
-
-    def _raised_to_the_brim(self, x: Count, bits: int) -> Count:
-        return self.at(self._saturated(x, -(MOST >> bits), MOST >> bits), x.exponent - bits)
 
     def negated(self, x: Number) -> Number:
         return self._count(primitive("neg", x.expression), x.exponent, -x.high, -x.low) if isinstance(x, Count) else -x

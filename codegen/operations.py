@@ -112,7 +112,7 @@ OPERATIONS: dict[str, Operation] = {
     # These serve fixed point only, where scaling and saturating are part of the operation that needs them.
     "high": Operation(1, "{p}_high({0}, {1})", None, _high),
     "quotient": Operation(1, "{p}_quotient({0}, {1}, {2})", None, _quotient),
-    "shift_up": Operation(0, "{0} * {1}", None, np.multiply),
+    "shift_up": Operation(0, "{p}_shift_up({0}, {1})", None, lambda x, bits: x.astype(int) << bits.astype(int)),
     "shift_down": Operation(0, "{p}_shift_down({0}, {1})", None, lambda x, bits: x.astype(int) >> bits.astype(int)),
     "saturate": Operation(0, "{p}_saturate({0}, {1}, {2})", None, np.clip),
 }

@@ -12,6 +12,7 @@ from estigen.recordings import Recordings, errors_of
 from estigen.verification.checks import Bench, Reference, typical_errors
 from estigen.verification.verdict import Check
 
+_RANDOM_STEPS = 1000
 _MOST_ERROR_RATIO = 1.05
 _NEGLIGIBLE_SHARE_OF_RANGE = 1e-5
 _MOST_DOUBTFUL_STATUS = 0.01
@@ -38,6 +39,7 @@ class CountsBench(Bench):
             findings = {
                 "start": self._start(trace.states),
                 "single steps": self._follows_model(trace),
+                "limits": self._any_counts(runner),
                 "free runs": self._as_accurate(trace, expected.estimates),
                 "status": self._same_status(trace, expected.status),
                 "bounded output": self._bounded(trace),
@@ -59,6 +61,22 @@ class CountsBench(Bench):
                 f"and the fixed-point model has {wanted[row, column]:.10g}."
             )
         return True, f"All {len(given)} steps give the very counts of the fixed-point model."
+
+    def _any_counts(self, runner: Runner) -> tuple[bool, str]:
+        """Real runs reach no saturation, so these steps start from counts of every size."""
+        fixed, rng = self._model.program.fixed, np.random.default_rng(0)
+        assert fixed is not None
+        rows = min(len(self.inputs), _RANDOM_STEPS)
+        inputs, states = (
+            (rng.integers(-(2**31), 2**31, (rows, len(scales))) >> rng.integers(8, size=(rows, len(scales)))) * scales
+            for scales in (fixed.input_scales, fixed.state_scales)
+        )
+        traces = (one.run(inputs, np.arange(rows + 1), states) for one in (runner, self._model))
+        given, wanted = (np.column_stack([trace.outputs, trace.state, trace.status]) for trace in traces)
+        if (wrong := given != wanted).any():
+            label = [*self.labels, "the status"][wrong.any(axis=0).argmax()]
+            return False, f"{wrong.any(axis=1).sum()} of {rows} steps from random counts differ, first in {label}."
+        return True, f"{rows} steps from random counts are those of the fixed-point model."
 
     def _as_accurate(self, trace: Trace, estimates: Floats) -> tuple[bool, str]:
         given, expected = trace.outputs[: self.clean_rows], estimates[: self.clean_rows]
