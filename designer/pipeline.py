@@ -114,7 +114,7 @@ def _designed(sources: Sources, folder: Path, threads: int) -> Built:
 
     def survives_rounding(candidate: Candidate) -> bool:
         estimator = candidate.estimator
-        widths = [columns.stop - columns.start for columns in estimator.columns.values()]
+        widths = [columns.stop - columns.start for columns in estimator.spec.target_spans.values()]
         errors = np.repeat(list(candidate.rms.values()), widths)
         return not ill_conditioned(estimator.program, sources.validation or problem.train, errors, estimator.run)
 

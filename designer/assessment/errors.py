@@ -33,7 +33,7 @@ class Errors:
     ) -> Self:
         rows = np.arange(len(estimates)) if rows is None else rows
         errors = errors_of(estimates, recordings.targets[rows], estimator.spec.target_wraps)
-        return cls(recordings, rows, errors, estimator.columns, status)
+        return cls(recordings, rows, errors, estimator.spec.target_spans, status)
 
     @cached_property
     def scored(self) -> Bools:

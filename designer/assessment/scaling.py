@@ -13,8 +13,11 @@ def with_dispersion(spec: Spec, factor: float) -> Spec:
 def with_noise(spec: Spec, factor: float) -> Spec:
     """Every sensor's noise and bias, and every state's drift, is `factor` times as large."""
     sensors = {name: _times(s, factor, "noise_std", "noise_rel", "bias_std") for name, s in spec.sensors.items()}
-    states = {name: _times(state, factor, "process_noise") for name, state in spec.states.items()}
-    return spec.model_copy(update={"sensors": sensors, "states": states})
+    drifting = {
+        table: {name: _times(entry, factor, "process_noise") for name, entry in getattr(spec, table).items()}
+        for table in ("states", "fields")
+    }
+    return spec.model_copy(update={"sensors": sensors, **drifting})
 
 
 def _times(entry: Entry, factor: float, *keys: str) -> Entry:

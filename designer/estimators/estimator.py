@@ -8,7 +8,7 @@ import numpy as np
 from estigen.arrays import Floats, Ints
 from estigen.codegen.builder import Builder
 from estigen.codegen.optimiser import operations
-from estigen.codegen.program import Program, spans
+from estigen.codegen.program import Program
 from estigen.estimators import guards
 from estigen.estimators.core import Core
 from estigen.spec.schema import Spec
@@ -60,11 +60,6 @@ class Estimator:
         guards.lower_status(builder, self.core, screened, result)
         guards.lower_outputs(builder, self.spec, self.envelope, result.estimates)
         return builder.finish()
-
-    @property
-    def columns(self) -> dict[str, slice]:
-        """Each target's columns among the estimates: one, or many for a whole field."""
-        return dict(zip(self.spec.targets, spans(self.program.outputs), strict=True))
 
     @cached_property
     def operations(self) -> int:

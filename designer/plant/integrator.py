@@ -65,7 +65,7 @@ class Integrator:
         sizes = sample_time * np.array([1 / 64, 1 / 8, 1 / 2] if jumps else [0.0, 0.0, 1.0])
         # Several implicit parts damp a fast transient within the step, so that it need not be followed.
         self._scheme = _Scheme(np.array([1, 2, 3, 4, 5, 6]), False, 6 if jumps else 2, *sizes)
-        self._other = _Scheme(np.array([5, 6, 8, 10, 13, 16]), True, 3, *sizes)
+        self._other = _Scheme(np.array([12, 14, 17, 21, 26, 32]), True, 3, *sizes)
         self._steps = np.full(count, sample_time)
         self._peaks = np.zeros((len(model.states), count))
         self._until_trial = self._between_trials = 0

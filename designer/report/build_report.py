@@ -4,33 +4,27 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from estigen.assessment.assess import Assessment
+from estigen.assessment.errors import Errors
 from estigen.assessment.metrics import METRICS_FILE, Metrics
 from estigen.design import Design, json_bytes
 from estigen.errors import InputError
 from estigen.output import write_files
+from estigen.plant.simulator import Simulation
+from estigen.report.field import field_plot
 from estigen.report.page import page
 from estigen.report.plots import estimate_plot, frontier_plot, runs_to_show
-
-if TYPE_CHECKING:
-    from estigen.plant.simulator import Simulation
 
 REPORT_FILE = "report.html"
 _MOST_PLOTTED = 12
 _CORES_SECTION = re.compile(rb"<!-- cores -->.*<!-- end of cores -->\n", re.DOTALL)
 
 
-def build_report(design: Design, assessment: Assessment, metrics: Metrics, simulation: "Simulation | None") -> bytes:
+def build_report(design: Design, assessment: Assessment, metrics: Metrics, simulation: Simulation | None) -> bytes:
     spec, errors = design.spec, assessment.errors
     plotted = list(spec.targets)[:_MOST_PLOTTED]
-    worst_draws = {}
-    for name in plotted if simulation else ():
-        for rank, run in runs_to_show(errors, name):
-            if simulation and rank == "worst":
-                scenario = int(errors.recordings.names[run])
-                worst_draws[name] = {label: values[scenario] for label, values in simulation.draws.items()}
     return page(
         "report.html.j2",
         spec=spec,
@@ -39,13 +33,23 @@ def build_report(design: Design, assessment: Assessment, metrics: Metrics, simul
         description=design.estimator.core.describe(),
         inputs=design.estimator.program.inputs,
         outputs=design.estimator.program.outputs,
-        plots={
-            name: estimate_plot(errors, name, spec.targets[name].unit, design.error_bounds[name], spec.sample_time)
-            for name in plotted
-        },
-        worst_draws=worst_draws,
+        plots={name: _plot(design, errors, name) for name in plotted},
+        worst_draws={name: _worst_draws(errors, name, simulation) for name in plotted if simulation},
         frontier=frontier_plot(metrics["candidates"], spec.design.budget),
     )
+
+
+def _plot(design: Design, errors: Errors, target: str) -> str:
+    spec = design.spec
+    if spec.target_shapes[target]:
+        return field_plot(errors, spec, target)
+    return estimate_plot(errors, target, spec.targets[target].unit, design.error_bounds[target], spec.sample_time)
+
+
+def _worst_draws(errors: Errors, target: str, simulation: Simulation) -> dict[str, float]:
+    if (run := dict(runs_to_show(errors, target)).get("worst")) is None:
+        return {}
+    return {label: values[int(errors.recordings.names[run])] for label, values in simulation.draws.items()}
 
 
 def record_target(folder: Path, name: str, result: Mapping[str, Any]) -> None:
