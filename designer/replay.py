@@ -125,7 +125,7 @@ def _part(wiring: Wiring, source: Source, scenario: float | None) -> Replay:
     frame = Frame(wiring, source, bridge=False)
     inputs, seen = frame.inputs(), ~frame.unseen()
     for column, name in zip(inputs[:, : len(wiring.sensors)].T, wiring.sensors, strict=True):
-        if scenario is None and not np.isfinite(column[seen]).any():
+        if (scenario is None or not seen.any()) and not np.isfinite(column[seen]).any():
             raise InputError(f"{source.log.path}: the sensor {name!r} has no value at any sample. Check its channel.")
     rows = slice(None) if seen.all() else seen
     labels: dict[str, NDArray[Any]] = {} if scenario is None else {"scenario": np.full(seen.sum(), scenario)}

@@ -158,13 +158,15 @@ def sampling_of(path: Path, signals: Sequence[Signal], sample_time: float, max_g
     clock = min(clocks, key=lambda clock: clock.period or np.inf)
     steps = np.diff(clock.seconds)
     gaps = steps > gap_limit(clock.period, sample_time, max_gap)
-    if len(clocks) == 1 and _one_row_per_sample(steps[~gaps], sample_time):
+    if _one_row_per_sample(steps[~gaps], sample_time):
         note = f"Time from {clock.name!r}: each row is one sample of {sample_time:g} s."
         return Sampling(clock.seconds, np.append(True, gaps), sample_time, max_gap, clock, note)
     _check_rate(path, clock, signals, sample_time)
     origin = max(float(other.seconds[0]) for other in clocks)
     firsts, lasts = clock.seconds[np.append(True, gaps)], clock.seconds[np.append(gaps, True)]
-    times, starts = _instants(path, np.maximum(firsts, origin), lasts, sample_time)
+    times, starts = _following(clock, gaps, sample_time) or _instants(
+        path, np.maximum(firsts, origin), lasts, sample_time
+    )
     rates = ", ".join(f"{period:g}" for period in sorted({float(f"{other.period:.3g}") for other in clocks}))
     note = (
         f"Time from {clock.name!r}: steps of {rates} s became samples of {sample_time:g} s, each with the newest value."
@@ -181,6 +183,20 @@ def _one_row_per_sample(steps: Floats, sample_time: float) -> bool:
     drift = abs(float(steps.mean()) - sample_time)
     allowed = 2e-3 * sample_time + 2 * float(steps.std()) / len(steps)
     return drift <= allowed and steps.min() > 0.1 * sample_time and steps.max() < 1.9 * sample_time
+
+
+def _following(clock: Clock, gaps: Bools, sample_time: float) -> tuple[Floats, Bools] | None:
+    """The rows' own instants, if they are at the sample rate but for a few that are repeated or were dropped."""
+    if abs(clock.period / sample_time - 1) > 0.1:
+        return None
+    steps = np.diff(clock.seconds)
+    counts = np.append(np.where(gaps, 1, np.round(steps / sample_time)), 1).astype(np.int64)
+    drift = steps[~gaps].sum() / sample_time - counts[:-1][~gaps].sum()
+    if np.mean(counts == 1) < 0.8 or abs(drift) > 2e-3 * len(steps) + 1:
+        return None
+    index = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    stretch = np.repeat(np.cumsum(np.append(True, gaps)), counts)
+    return np.repeat(clock.seconds, counts) + index * sample_time, np.diff(stretch, prepend=0) > 0
 
 
 def _check_rate(path: Path, clock: Clock, signals: Sequence[Signal], sample_time: float) -> None:

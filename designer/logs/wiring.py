@@ -132,8 +132,8 @@ class Frame:
             if wiring.valid_when.get(name, sympy.true) == sympy.true and source.log.find(f"{name}_valid")
         }
         self.signals = source.signals([*wiring.channels, *self._flags.values()])
-        steady = [expression for name, expression in wiring.sensors.items() if name not in self._spec.flagged]
-        pacing = wiring.channels_in(*steady) or list(self.signals)
+        self._steady = wiring.channels_in(*(e for name, e in wiring.sensors.items() if name not in self._spec.flagged))
+        pacing = self._steady or list(self.signals)
         if not pacing:
             raise SpecError("sensors", "no sensor reads a channel of the logs. Name a channel in `measures`")
         self.sampling = sampling_of(
@@ -188,9 +188,8 @@ class Frame:
 
     def unseen(self) -> Bools:
         """The samples before a sensor's channel starts, after it ends or in its gaps, unlike a few lost values."""
-        steady = [expression for name, expression in self._wiring.sensors.items() if name not in self._spec.flagged]
         unseen = np.zeros(len(self.times), dtype=bool)
-        for name in self._wiring.channels_in(*steady):
+        for name in self._steady:
             unseen |= ~self.held(name, self._bridge).covered
         return unseen
 

@@ -56,6 +56,14 @@ def test_jittered_rows_at_the_sample_rate_stay_one_sample_each():
     np.testing.assert_array_equal(sampled([signal], 1.0).hold(signal, bridge=True).values, signal.values)
 
 
+def test_a_dropped_or_repeated_row_does_not_disturb_the_jittered_rest():
+    rows = np.r_[0:100, 101:200, 199:300]
+    signal = timed(rows + np.random.default_rng(1).uniform(-0.1, 0.1, 300)[rows], rows)
+    held = sampled([signal], 1.0).hold(signal, bridge=True)
+    np.testing.assert_array_equal(held.values, np.r_[0:100, 99, 101:300])
+    assert np.flatnonzero(~held.fresh).tolist() == [100]
+
+
 def test_rounded_epoch_stamps_are_not_late():
     signal = timed(np.round(1.7e9 + np.arange(1000) * 1e-3, 3), np.arange(1000))
     np.testing.assert_array_equal(sampled([signal], 2e-3).hold(signal, bridge=True).values, np.arange(0, 1000, 2))
