@@ -119,10 +119,10 @@ class Layout:
         self.members = _members(optimised, self.local_namer())
         self.definitions: list[Definition] = []
         self._constants: dict[tuple[str, bool, bytes], str] = {}
-        self.matrices = {
-            entry: self._matrix(entry) for entry in dict.fromkeys(e for e in data if isinstance(e, Matrix))
-        }
+        self._matrices: dict[tuple[object, ...], Rows] = {}
         for entry in data:
+            if isinstance(entry, Matrix):
+                self.matrix(entry)
             if isinstance(entry, Named):
                 self.constant(entry)
 
@@ -134,6 +134,14 @@ class Layout:
             self._constants[key] = name = hint if named.tunable else self._file_name(named.name)
             self.definitions.append(Definition(name, self.format.real, named.numbers, named.description, named))
         return self._constants[key]
+
+    def matrix(self, matrix: Matrix) -> Rows:
+        """The matrix's arrays in C. Equal matrices share them."""
+        entries = matrix.entries
+        key = (entries.shape, *(array.tobytes() for array in (entries.indptr, entries.indices, entries.data)))
+        if key not in self._matrices:
+            self._matrices[key] = self._matrix(matrix)
+        return self._matrices[key]
 
     def local_namer(self, *parameters: str) -> Namer:
         return Namer([*self._namer.taken, *parameters, "i", "k", "sum"], self._namer.kept)

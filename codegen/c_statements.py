@@ -268,7 +268,7 @@ class Statements:
         if node.op != "linear":
             step = f"{name} + {element}" if node.op == "total" else f"({name} < {element}) ? {element} : {name}"
             return [f"{real} {name} = {args[0].at('0')};", *loop(length, [f"{name} = {step};"], first=1)]
-        product = product_lines(name, self.layout.matrices[node.data], args[0], (node.size or 1, length), real, zero)
+        product = product_lines(name, self.layout.matrix(node.data), args[0], (node.size or 1, length), real, zero)
         return [f"{real} {name}[{node.size}];", *product]
 
     def _repeat(self, index: int, scope: int) -> None:

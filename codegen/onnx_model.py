@@ -50,7 +50,7 @@ class _Tensors:
         return name
 
     def array(self, array: Array, hint: str = "c") -> str:
-        key = (array.dtype.str, array.shape, array.tobytes(), hint)
+        key = (array.dtype.str, array.shape, array.tobytes())
         if key not in self.initializers:
             self.initializers[key] = numpy_helper.from_array(array, f"{hint}.{len(self.initializers)}")
         return self.initializers[key].name

@@ -28,9 +28,6 @@ from estigen.codegen.program import (
     Value,
 )
 
-UNROLL = 64
-"""Vectors of up to this many elements become scalars in C, where each can be folded or dropped. Longer ones loop."""
-
 WHOLE_TENSORS = 0
 """The `unroll` for ONNX: every vector stays one tensor, and a polynomial becomes products and a matrix."""
 
@@ -49,8 +46,9 @@ class Optimised:
 
 
 @lru_cache(maxsize=8)
-def optimise(program: Program, unroll: int = UNROLL) -> Optimised:
+def optimise(program: Program, unroll: int | None = None) -> Optimised:
     """Fold constants, share common operations, factor polynomials, and drop what no output or state needs."""
+    unroll = program.unroll if unroll is None else unroll
     return Optimised(program, _Lowering(program, unroll).step(), _Lowering(program, unroll).restore())
 
 

@@ -216,6 +216,8 @@ class Program:
     metadata: Mapping[str, str] = field(default_factory=dict)
     inputs_name: str = "sensors"
     outputs_name: str = "estimates"
+    unroll: int = 64
+    """In C, vectors of up to this many elements become scalars, which can be folded or dropped. Longer ones loop."""
     fixed: FixedPoint | None = None
 
     @property

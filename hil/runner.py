@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from estigen.codegen import interpreter, record
 from estigen.codegen.interpreter import Step
 from estigen.codegen.operations import FORMATS, Array
-from estigen.codegen.optimiser import UNROLL, optimise
+from estigen.codegen.optimiser import optimise
 from estigen.codegen.program import Program, spans, width
 from estigen.hil.errors import RunnerError
 
@@ -49,7 +49,7 @@ class Runner(ABC):
     """
 
     label: str
-    unroll = UNROLL
+    unroll: int | None = None
     has_records = False
 
     def __init__(self, program: Program) -> None:

@@ -17,7 +17,7 @@ from estigen.codegen.elementary import exact_angles, largest_angle
 from estigen.codegen.graph import Node, Procedure
 from estigen.codegen.interpreter import Walk, columns, flat, next_state, rearranged, search
 from estigen.codegen.operations import FUNCTIONS, OPERATIONS, Array
-from estigen.codegen.optimiser import UNROLL, optimise
+from estigen.codegen.optimiser import optimise
 from estigen.codegen.program import Program
 
 _UNITS = {4: 2.0**-23, 8: 2.0**-43}
@@ -44,7 +44,7 @@ class _Bounded(NamedTuple):
     error: Array
 
 
-def rounding_bounds(program: Program, inputs: Floats, state: Floats, unroll: int = UNROLL) -> Bounds:
+def rounding_bounds(program: Program, inputs: Floats, state: Floats, unroll: int | None = None) -> Bounds:
     """The bounds for one step from each row's inputs and canonical state, which are taken as exact."""
     procedure = optimise(program, unroll).step
     chunk = max(1, _CHUNK_ELEMENTS // (1 + sum(procedure.graph.nodes[index].size or 1 for index in procedure.live)))

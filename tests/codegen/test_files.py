@@ -231,3 +231,11 @@ def test_delay_lines_of_any_length_give_their_past_values():
     for kind in (HostRunner, OnnxRunner):
         with kind(program, emit(program)) as runner:
             np.testing.assert_array_equal(runner.run(ramp[:, None]).outputs, expected)
+
+
+def test_equal_matrices_are_stored_once():
+    b, matrix = Builder("twice"), np.random.default_rng(0).normal(size=(70, 70))
+    b.output("y", b.linear("second", b.linear("first", b.input("x", 70), matrix), matrix))
+    program = b.finish()
+    assert footprint(program).constant_bytes == 4 * matrix.size
+    assert len(emit(program)["twice.onnx"]) < 1.2 * 4 * matrix.size

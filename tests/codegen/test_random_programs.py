@@ -1,5 +1,6 @@
 """Random programs, each with a NumPy twin that is written without the program."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -64,7 +65,7 @@ class Twins:
         for index in self.shown:
             b.output(f"y{index}", Clamp(self.values[index], -LIMIT, LIMIT), range=(-LIMIT, LIMIT))
         b.status(4, "NOT_FINITE", Fails(Finite(Concat(*raw))))
-        self.program = b.finish()
+        self.program = replace(b.finish(), unroll=int(rng.choice([2, 64])))
 
     def choose(self, *sizes):
         return int(
