@@ -10,6 +10,7 @@ from estigen.commands.discover import discover_command
 from estigen.commands.export import export_command
 from estigen.commands.init import init_command
 from estigen.commands.inspect import inspect_command
+from estigen.commands.place import place_command
 from estigen.commands.run import run_command
 from estigen.commands.simulate import simulate_command
 from estigen.commands.sweep import sweep_command
@@ -28,6 +29,7 @@ for command in (
     discover_command,
     inspect_command,
     sweep_command,
+    place_command,
 ):
     app.command(command.__name__.removesuffix("_command"))(command)
 

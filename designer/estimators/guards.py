@@ -230,12 +230,16 @@ def lower_outputs(b: Builder, spec: Spec, envelope: Envelope, estimates: Sequenc
         ends = envelope.targets[span.start].tolist()
         estimate = _vector(b, estimates[span]) if spec.target_shapes[name] else estimates[span.start]
         if target.wrap:
-            low, turn = target.wrap[0], target.wrap[1] - target.wrap[0]
-            angle = b.let(f"{name}_unwrapped", estimate)
-            estimate = angle - turn * sympy.floor(b.let(f"{name}_turns", (angle - low) / turn))
+            estimate = lower_wrap(b, name, estimate, target.wrap)
         details = {"unit": target.unit, "description": target.description, "wraps": bool(target.wrap)}
         bounds = _limits(b, f"{name}_bounds", envelope.targets[span.start], target.unit, f"The bounds of {name}")
         b.output(name, Clamp(estimate, *bounds), range=tuple(ends), **details)
+
+
+def lower_wrap(b: Builder, name: str, value: sympy.Expr, wrap: tuple[float, float]) -> sympy.Expr:
+    low, turn = wrap[0], wrap[1] - wrap[0]
+    angle = b.let(f"{name}_unwrapped", value)
+    return angle - turn * sympy.floor(b.let(f"{name}_turns", (angle - low) / turn))
 
 
 def _vector(b: Builder, elements: Sequence[sympy.Expr]) -> sympy.Expr:
