@@ -16,7 +16,6 @@ MOST_CANDIDATES = 200_000_000
 HIGHEST_DEGREE = 15
 _WHOLE_POOL = 300
 _NOMINEES = 100
-_MOST_ROUNDS = 40
 
 
 @dataclass(frozen=True)
@@ -24,8 +23,8 @@ class Settings:
     """The limits of one search.
 
     `max_cost` is in the units of `cost`. `ridge` penalises the squared coefficient of each term scaled to unit norm,
-    which keeps large terms from cancelling. Selection sees at most `max_rows` rows, drawn at random. A term stays if
-    it removes `strictness` times the error that the luckiest useless candidate would.
+    which keeps large terms from cancelling. Selection sees at most `max_rows` rows, drawn at random. A round
+    nominates terms and adds up to 24 of them, or more once the polynomial is large.
     """
 
     degree: int
@@ -34,7 +33,7 @@ class Settings:
     cost: TermCost = TermCount
     ridge: float = 0.0
     max_rows: int = 20_000
-    strictness: float = 1.0
+    max_rounds: int = 40
     seed: int = 0
 
 
@@ -146,8 +145,8 @@ class _Search:
         self.target = target - self.level * carrier
         self.rounding = 1e-26 * float(target @ target) + 1e-300
         self.candidates = comb(len(self.live) + settings.degree, settings.degree)
-        # The largest of n chi-squared values is near 2 log n.
-        self.bar = settings.strictness * (2 * log(self.candidates) + 2) / len(target)
+        # A term must beat the luckiest useless candidate: the largest of n chi-squared values is near 2 log n.
+        self.bar = (2 * log(self.candidates) + 2) / len(target)
         self.max_terms = min(settings.max_terms, len(target) - 1)
         no_terms = np.zeros((0, settings.degree), dtype=np.int64)
         self.visited = [_Model(no_terms, np.zeros(0), self.level, 0.0, float(self.target @ self.target))]
@@ -156,9 +155,9 @@ class _Search:
         model = self.visited[0]
         if not len(self.live) or model.error <= self.rounding or self.max_terms < 1:
             return self._path(model)
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(self.settings.max_rounds):
             pool = self._pool(model)
-            self._grow(pool, max(24, len(model.factors) // 2))
+            self._grow(pool, max(24, 3 * len(model.factors) // 4))
             full = self._prune(pool)
             previous, model = model, self._visit(pool)
             progress = log((previous.error + self.rounding) / (model.error + self.rounding))

@@ -29,18 +29,15 @@ class Sweep:
         self._matrix = matrix
         self._resolution = _RESOLUTION * float(matrix[size, size])
         self._inside = np.zeros(size, dtype=bool)
+        self.chosen: Ints = np.zeros(0, dtype=np.int64)
         for term in range(count):
             self.toggle(term)
         self._matrix[:count, size] += start
         self._matrix[size, :count] += start
 
     @property
-    def chosen(self) -> Ints:
-        return np.flatnonzero(self._inside)
-
-    @property
     def coefficients(self) -> Floats:
-        return np.take(self._matrix[:, -1], self.chosen)
+        return self._matrix[:, -1].take(self.chosen)
 
     @property
     def error(self) -> float:
@@ -71,3 +68,4 @@ class Sweep:
         self._matrix[:, term] = self._matrix[term, :] = column / (-pivot if self._inside[term] else pivot)
         self._matrix[term, term] = -1 / pivot
         self._inside[term] = not self._inside[term]
+        self.chosen = self._inside.nonzero()[0]

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from math import comb, isqrt
+from math import comb, isqrt, sqrt
 
 import numpy as np
 
@@ -39,7 +39,7 @@ def propose_window(problem: Problem) -> list[Proposal]:
         bank = Bank(lags=tuple(range(window.stride, window.span, window.stride)))
     else:
         bank = designer.climb(_windows(samples)).bank
-    return proposals("window", designer.trials(bank, thorough=problem.spec.design.method == "window"))
+    return proposals("window", designer.trials(bank, _effort(problem, "window")))
 
 
 def propose_filters(problem: Problem) -> list[Proposal]:
@@ -56,7 +56,14 @@ def propose_filters(problem: Problem) -> list[Proposal]:
     dense = tuple(horizon / ratio for ratio in (16, 6, 2) if horizon / ratio >= 1)
     best = designer.better(best, replace(best.bank, time_constants=dense, order=3))
     best = designer.better(best, replace(best.bank, start="mean"))
-    return proposals("filters", designer.trials(best.bank, thorough=True))
+    return proposals("filters", designer.trials(best.bank, _effort(problem, "filters")))
+
+
+def _effort(problem: Problem, family: str) -> int:
+    """How many sizes of projection to try. Where a model lets `auto` do better, a window gets the plain fit alone."""
+    if problem.spec.design.method == family or problem.spec.design.window:
+        return 2
+    return (family == "filters") + (problem.simulation is None)
 
 
 def _windows(samples: Samples) -> list[Bank]:
@@ -104,14 +111,18 @@ class _Designer:
         scouted = self.scout(bank)
         return scouted if scouted.loss < _WORTHWHILE * best.loss else best
 
-    def trials(self, bank: Bank, thorough: bool) -> list[Trial]:
-        """Polynomials of the features themselves, and of a few combinations of them."""
+    def trials(self, bank: Bank, effort: int) -> list[Trial]:
+        """Polynomials of the features themselves, and then of a few combinations of them."""
         memory = self._memory(bank)
         features, design = self.samples.features(memory), self.samples.problem.spec.design
-        trials = [Trial(self.samples, memory, features, _as_they_are(memory), self._styles(memory.size), self.drifts)]
+        styles = [Style(settings) for settings in self._direct_settings(memory.size)]
+        # A spec that fixes the degree gets a polynomial of that degree.
+        if effort and not design.degree and len(self.drifts) <= _SCOUTED_HEADS:
+            styles.append(Style(styles[min(1, len(styles) - 1)].settings, rational=True))
+        trials = [Trial(self.samples, memory, features, _as_they_are(memory), styles, self.drifts)]
         if design.degree != 1 and memory.size > 3:
-            for allowance in [design.budget, design.budget // 4][: 1 + thorough]:
-                trials += self._projected(memory, features, allowance if thorough else allowance // 2)
+            for operations in [design.budget, design.budget // 4][:effort]:
+                trials += self._projected(memory, features, operations)
         return trials
 
     def _memory(self, bank: Bank) -> Memory:
@@ -130,13 +141,24 @@ class _Designer:
         memory = bank.memory(self.samples.problem.spec, self.samples.signals)
         if memory.size > _MOST_FEATURES // 4 and (bank.lags or bank.products):
             return _Scouted(bank, np.inf)
-        whitened = not self.samples.logged and memory.size <= 60
-        degree = min(self.samples.problem.spec.design.degree or 3, _degree(28 if whitened else memory.size, 3, 30_000))
-        settings = replace(self._settings(degree, 36 if whitened else 24), max_rows=3500)
+        samples, fixed = self.samples, self.samples.problem.spec.design.degree
+        whitened = not samples.logged and memory.size <= 60
+        if samples.logged:
+            degrees = {_degree(memory.size, highest, 60_000) for highest in (2, 5)}
+        else:
+            degrees = {_degree(min(memory.size, 28) if whitened else memory.size, 3, 30_000)}
+        styles = [
+            Style(replace(self._settings(degree, 36 if whitened else 24), max_rows=3500, max_rounds=2))
+            for degree in sorted({min(fixed or degree, degree) for degree in degrees})
+        ]
         learn = principal_components if whitened else _as_they_are(memory)
         # Without trackers, which would average away errors that another duty cycle turns into a bias.
         drifts = [None] * min(len(self.drifts), _SCOUTED_HEADS)
-        loss = Trial(self.samples, memory, self.samples.features(memory), learn, [Style(settings)], drifts).loss
+        loss = Trial(samples, memory, samples.features(memory), learn, styles, drifts).loss
+        if samples.logged:
+            # A log holds few stretches as long as a slow filter's memory, and a fit can learn to tell them apart.
+            # So each memory is judged three standard errors on the bad side.
+            loss *= 1 + 3 * sqrt(max([0, *bank.lags, *bank.time_constants]) / samples.problem.train.edges[-1])
         _log.debug("%s scores %.4g", bank, loss)
         return _Scouted(bank, loss)
 
@@ -153,24 +175,17 @@ class _Designer:
             seed=spec.seed,
         )
 
-    def _styles(self, variables: int) -> list[Style]:
+    def _direct_settings(self, variables: int) -> list[Settings]:
         design = self.samples.problem.spec.design
         if design.degree:
             if comb(variables + design.degree, variables) > MOST_CANDIDATES:
                 raise Unsuitable(f"degree {design.degree} over {variables} features has too many candidate terms")
-            return self._with_rational([self._settings(design.degree, design.max_terms or 300, design.budget)])
+            return [self._settings(design.degree, design.max_terms or 300, design.budget)]
         terms = design.max_terms or (50 if self.samples.logged else 80)
         degrees = {_degree(variables, 9 if variables <= 4 else 5, 200_000)}
         if self.samples.logged:  # high degrees extrapolate badly, and logs leave much to extrapolate
             degrees |= {1, _degree(variables, 2, 200_000), _degree(variables, 3, 200_000)}
-        return self._with_rational([self._settings(degree, terms, design.budget) for degree in sorted(degrees)])
-
-    def _with_rational(self, settings: list[Settings]) -> list[Style]:
-        """A spec that fixes the degree gets a polynomial of that degree."""
-        styles = [Style(each) for each in settings]
-        if self.samples.problem.spec.design.degree or len(self.drifts) > _SCOUTED_HEADS:
-            return styles
-        return [*styles, Style(settings[min(1, len(settings) - 1)], rational=True)]
+        return [self._settings(degree, terms, design.budget) for degree in sorted(degrees)]
 
     def _projected(self, memory: Memory, features: Floats, operations: int) -> list[Trial]:
         """About half of the operations go to the filters and their combinations, and half to the polynomials."""

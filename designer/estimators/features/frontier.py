@@ -14,8 +14,8 @@ from estigen.estimators.problem import HeldOut, Proposal
 Family = Literal["window", "filters"]
 
 _NEAR_TIE = 1.01
-_SPACING = 0.55
-_MOST_PROPOSALS = 7
+_SPACING = 0.5
+_MOST_PROPOSALS = 5
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,12 @@ def _designs(trial: Trial) -> Iterator[_Design]:
 
 def _core(family: Family, design: _Design, averaged: bool) -> FeatureCore:
     samples, readout = design.trial.samples, design.trial.readout(design.choice, averaged)
-    parts = {"memory": design.trial.memory, "readout": readout, "outputs": samples.outputs}
+    outputs = samples.outputs
+    if outputs.modal:  # modes have zero mean, so one that got no term is left out
+        used = [index for index, option in enumerate(design.choice) if option.cost or not index]
+        readout = readout.model_copy(update={"heads": tuple(readout.heads[index] for index in used)})
+        outputs = outputs.model_copy(update={"matrix": outputs.matrix[:, used]})
+    parts = {"memory": design.trial.memory, "readout": readout, "outputs": outputs}
     core = FeatureCore(spec=samples.problem.spec, warm_up=0, setback=0, family=family, **parts).trimmed()
     if not core.has_feedback:
         return core.model_copy(update={"warm_up": core.memory.span, "setback": core.memory.span})

@@ -159,12 +159,7 @@ class Memory(Stored):
             yield Block(runs, inner, *self._advance(part, state[runs], wanted))
 
     def _advance(self, readings: Readings, state: Floats, wanted: Ints) -> tuple[Floats, Floats]:
-        ages = np.zeros(len(readings.values))
-        if self.oldest:
-            ready = np.ones(len(ages), dtype=bool)
-            for sensor in self.awaited:
-                ready &= readings.usable[:, sensor]
-            _count(ready, readings.edges, self.oldest, state, ages)
+        ages = self._ages(readings, state) if self.oldest else np.zeros(len(readings.values))
         signals = self._signals(readings, ages, state)
         features = np.empty((len(wanted), self.size))
         taps = np.array([(tap.signal, tap.lag) for tap in self.taps], dtype=np.int64).reshape(-1, 2)
@@ -174,6 +169,16 @@ class Memory(Stored):
         lines, places = np.array(self._line_places), np.array(self._filter_places)
         _remember(signals, floors, readings.edges, taps, lines, filters, gains, places, state, wanted, features)
         return features, ages[wanted]
+
+    def _ages(self, readings: Readings, state: Floats) -> Floats:
+        rows, edges = len(readings.values), readings.edges
+        ready = np.ones(rows + 1, dtype=bool)
+        for sensor in self.awaited:
+            ready[:-1] &= readings.usable[:, sensor]
+        starts = np.flatnonzero(ready)
+        births = np.where(state[:, 0] > 0, edges[:-1] - state[:, 0], starts[np.searchsorted(starts, edges[:-1])])
+        state[:, 0] = np.clip(edges[1:] - births, 0, self.oldest)
+        return np.asarray(np.clip(np.arange(rows) - np.repeat(births, np.diff(edges)), 0, self.oldest))
 
     def _signals(self, readings: Readings, ages: Floats, state: Floats) -> Floats:
         signals = np.empty((len(self.signals), len(ages))).T
@@ -268,17 +273,6 @@ def lower_accumulation(b: Builder, state: sympy.Symbol, step: sympy.Expr, compen
     b.update(state, state + owed)
     b.update(carry, owed - b.let(f"{state.name}_moved", b.updated(state) - state))
     return b.updated(state)
-
-
-@compiled
-def _count(ready: Bools, edges: Ints, oldest: int, state: Floats, ages: Floats) -> None:
-    for run in range(len(edges) - 1):
-        age = state[run, 0]
-        for row in range(edges[run], edges[run + 1]):
-            ages[row] = age
-            if age < oldest and (age > 0 or ready[row]):
-                age += 1
-        state[run, 0] = age
 
 
 @compiled

@@ -57,7 +57,7 @@ class Projection:
         kept = np.arange(len(means))
         for steps, share, negligible in zip(_STEPS, (0.4, 0.8), (0.0, 0.004), strict=True):
             kept, matrix = _pruned(centred, kept, matrix, sensitivity, self.most_features, negligible)
-            settings = replace(self.settings, max_terms=max(4, int(share * self.settings.max_terms)))
+            settings = replace(self.settings, max_terms=max(4, int(share * self.settings.max_terms)), max_rounds=4)
             polynomials = _fitted(centred[:, kept] @ matrix, targets, carriers, settings)
             matrix, polynomials = self._refined(centred[:, kept], matrix, polynomials, targets, carriers, steps)
             variables = centred[:, kept] @ matrix
@@ -78,7 +78,9 @@ class Projection:
         whiten = whitening(centred)
         components = centred @ whiten
         leading = components[:, :_PILOT_COMPONENTS]
-        settings = replace(self.settings, degree=min(3, self.settings.degree), max_terms=45, max_rows=5000)
+        settings = replace(
+            self.settings, degree=min(3, self.settings.degree), max_terms=45, max_rows=5000, max_rounds=2
+        )
         polynomials = _fitted(leading, targets, carriers, settings)
         errors = _errors(leading, polynomials, targets, carriers)
         # The other components enter by their linear effect.

@@ -142,7 +142,9 @@ def _restarts(train: Recordings, rng: np.random.Generator) -> Ints:
     runs = np.sort(np.resize(rng.permutation(len(train)), count))
     lengths = train.lengths[runs]
     firsts = train.edges[runs] + (rng.uniform(0, 0.7, count) * lengths).astype(np.int64)
-    return np.column_stack([firsts, np.minimum(train.edges[runs + 1], firsts + 2 * train.edges[-1] // count + 200)])
+    rows = int(train.edges[-1])
+    longest = 200 + min(2 * rows, 1_000_000 + rows // 8) // count
+    return np.column_stack([firsts, np.minimum(train.edges[runs + 1], firsts + longest)])
 
 
 def _locate(pieces: Ints, rows: Ints) -> tuple[Ints, Ints]:

@@ -11,24 +11,24 @@ from estigen.estimators.features.memory import Memory
 from estigen.estimators.features.readout import Head, Readout, Tracker
 from estigen.estimators.features.samples import Samples
 from estigen.estimators.features.tracking import Drift
-from estigen.estimators.features.variables import HeadFit, Learner, Style, Variables
+from estigen.estimators.features.variables import HeadFit, Learner, Style, Variables, mean_head
 
-_COST_RATIO = 1.2
+_COST_RATIO = 1.25
+_CLOSE = 1.3
 
 
 @dataclass(frozen=True)
 class Option:
-    """One way to compute a head: a style, the most that its fit may cost, and perhaps a tracker.
+    """One way to compute a head: the mean of `members`, each a style and the most that it may cost, perhaps tracked.
 
     `estimates` are held out, for the judged rows.
     """
 
-    style: Style
-    allowance: float
-    tracker: Tracker | None
+    members: tuple[tuple[Style, float], ...]
     cost: float
     loss: float
     estimates: Floats
+    tracker: Tracker | None = None
 
 
 class _Fits:
@@ -72,10 +72,7 @@ class Trial:
             fold.variables(features[samples.judged[split.held]])
             for fold, split in zip(self._folds, samples.splits, strict=True)
         ]
-        self.options = [
-            _front([option for style in styles for option in self._options(head, style, drift)])
-            for head, drift in enumerate(drifts)
-        ]
+        self.options = [self._front(head, styles, drift) for head, drift in enumerate(drifts)]
         del self._held
 
     @property
@@ -98,9 +95,9 @@ class Trial:
         alike = [fold for fold in self._folds if np.array_equal(fold.variables.matrix, variables.matrix)]
         heads = []
         for index, option in enumerate(choice):
-            mixed = averaged and not option.style.rational and final not in alike
-            others = [fold.head(index, option.style) for fold in alike if mixed]
-            head = final.head(index, option.style).head(option.allowance, others)
+            rational = option.members[0][0].rational
+            sources = [final, *alike] if averaged and not rational and final not in alike else [final]
+            head = mean_head([(fits.head(index, style), cost) for fits in sources for style, cost in option.members])
             heads.append(self._tracked(index, head, option.tracker, len(variables.offsets)) if option.tracker else head)
         # The plain signals follow the variables, for the trackers' drifts.
         projection = np.vstack([variables.matrix, np.eye(plain, self.memory.size)])
@@ -122,7 +119,27 @@ class Trial:
         changes = {"limits": self._limits(index), "tracker": tracker.model_copy(update={"drift": drift})}
         return head.model_copy(update=changes)
 
-    def _options(self, head: int, style: Style, drift: Drift | None) -> list[Option]:
+    def _front(self, head: int, styles: Sequence[Style], drift: Drift | None) -> list[Option]:
+        """The options that no cheaper one beats."""
+        by_style = [options for style in styles if (options := self._options(head, style))]
+        options = [option for each in by_style for option in each] + self._committee(head, by_style)
+        if drift:
+            options += self._with_trackers(head, [option for option in _unbeaten(options, 1.1) if option.cost], drift)
+        # A view of the estimates would keep those of the beaten options alive.
+        return [replace(option, estimates=option.estimates.copy()) for option in _unbeaten(options)]
+
+    def _committee(self, head: int, by_style: Sequence[Sequence[Option]]) -> list[Option]:
+        """The mean of the best polynomial of each degree, among those that come close to the best of all."""
+        best = [min(options, key=lambda option: option.loss) for options in by_style]
+        least = min(option.loss for option in best)
+        close = [option for option in best if option.loss <= _CLOSE * least and not option.members[0][0].rational]
+        if len(close) < 2:
+            return []
+        estimates = np.mean([option.estimates for option in close], axis=0)
+        members, cost = tuple(option.members[0] for option in close), sum(option.cost for option in close)
+        return [Option(members, cost, self.samples.loss(head, estimates), estimates)]
+
+    def _options(self, head: int, style: Style) -> list[Option]:
         fits = [fold.head(head, style) for fold in self._folds]
         if style.rational and not all(fit.denominator for fit in fits):
             return []
@@ -136,8 +153,8 @@ class Trial:
         for allowance, row in zip(allowances, np.clip(estimates, *limits), strict=True):
             cost = float(np.mean([fit.costs[fit.step(allowance)] for fit in fits]))
             cost += mapping if cost else 0.0
-            options.append(Option(style, allowance, None, cost, self.samples.loss(head, row), row))
-        return options + (self._with_trackers(head, options[1:], drift) if drift else [])
+            options.append(Option(((style, allowance),), cost, self.samples.loss(head, row), row))
+        return options
 
     def _with_trackers(self, head: int, options: Sequence[Option], drift: Drift) -> list[Option]:
         """The options that a tracker improves.
@@ -166,10 +183,11 @@ def _allowances(fits: Sequence[HeadFit]) -> list[float]:
     return [*allowances, dearest] if dearest else allowances
 
 
-def _front(options: list[Option]) -> list[Option]:
-    """The options that no cheaper one beats."""
-    front: list[Option] = []
+def _unbeaten(options: list[Option], margin: float = 1.0) -> list[Option]:
+    """By rising cost, those whose loss is below `margin` times that of every cheaper one."""
+    kept, least = [], np.inf
     for option in sorted(options, key=lambda option: (option.cost, option.loss)):
-        if not front or option.loss < front[-1].loss:
-            front.append(replace(option, estimates=option.estimates.copy()))  # a view would keep the beaten ones alive
-    return front
+        if option.loss < margin * least or not kept:
+            kept.append(option)
+            least = min(least, option.loss)
+    return kept

@@ -100,14 +100,13 @@ class HeadFit:
         numerators = replace(path, coefficients=path.coefficients[:, chosen], intercepts=path.intercepts[chosen])
         return numerators.predict(values) / (self.denominator(values)[:, None] if self.denominator else 1.0)
 
-    def head(self, cost: float, others: Sequence["HeadFit"] = ()) -> Head:
-        """The head within this cost; with `others`, which are polynomials too, the mean of all their heads."""
-        numerator = Terms.of(_mean([fit.path[fit.step(cost)] for fit in (self, *others)]))
-        if not self.denominator:
-            return Head(numerator=numerator)
-        return Head(
-            numerator=numerator, denominator=Terms.of(self.denominator.polynomial), floor=self.denominator.floor
-        )
+
+def mean_head(parts: Sequence[tuple[HeadFit, float]]) -> Head:
+    """The mean of fits over one denominator, each at its last step within the given cost."""
+    numerator = Terms.of(_mean([fit.path[fit.step(cost)] for fit, cost in parts]))
+    if not (denominator := parts[0][0].denominator):
+        return Head(numerator=numerator)
+    return Head(numerator=numerator, denominator=Terms.of(denominator.polynomial), floor=denominator.floor)
 
 
 def _mean(polynomials: Sequence[Polynomial]) -> Polynomial:
