@@ -1,17 +1,23 @@
 """Trying filters on a fixed share of the training scenarios, and tuning their noise terms there."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from estigen.arrays import Floats, Ints
 from estigen.estimators import guards
 from estigen.estimators.kalman.augmented import augment
+from estigen.estimators.kalman.core import KalmanCore
 from estigen.estimators.kalman.recipe import (
     DRIFT,
+    JUMP,
+    JUMP_MEMORY,
+    JUMP_THRESHOLD,
     OFF,
     PRIOR,
+    PROBATION,
+    SETTLING,
     START,
     UNDERWEIGHTING,
     Recipe,
@@ -23,12 +29,17 @@ from estigen.estimators.kalman.reference import Reference
 from estigen.estimators.kalman.survey import Survey
 from estigen.estimators.problem import Problem
 from estigen.plant.tape import LANES
-from estigen.recordings import Recordings, errors_of, summarise
+from estigen.recordings import SCORED_FROM, errors_of, summarise
 
-_RESET_SHARE = 0.25
+_RESET_SHARE = 0.3
+_RESET_WEIGHT = 0.2
 _SCORED_ROWS = 12_000
 _GAIN = 0.997
 """A change is kept if it multiplies the loss by less than this."""
+_LITTLE = 0.95
+_RESET_TOLL = 1.08
+_GUARDS = 25
+_MOST_KNOBS = 10
 _WORK = 6e10
 """Operations of all trials together, past which tuning stops. It is a count, so that every machine agrees."""
 _WORK_TO_RECORD = 40_000
@@ -41,25 +52,29 @@ class Trial:
 
     recipe: Recipe
     loss: float
+    reset_loss: float
     effort: int
 
 
 class Scenarios:
-    """About `rows` rows of training data. Most runs start cold, and the rest from a reset in mid-run."""
+    """About `rows` rows of training data: whole runs from a cold start, and many short ones from a reset in mid-run.
+
+    A start that goes wrong is rare and costly, so it takes many starts to see one.
+    """
 
     def __init__(self, problem: Problem, rows: int) -> None:
         self.problem, train = problem, problem.train
-        wanted = max(1, round(rows / train.lengths.mean() / LANES)) * LANES
-        count = min(wanted, max(16, round(2 * rows / train.lengths.mean())), round(len(train) / (1 - _RESET_SHARE)))
-        resets = max(1, round(_RESET_SHARE * count))
-        longest = max(4 * rows // count, 200)
-        rng = np.random.default_rng(problem.spec.seed)
-        starts = [(run % len(train), 0) for run in range(count - resets)]
-        starts += [(run, int(rng.uniform(0, 0.6) * train.lengths[run])) for run in np.arange(-resets, 0) % len(train)]
-        plain = Recordings(train.sensors, train.targets, train.edges, train.names)
-        self.recordings = recordings = plain.cut((run, first, first + longest) for run, first in starts)
-        self.readings = problem.readings(recordings)
-        self.is_reset = recordings.run_of_row >= count - resets
+        length, rng = train.lengths.mean(), np.random.default_rng(problem.spec.seed)
+        fitting = (1 - _RESET_SHARE) * rows / length
+        cold = min(round(fitting / LANES) * LANES if fitting > 0.6 * LANES else max(round(fitting), 16), len(train))
+        resets = max(round(cold / LANES), 1) * 2 * LANES
+        longest, short = max(4 * rows // cold, 400), max(int(_RESET_SHARE * rows / resets), 3 * SCORED_FROM)
+        runs = np.arange(-resets, 0) % len(train)
+        firsts = (rng.uniform(0, 0.7, resets) * train.lengths[runs]).astype(np.int64)
+        pieces = [*((run, 0, longest) for run in range(cold)), *zip(runs, firsts, firsts + short, strict=True)]
+        self.recordings = recordings = replace(train, extras={}).cut(pieces)
+        self.readings, self.cold = problem.readings(recordings), cold
+        self.is_reset = recordings.run_of_row >= cold
         groups = [np.flatnonzero(recordings.scored & (self.is_reset == reset)) for reset in (False, True)]
         self._groups = [np.sort(rng.permutation(group)[:_SCORED_ROWS]) for group in groups]
 
@@ -68,13 +83,17 @@ class Scenarios:
         bounded = guards.bounded(spec, self.problem.envelope, estimates[rows])
         return errors_of(bounded, self.recordings.targets[rows], spec.target_wraps)
 
-    def loss(self, estimates: Floats) -> float:
-        loss = 1.0
-        for rows, weight in zip(self._groups, (1 - _RESET_SHARE, _RESET_SHARE), strict=True):
-            if len(rows):
-                pairs = zip(self.errors(estimates, rows).T, self.recordings.targets[rows].T, strict=True)
-                loss *= self.problem.loss([summarise(*pair) for pair in pairs]) ** weight
-        return loss
+    def losses(self, estimates: Floats) -> tuple[float, float]:
+        """Of all runs together, and of the resets alone."""
+        cold, reset = (self._loss(estimates, rows) for rows in self._groups)
+        return cold ** (1 - _RESET_WEIGHT) * reset**_RESET_WEIGHT, reset
+
+    def _loss(self, estimates: Floats, rows: Ints) -> float:
+        pairs = zip(self.errors(estimates, rows).T, self.recordings.targets[rows].T, strict=True)
+        summaries = [summarise(*pair) for pair in pairs]
+        # The few large errors are noisy on so few runs, so the typical error counts for more than in the final choice.
+        typical = [replace(summary, rms=summary.p80, p99=summary.p80) for summary in summaries]
+        return self.problem.loss(summaries + typical) if len(rows) else 1.0
 
 
 class Bench:
@@ -93,29 +112,72 @@ class Bench:
         if recipe not in self.trials:
             reference = Reference(self.survey.spec, settings_of(self.survey, recipe))
             estimates, effort = reference.run(self.scenarios.readings, "targets")["targets"], reference.effort
-            self.trials[recipe] = Trial(recipe, self.scenarios.loss(estimates), effort)
+            self.trials[recipe] = Trial(recipe, *self.scenarios.losses(estimates), effort)
             self._work += effort * (len(estimates) + _WORK_TO_RECORD)
         return self.trials[recipe]
 
-    def rebalanced(self, recipe: Recipe) -> Trial:
-        """With the noise of all states scaled together, as a change of model needs."""
-        states = augment(self.survey.spec, recipe.structure).states
-        return self.along(self.trial(recipe), [noise_knob(state) for state in states], -1.0)
+    def fits(self, recipe: Recipe) -> bool:
+        """Whether it is within the budget. Only a close call is worth lowering the filter to count exactly."""
+        problem, settings = self.scenarios.problem, settings_of(self.survey, recipe)
+        share = (Reference(problem.spec, settings).effort + _GUARDS) / problem.spec.design.budget
+        if not 0.8 < share < 1.3:
+            return share < 1
+        core = KalmanCore(spec=problem.spec, warm_up=2, setback=1, settings=settings)
+        return problem.estimator(core).operations <= problem.spec.design.budget
 
-    def tuned(self, recipe: Recipe, step: float) -> Trial:
-        """One pass over the knobs, in steps of this many powers of ten."""
-        plant, best = augment(self.survey.spec, recipe.structure), self.rebalanced(recipe)
-        for name in (*plant.states, *(wander.name for wander in recipe.structure.tracked)):
+    def rebalanced(self, recipe: Recipe, levels: Sequence[float] = ()) -> Trial:
+        """With the noise of all states scaled together, from the best of its own level and the given ones."""
+        knobs = [noise_knob(state) for state in augment(self.survey.spec, recipe.structure).states]
+        starts = [recipe, *(recipe.turned(dict.fromkeys(knobs, level)) for level in levels)]
+        return self.along(min(map(self.trial, starts), key=lambda trial: trial.loss), knobs, -1.0)
+
+    def tuned(self, best: Trial, step: float) -> Trial:
+        """Passes over the knobs, in steps of this many powers of ten, for as long as a pass gains much."""
+        while True:
+            before, best = best.loss, self._pass(best, step)
+            if not best.loss < _LITTLE * before:
+                return best
+
+    def _pass(self, best: Trial, step: float) -> Trial:
+        plant = augment(self.survey.spec, best.recipe.structure)
+        best = self._switched(best, UNDERWEIGHTING, [OFF, -0.5, 0.25])
+        if best.recipe.constants:
+            best = self._switched(best, SETTLING, [OFF, 0.7, 1.3, 1.8])
+        best = self.along(self._with_jumps(best), [noise_knob(state) for state in plant.states], -step)
+        for name in (*plant.states[:_MOST_KNOBS], *(wander.name for wander in best.recipe.structure.tracked)):
             best = self.along(best, [noise_knob(name)], -step)
         for name in (*plant.measured, *filter(self.survey.noise, plant.drivers)):
-            best = self.along(best, [sensor_knob(name)], step / 2)
-        if recipe.constants:
+            best = self.along(best, [sensor_knob(name)], -step / 2)
+        if best.recipe.constants:
             best = self.along(self.along(best, [DRIFT], 2 * step), [PRIOR], -step / 2)
-        best = self.along(best, [START], -step / 2)
-        if best.recipe.factor(UNDERWEIGHTING):
-            return self.along(best, [UNDERWEIGHTING], step / 2)
-        underweighted = self.trial(best.recipe.turned({UNDERWEIGHTING: 0.0}))
-        return underweighted if underweighted.loss < 0.99 * best.loss else best
+        return self.along(best, [START], -step / 2)
+
+    def hopeful(self, best: Trial) -> Trial:
+        """Supposing a cold start at first, if that gains something and costs next to nothing after a reset."""
+        levels = [level for level in (1.3, 1.7, 2.0) if 10**level <= self.survey.spec.samples / 4 and not self.is_spent]
+        trials = [self.trial(best.recipe.turned({PROBATION: level})) for level in levels]
+        safe = [trial for trial in trials if trial.reset_loss < _RESET_TOLL * best.reset_loss]
+        rival = min(safe, key=lambda trial: trial.reset_loss * trial.loss, default=best)
+        return rival if rival.loss < 0.98 * best.loss and self.fits(rival.recipe) else best
+
+    def _with_jumps(self, best: Trial) -> Trial:
+        """A filter that notices the jumps of an input can be calmer between them."""
+        stepping = [wander.name for wander in best.recipe.structure.tracked if self.survey.moves_in_steps(wander.name)]
+        if not stepping or self.is_spent:
+            return best
+        rival = best
+        if not best.recipe.factor(JUMP):
+            calm = {JUMP: -1.0, **dict.fromkeys(map(noise_knob, stepping), -3.0)}
+            rival = self.trial(best.recipe.turned(calm))
+        for knob in (JUMP, JUMP_MEMORY, JUMP_THRESHOLD):
+            rival = self.along(rival, [knob], -0.5)
+        return rival if rival.loss < best.loss else best
+
+    def _switched(self, best: Trial, knob: str, levels: Sequence[float]) -> Trial:
+        if self.is_spent:
+            return best
+        rival = min((self.trial(best.recipe.turned({knob: level})) for level in levels), key=lambda trial: trial.loss)
+        return rival if rival.loss < _GAIN**3 * best.loss else best
 
     def along(self, best: Trial, knobs: Sequence[str], step: float) -> Trial:
         """Turns the knobs together for as long as that helps, first one way and then the other."""
@@ -133,7 +195,7 @@ class Bench:
     def trimmed(self, best: Trial) -> Trial:
         """Without the noise terms that cost operations and bring nothing."""
         plant, enough = augment(self.survey.spec, best.recipe.structure), 1.007 * best.loss
-        for knob in (*map(noise_knob, plant.states), UNDERWEIGHTING):
+        for knob in (*map(noise_knob, plant.states[:_MOST_KNOBS]), UNDERWEIGHTING, SETTLING):
             if not self.is_spent and (trial := self.trial(best.recipe.turned({knob: OFF}))).loss < enough:
                 best = trial if trial.effort < best.effort else best
         return best

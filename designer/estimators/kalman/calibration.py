@@ -10,7 +10,7 @@ from estigen.estimators.kalman.settings import Settings
 
 _HEADROOM = 8.0
 """Over the usual peak of a squared innovation. Twice the noise and dispersion must not look like divergence."""
-_UNSURE = 4.0
+_UNSURE = 5.0
 """A variance this many times a high settled one marks an estimate as not to be trusted."""
 _STRAYS = 0.1
 """After the warm-up, at most this share of the errors may exceed twice the settled 95th percentile."""
@@ -18,7 +18,7 @@ _STRAYS = 0.1
 
 def calibrated(scenarios: Scenarios, settings: Settings) -> KalmanCore:
     spec, recordings = scenarios.problem.spec, scenarios.recordings
-    late = recordings.sample_of_row >= recordings.lengths[recordings.run_of_row] // 2
+    late = ~scenarios.is_reset & (recordings.sample_of_row >= recordings.lengths[recordings.run_of_row] // 3)
     if settings.gains is None:
         signals = Reference(spec, settings).run(scenarios.readings, "surprises", "mean_surprises", "target_variances")
         gates, limits = (_usual_peaks(signals[name], scenarios) for name in ("surprises", "mean_surprises"))
@@ -36,14 +36,14 @@ def calibrated(scenarios: Scenarios, settings: Settings) -> KalmanCore:
     result = core.run(scenarios.readings, np.zeros((len(recordings), core.state_size)))
     errors = np.abs(scenarios.errors(result.estimates))
     strays = (errors > 2 * np.quantile(errors[late], 0.95, axis=0)).any(axis=1)
-    warm_up = _warm_up(scenarios, strays & np.logical_not(result.unsettled))
+    warm_up = max(_warm_up(scenarios, strays & np.logical_not(result.unsettled)), settings.probation)
     return core.model_copy(update={"warm_up": warm_up, "setback": max(1, warm_up // 8)})
 
 
 def _usual_peaks(values: Floats, scenarios: Scenarios) -> list[float]:
     """With headroom, the peak that most runs stay under. Runs that truly diverge are among the rest."""
     peaks = np.maximum.reduceat(np.nan_to_num(values), scenarios.recordings.edges[:-1])
-    return [_HEADROOM * max(float(peak), 1.0) for peak in np.quantile(peaks, 0.75, axis=0)]
+    return [_HEADROOM * max(float(peak), 1.0) for peak in np.quantile(peaks[: scenarios.cold], 0.75, axis=0)]
 
 
 def _warm_up(scenarios: Scenarios, unflagged_strays: Bools) -> int:

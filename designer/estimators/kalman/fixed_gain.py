@@ -1,5 +1,7 @@
 """An observer with the tuned filter's average gain and no covariance, and a polynomial that corrects its targets."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from estigen.estimators.kalman.augmented import augment
@@ -15,17 +17,18 @@ _WORTHWHILE = 0.9
 """A correction is kept if it multiplies the mean square error on held-out scenarios by less than this."""
 
 
-def observer(bench: Bench, recipe: Recipe) -> Settings:
-    """A fixed gain must also serve the start, so gains from more process noise are tried too."""
+def observers(bench: Bench, recipes: Sequence[Recipe], worst: float) -> list[Settings]:
+    """The best observer from these recipes, plain and corrected, unless its loss is above `worst`."""
     spec, scenarios = bench.survey.spec, bench.scenarios
-    knobs = [noise_knob(symbol) for symbol in augment(spec, recipe.structure).moving]
-    candidates = [
-        _averaged(scenarios, settings_of(bench.survey, recipe.turned({k: recipe.knobs.get(k, 0) + up for k in knobs})))
-        for up in (0, 1, 2)
-    ]
-    return min(
-        candidates, key=lambda s: scenarios.loss(Reference(spec, s).run(scenarios.readings, "targets")["targets"])
-    )
+    knobs = [noise_knob(symbol) for symbol in augment(spec, recipes[0].structure).moving]
+    # A fixed gain must also serve the start, so gains from more process noise are tried too.
+    turned = [r.turned({knob: r.knobs.get(knob, 0) + more for knob in knobs}) for r in recipes for more in (0, 1, 2)]
+    candidates = [_averaged(scenarios, settings_of(bench.survey, recipe)) for recipe in turned]
+    losses = [scenarios.losses(Reference(spec, s).run(scenarios.readings, "targets")["targets"])[0] for s in candidates]
+    if not min(losses) < worst:
+        return []
+    plain = candidates[int(np.argmin(losses))]
+    return [settings for settings in (plain, _corrected(scenarios, plain)) if settings]
 
 
 def _averaged(scenarios: Scenarios, settings: Settings) -> Settings:
@@ -34,10 +37,10 @@ def _averaged(scenarios: Scenarios, settings: Settings) -> Settings:
     innovations, corrections = signals["innovations"][rows], signals["corrections"][rows]
     sizes = np.linalg.norm(innovations, axis=0) + 1e-300
     gains = np.linalg.lstsq(innovations / sizes, corrections)[0].T / sizes
-    return settings.model_copy(update={"gains": gains})
+    return settings.model_copy(update={"gains": gains, "jumps": None, "probation": 0, "settling": 0})
 
 
-def corrected(scenarios: Scenarios, settings: Settings) -> Settings | None:
+def _corrected(scenarios: Scenarios, settings: Settings) -> Settings | None:
     """With a correction fitted on two scenarios in three, if it helps on the third."""
     recordings, spec = scenarios.recordings, scenarios.problem.spec
     signals = Reference(spec, settings).run(scenarios.readings, "targets", "features")

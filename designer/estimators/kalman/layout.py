@@ -17,21 +17,25 @@ class Memory:
     """
 
     running: Scalar
+    refuted: list[Scalar]
     estimate: list[Scalar]
     remainders: dict[int, Scalar]
     variances: list[Scalar]
     factors: dict[tuple[int, int], Scalar]
     readings: dict[str, Scalar]
+    leanings: dict[str, Scalar]
     surprises: dict[str, Scalar]
 
     def flat(self) -> list[Scalar]:
         return [
             self.running,
+            *self.refuted,
             *self.estimate,
             *self.remainders.values(),
             *self.variances,
             *self.factors.values(),
             *self.readings.values(),
+            *self.leanings.values(),
             *self.surprises.values(),
         ]
 
@@ -49,7 +53,8 @@ def declare(spec: Spec, settings: Settings, entry: Callable[[str, str], Scalar])
         return f"The estimate of {names[index]}{offset}{scale}"
 
     return Memory(
-        running=entry("running", "Zero when the filter is to start from its prior"),
+        running=entry("running", "Counts the first samples. At zero the filter starts from its prior"),
+        refuted=[entry("refuted", "Whether the start is known not to be cold")] if settings.probation else [],
         estimate=[entry(f"x {name}", meaning(index)) for index, name in enumerate(names)],
         remainders={
             index: entry(f"x {name} remainder", f"What rounding has kept out of {name}")
@@ -63,6 +68,10 @@ def declare(spec: Spec, settings: Settings, entry: Callable[[str, str], Scalar])
             for row in range(column)
         },
         readings={name: entry(f"{name} before", f"The value of {name} in the last step") for name in plant.drivers},
+        leanings={
+            name: entry(f"{name} leaning", f"A fading sum of the innovations of {name}")
+            for name in (plant.measured if settings.jumps else ())
+        },
         surprises={
             name: entry(f"{name} surprise", f"The running mean of the {averaged} of {name}") for name in plant.measured
         },

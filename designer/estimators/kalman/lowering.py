@@ -15,7 +15,7 @@ from estigen.estimators.core import CoreValues
 from estigen.estimators.kalman.layout import Memory, declare
 from estigen.estimators.kalman.linearised import Linearised, Tangent
 from estigen.estimators.kalman.restoring import lower_restore, persisting
-from estigen.estimators.kalman.settings import ABSENT, CEILING, FLOOR, LARGEST, SMOOTHING, Settings
+from estigen.estimators.kalman.settings import ABSENT, CEILING, FLOOR, LARGEST, REFUTING, SMOOTHING, Jumps, Settings
 from estigen.estimators.kalman.symbolic import Symbolic
 from estigen.plant.schemes import Scalar, Vector, dot, is_zero
 from estigen.spec.schema import Spec
@@ -42,19 +42,34 @@ class _Step:
         self.names = [variable.name for variable in settings.variables]
         builder.section("Start from the prior after a reset or a divergence")
         self.running = builder.let("is_running", before.running > 0)
-        self.x = [self._kept(x, v.start) for x, v in zip(before.estimate, settings.variables, strict=True)]
-        self.d = [self._kept(d, v.variance) for d, v in zip(before.variances, settings.variables, strict=False)]
+        self.learning = builder.let("is_learning", before.running > settings.settling)
+        self.hopeful = builder.let("may_be_cold", before.refuted[0] < 1) if before.refuted else sympy.false
+        self.x = [
+            self._kept(x, self._first(i, 0, settings.variables[i].start), i) for i, x in enumerate(before.estimate)
+        ]
+        self.priors = [
+            self._tuning(f"prior variance {v.name}", v.variance, f"The variance of {v.name} at a start")
+            for v in settings.variables[: len(before.variances)]
+        ]
+        self.d = [self._kept(d, self._first(i, 1, self.priors[i]), i) for i, d in enumerate(before.variances)]
         self.u: list[list[Scalar]] = np.eye(len(self.d), dtype=int).tolist()
         for (row, column), factor in before.factors.items():
-            self.u[row][column] = self._kept(factor, settings.prior_factor(row, column))
+            self.u[row][column] = self._kept(factor, settings.prior_factor(row, column), row)
         self.correction: list[Scalar] = [0] * len(self.x)
+        self.leanings: dict[str, Scalar] = {}
+        self.levels: list[sympy.Basic] = []
+        self.expected: list[sympy.Basic] = []
 
     def lower(self, values: dict[str, sympy.Expr], usable: dict[str, sympy.Basic]) -> CoreValues:
         b, settings, before = self.b, self.settings, self.before
         now = {name: values[name] for name in before.readings}
         held = [v if self.spec.sensors[n].previous else self._kept(before.readings[n], v) for n, v in now.items()]
-        drivers = [(usable[name], settings.drivers[name]) for name in now]
-        noises = [self.let("input_variance", self.select(good, s.variance, s.lost_variance)) for good, s in drivers]
+        noises = [
+            self.let(
+                f"{name} variance", Select(usable[name], self._sensor_noise(name), settings.drivers[name].lost_variance)
+            )
+            for name in (now if self.d else ())
+        ]
         b.section(f"Predict over one sample, with {settings.scheme}")
         transition = self.model.transition(self.x, held)
         changes = [*transition.values, *[0] * len(settings.coupling)]
@@ -68,18 +83,35 @@ class _Step:
             error = self._innovation(name, values[name], predicted.values[row])
             if settings.gains is None:
                 noise = self.let(
-                    f"{name} noise", settings.measurements[name].variance + self._spread(predicted.drivers[row], noises)
+                    f"{name} noise", self._sensor_noise(name) + self._spread(predicted.drivers[row], noises)
                 )
                 surprises[name] = self._update(name, error, predicted.variables[row], noise, usable[name])
             else:
                 self._correct(settings.gains[:, row].tolist(), self.let("error", Select(usable[name], error, 0)))
                 surprises[name] = self._smoothed(name, error, usable[name])
+        for j, variable in enumerate(settings.variables):
+            if variable.jump and self.levels:
+                jump = self._tuning(f"jump variance {variable.name}", variable.jump, "Added when the input has jumped")
+                self.d[j] = self.let(f"D {variable.name} opened", self.d[j] + Select(sympy.And(*self.levels), 0, jump))
         return self._finish(changes, now, surprises)
 
-    def _kept(self, value: sympy.Symbol, start: Scalar) -> Scalar:
-        return self.let(f"{value.name} now", Select(self.running, value, start))
+    def _kept(self, value: sympy.Symbol, start: Scalar, row: int = 0) -> Scalar:
+        condition = self.running if row < self.settings.moving else self.learning
+        return self.let(f"{value.name} now", Select(condition, value, start))
 
-    def _least(self, name: str, value: Scalar, limit: float) -> Scalar:
+    def _first(self, row: int, moment: int, wide: Scalar) -> Scalar:
+        cold = self.settings.variables[row].cold
+        return Select(self.hopeful, cold[moment], wide) if cold and self.before.refuted else wide
+
+    def _tuning(self, name: str, number: float, description: str) -> Scalar:
+        """A noise term, named so that it can be calibrated. Zero stays a number, which costs nothing."""
+        return self.b.constant(name, number, description=description) if number else 0
+
+    def _sensor_noise(self, name: str) -> Scalar:
+        sensor = self.settings.drivers.get(name) or self.settings.measurements[name]
+        return self._tuning(f"noise variance {name}", sensor.variance, f"The variance of the noise on {name}")
+
+    def _least(self, name: str, value: Scalar, limit: Scalar) -> Scalar:
         value = self.let(f"{name} free", value)
         return self.let(name, Select(sympy.Lt(value, limit, evaluate=False), value, limit))
 
@@ -96,12 +128,16 @@ class _Step:
         self.b.section("Propagate the covariance U D U'")
         variables, moving = self.settings.variables, self.settings.moving
         noisy = [index for index in range(moving) if variables[index].noise]
+        noises = [
+            self._tuning(f"process variance {v.name}", v.noise, f"The variance that a step adds to {v.name}")
+            for v in variables
+        ]
         products = [self._times_u("FU", row) for row in transition.variables]
         rows = [
             [*products[i][:moving], *transition.drivers[i], *(int(i == index) for index in noisy)]
             for i in range(moving)
         ]
-        weights = [*self.d[:moving], *driver_noises, *(variables[index].noise for index in noisy)]
+        weights = [*self.d[:moving], *driver_noises, *(noises[index] for index in noisy)]
         for j in reversed(range(moving)):
             name, prior, weighted = self.names[j], variables[j].variance, self._weighted(rows[j], weights)
             variance = self.let(f"{name} variance", dot(weighted, rows[j]) + FLOOR * prior)
@@ -111,7 +147,7 @@ class _Step:
                 share = self.u[i][j] = self.let(f"U {self.names[i]} {name} prior", dot(rows[i], weighted) / variance)
                 rows[i] = [self.let("rest", a - dot([share], [b])) for a, b in zip(rows[i], rows[j], strict=True)]
         for j, variable in enumerate(variables[moving:], moving):
-            self.d[j] = self._least(f"D {variable.name} prior", self.d[j] + variable.noise, variable.variance)
+            self.d[j] = self._least(f"D {variable.name} prior", self.d[j] + noises[j], self.priors[j])
 
     def _innovation(self, name: str, value: sympy.Expr, predicted: Scalar) -> Scalar:
         scale = self.settings.measurements[name].scale
@@ -141,12 +177,21 @@ class _Step:
                 u[i][j] = let(f"U {self.names[i]} {self.names[j]}", entry - dot([gain[i]], [pull]))
                 gain[i] = let(f"gain {self.names[i]}", gain[i] + dot([entry], [v[j]]))
         error = let(f"{name} innovation", Select(usable, error, 0) - dot(slopes, self.correction))
+        if self.settings.jumps:
+            self._watch_for_jump(name, error, variance, self.settings.jumps)
         step = let(f"{name} step", error / variance)
         surprise = let(f"{name} surprise now", error * step)
+        self.expected.append(sympy.Lt(surprise, REFUTING, evaluate=False))
         ordinary = let(f"{name} ordinary", sympy.Lt(surprise, sensor.gate, evaluate=False))
         weight = let(f"{name} weight", sensor.gate / Select(ordinary, sensor.gate, surprise))
         self._correct(gain, let(f"{name} weighted step", step * weight))
         return self._smoothed(name, Select(ordinary, surprise, sensor.gate), usable)
+
+    def _watch_for_jump(self, name: str, error: Scalar, variance: Scalar, jumps: Jumps) -> None:
+        leaning = self.let(f"{name} leaning", jumps.memory * self._kept(self.before.leanings[name], 0) + error)
+        level = self.let(f"{name} level", leaning**2 < jumps.threshold / (1 - jumps.memory**2) * variance)
+        self.leanings[name] = Select(level, leaning, 0)
+        self.levels.append(level)
 
     def _smoothed(self, name: str, value: Scalar, usable: sympy.Basic) -> Scalar:
         mean = self._kept(self.before.surprises[name], 0)
@@ -163,9 +208,16 @@ class _Step:
         remainders: dict[int, Scalar] = {}
         estimate = [self._moved(index, change, remainders) for index, change in enumerate(changes)]
         calm = [mean < settings.measurements[name].limit for name, mean in surprises.items() if self.d]
+        if self.before.refuted:
+            on_trial = b.let("on_trial", self.hopeful & (self.before.running < settings.probation))
+            calm.append(b.let("unrefuted", Fails(on_trial) | sympy.And(*self.expected)))
         healthy = b.let("healthy", sympy.And(abs(b.let("total change", sum(changes))) < LARGEST, *calm))
         factors = {(row, column): self.u[row][column] for row, column in self.before.factors}
-        after = Memory(Select(healthy, 1, 0), estimate, remainders, self.d, factors, readings, surprises)
+        age = self._least("age", self.before.running + 1, settings.oldest) if settings.oldest > 1 else 1
+        refuted = [Select(healthy, flag, 1) for flag in self.before.refuted]
+        after = Memory(
+            Select(healthy, age, 0), refuted, estimate, remainders, self.d, factors, readings, self.leanings, surprises
+        )
         for state, value in zip(self.before.flat(), after.flat(), strict=True):
             b.update(state, value)
         b.section("The targets, and whether the filter is sure enough of them")

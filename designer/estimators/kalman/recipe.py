@@ -8,11 +8,13 @@ import numpy as np
 
 from estigen.arrays import Floats
 from estigen.estimators.kalman.augmented import Augmented, augment, delay_samples, memory_symbols, slope_symbol
-from estigen.estimators.kalman.settings import Driver, Measurement, Settings, Structure, Trust, Variable
+from estigen.estimators.kalman.settings import Driver, Jumps, Measurement, Settings, Structure, Trust, Variable
 from estigen.estimators.kalman.survey import Spread, Survey
 from estigen.plant.schemes import Scheme
 
-DRIFT, PRIOR, START, UNDERWEIGHTING = "drift", "prior", "start", "underweighting"
+DRIFT, PRIOR, START, PROBATION = "drift", "prior", "start", "probation"
+UNDERWEIGHTING, SETTLING = "underweighting", "settling"
+JUMP, JUMP_MEMORY, JUMP_THRESHOLD = "jump", "jump memory", "jump threshold"
 OFF = -np.inf
 _LEAST_DRIFT = 1e-5
 """The share of its prior variance that a constant regains over one scenario, so that its gain never dies out."""
@@ -31,7 +33,9 @@ class Recipe:
     jacobian_order: Literal[1, 2] = 2
     constants: tuple[str, ...] = ()
     prior: tuple[tuple[float, ...], ...] = ()
-    knobs: Mapping[str, float] = field(default_factory=lambda: {UNDERWEIGHTING: OFF})
+    knobs: Mapping[str, float] = field(
+        default_factory=lambda: dict.fromkeys((UNDERWEIGHTING, SETTLING, PROBATION, JUMP), OFF)
+    )
 
     def __hash__(self) -> int:
         return hash((self.scheme, self.constants, *sorted(self.knobs.items())))
@@ -70,6 +74,13 @@ def settings_of(survey: Survey, recipe: Recipe) -> Settings:
         measurements={name: _measurement(survey, recipe, name) for name in plant.measured},
         trust=tuple(Trust(scale=spread.scale, limit=1e30) for spread in survey.targets),
         underweighting=recipe.factor(UNDERWEIGHTING),
+        settling=min(round(recipe.factor(SETTLING)), survey.spec.samples // 8, 10_000) if constants else 0,
+        jumps=Jumps(
+            memory=1 - min(0.25 / recipe.factor(JUMP_MEMORY), 1), threshold=10 + 4 * recipe.factor(JUMP_THRESHOLD)
+        )
+        if recipe.factor(JUMP)
+        else None,
+        probation=min(round(recipe.factor(PROBATION)), 10_000),
         resting=survey.resting,
     )
 
@@ -95,9 +106,13 @@ def _states(survey: Survey, recipe: Recipe, plant: Augmented) -> list[Variable]:
         spread, state = survey.signals[symbol.name], spec.states.get(symbol.name)
         stated = state.process_noise**2 * spec.sample_time if state else 0.0
         noise = stated + recipe.factor(noise_knob(symbol)) * (error + (1e-3 * spread.step) ** 2 + 0.1 * stated)
-        variable = _variable(symbol.name, spread, recipe.factor(START), noise)
+        variable = _variable(symbol.name, spread, max(recipe.factor(START), 1.0), noise)
         is_slow = spread.creep < _SLOW * spread.largest or bool(state and state.persist)
         details: dict[str, object] = {"compensated": is_slow and spec.design.arithmetic == "float32"}
+        if recipe.factor(PROBATION):
+            # The first step predicts too, and so moves the estimate away from where the plant is.
+            variance = spread.first_variance + spread.step**2 + 1e-6 * spread.variance
+            details["cold"] = spread.first_mean / variable.scale, variance / variable.scale**2
         for key, ends in (("limits", state and state.bounds), ("wrap", state and state.wrap)):
             details[key] = tuple(np.clip(np.divide(ends, variable.scale), -1e30, 1e30).tolist()) if ends else None
         variables.append(variable.model_copy(update=details))
@@ -110,6 +125,8 @@ def _added(survey: Survey, recipe: Recipe, plant: Augmented) -> list[Variable]:
         name, spread, slope = wander.name, survey.signals[wander.name], slope_symbol(wander.name).name
         noise = recipe.factor(noise_knob(name)) * (spread.step**2 + 1e-10 * spread.variance)
         found[name] = _variable(name, spread, 1.0, noise if wander.slope_decay is None else 0.0)
+        if wander.slope_decay is None and survey.moves_in_steps(name):
+            found[name] = found[name].model_copy(update={"jump": min(recipe.factor(JUMP), 1) * found[name].variance})
         if wander.slope_decay is not None:
             found[slope] = _variable(slope, Spread(0.0, spread.step**2), 1.0, noise * (1 - wander.slope_decay**2))
     for sensor, count in recipe.structure.memories:

@@ -18,7 +18,7 @@ from estigen.plant.tape import ADD, DIV, LANES, LESS, MAP, MUL, SELECT, SQRT, SU
 from estigen.spec.schema import Spec
 
 _OPERATORS = {ADD: operator.add, SUB: operator.sub, MUL: operator.mul}
-_CALL_COST = 30
+_CALL_COST, _MAP_COST = 25, 8
 
 
 class Term:
@@ -70,7 +70,8 @@ class Recursion:
     def effort(self) -> int:
         """About the operations that the same step takes in generated code."""
         operations = self.code[:, 0]
-        return int((operations != SELECT).sum() + _CALL_COST * (operations >= SQRT).sum())
+        costs = np.select([operations == MAP, operations >= SQRT, operations == SELECT], [_MAP_COST, _CALL_COST, 0], 1)
+        return int(costs.sum())
 
     def run(self, inputs: Floats, edges: Ints, state: Floats) -> Floats:
         """The watched values, (rows, watched), of runs stored end to end. Advances `state`, (runs, size)."""

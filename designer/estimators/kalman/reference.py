@@ -12,7 +12,7 @@ from estigen.estimators.core import Readings
 from estigen.estimators.kalman.layout import Memory, declare, state_size
 from estigen.estimators.kalman.linearised import Linearised, Tangent
 from estigen.estimators.kalman.recording import Recorder
-from estigen.estimators.kalman.settings import ABSENT, CEILING, FLOOR, LARGEST, SMOOTHING, Settings
+from estigen.estimators.kalman.settings import ABSENT, CEILING, FLOOR, LARGEST, REFUTING, SMOOTHING, Settings, Variable
 from estigen.plant.schemes import Scalar, Vector
 from estigen.spec.schema import Spec
 
@@ -68,6 +68,7 @@ class _Belief:
     d: Terms
     change: Terms
     surprises: dict[str, Scalar] = field(default_factory=dict)
+    leanings: dict[str, Scalar] = field(default_factory=dict)
 
 
 class _Step:
@@ -78,7 +79,8 @@ class _Step:
         self.values = {name: next(arguments) for name in spec.sensors}
         self.usable = {name: next(arguments) for name in spec.sensors}
         self.model = Linearised(spec, settings, recorder)
-        self.running = self.before.running > 0
+        self.running, self.learning = self.before.running > 0, self.before.running > settings.settling
+        self.hopeful = self.before.refuted[0] < 1 if settings.probation else 0
         drivers = {name: settings.drivers[name] for name in self.model.plant.drivers}
         self.driver_variances = _terms(
             [self.select(self.usable[name], driver.variance, driver.lost_variance) for name, driver in drivers.items()]
@@ -87,7 +89,7 @@ class _Step:
 
     def run(self) -> Memory:
         settings, before, size = self.settings, self.before, len(self.settings.variables)
-        x = _terms([self._kept(x, v.start) for x, v in zip(before.estimate, settings.variables, strict=True)])
+        x = _terms([self._kept(before.estimate[i], self._prior(v)[0], i) for i, v in enumerate(settings.variables)])
         now = [self.values[name] for name in before.readings]
         held = [
             value if self.spec.sensors[name].previous else self._kept(before.readings[name], value)
@@ -105,13 +107,24 @@ class _Step:
         estimate, remainders, healthy = self._moved(x, belief.change)
         for name, surprise in belief.surprises.items() if settings.gains is None else ():
             healthy = healthy * (surprise < settings.measurements[name].limit)
+        on_trial = self.hopeful * (before.running < settings.probation)
+        for surprise in self.signals.get("surprises", ()):
+            healthy = healthy * self.select(on_trial, surprise < REFUTING, 1)
+        refuted = [self.select(healthy, flag, 1) for flag in before.refuted]
         self._report(estimate, now, belief, healthy)
         factors = {place: belief.u[place] for place in before.factors}
         readings = dict(zip(before.readings, now, strict=True))
-        return Memory(healthy, estimate, remainders, list(belief.d), factors, readings, belief.surprises)
+        age = healthy * self._least(before.running + 1, settings.oldest)
+        return Memory(
+            age, refuted, estimate, remainders, list(belief.d), factors, readings, belief.leanings, belief.surprises
+        )
 
-    def _kept(self, value: Scalar, start: Scalar) -> Scalar:
-        return self.select(self.running, value, start)
+    def _kept(self, value: Scalar, start: Scalar, row: int = 0) -> Scalar:
+        return self.select(self.running if row < self.settings.moving else self.learning, value, start)
+
+    def _prior(self, variable: Variable) -> list[Scalar]:
+        wide = variable.start, variable.variance
+        return [self.select(self.hopeful, *pair) for pair in zip(variable.cold or wide, wide, strict=True)]
 
     def _least(self, value: Scalar, limit: Scalar) -> Scalar:
         return self.select(value < limit, value, limit)
@@ -124,8 +137,8 @@ class _Step:
         variables, m, n = self.settings.variables, self.settings.moving, len(change)
         u = np.eye(n, dtype=object)
         for place, factor in self.before.factors.items():
-            u[place] = self._kept(factor, self.settings.prior_factor(*place))
-        d = _terms([self._kept(d, v.variance) for d, v in zip(self.before.variances, variables, strict=True)])
+            u[place] = self._kept(factor, self.settings.prior_factor(*place), place[0])
+        d = _terms([self._kept(self.before.variances[i], self._prior(v)[1], i) for i, v in enumerate(variables)])
         u[:m] = _terms(transition.variables, m, n) @ u
         noisy = [index for index in range(m) if variables[index].noise]
         drivers = _terms(transition.drivers, m, len(self.driver_variances))
@@ -152,7 +165,7 @@ class _Step:
 
     def _corrected(self, belief: _Belief, predicted: Tangent) -> _Belief:
         """P = P - P H' H P / (H P H' + R) for one sensor after another, all linearised at the prediction."""
-        u, d, surprises = belief.u, belief.d, {}
+        u, d, surprises, leanings, steady = belief.u, belief.d, {}, {}, 1
         correction = np.zeros(len(d), dtype=object)
         for row, name in enumerate(self.model.plant.measured):
             sensor, h, through = self.settings.measurements[name], _terms(predicted.variables[row]), predicted.drivers
@@ -168,13 +181,18 @@ class _Step:
             weight = sensor.gate / self.select(surprise < sensor.gate, sensor.gate, surprise)
             correction = correction + _scaled(sums[:, -1], error / variances[-1] * weight)
             surprises[name] = self._smoothed(name, self._least(surprise, sensor.gate))
+            if jumps := self.settings.jumps:
+                leaning = jumps.memory * self._kept(self.before.leanings[name], 0) + error
+                level = leaning * leaning < jumps.threshold / (1 - jumps.memory**2) * variances[-1]
+                leanings[name], steady = self.select(level, leaning, 0), steady * level
             self._watch("surprises", surprise)
             self._watch("mean_surprises", surprises[name])
             self._watch("innovation_variances", variances[-1])
             self._watch("innovation_slopes", *f)
             self._watch("innovations", self._innovation(name, predicted, row))
         self._watch("corrections", *correction)
-        return _Belief(u, d, belief.change + correction, surprises)
+        d = d + _terms([self.select(steady, 0, variable.jump) for variable in self.settings.variables])
+        return _Belief(u, d, belief.change + correction, surprises, leanings)
 
     def _smoothed(self, name: str, value: Scalar) -> Scalar:
         mean = self._kept(self.before.surprises[name], 0)

@@ -51,7 +51,7 @@ def lower_restore(b: Builder, algebra: Symbolic, spec: Spec, settings: Settings,
             drift = (state.process_noise / variable.scale) ** 2 * seconds if state else 0
             grown = b.let("grown", memory * _marginal(saved, index) + (1 - memory) * prior + drift)
             b.update(variance, Select(grown < prior, grown, prior) if variable.name in kept else prior)
-        for value in (*saved.factors.values(), *saved.surprises.values()):
+        for value in (*saved.factors.values(), *saved.leanings.values(), *saved.surprises.values()):
             b.update(value, 0)
 
 

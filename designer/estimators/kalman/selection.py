@@ -52,8 +52,16 @@ class Sensitivities:
         """The predicted error with the best `count` constants, over that with all."""
         return float(np.exp(self._score(self.best(count)) - self._score(list(range(len(self.names))))))
 
-    def applied(self, recipe: Recipe, count: int) -> Recipe:
-        chosen = sorted(self.best(count))
+    def swaps(self, recipe: Recipe, name: str, count: int) -> list[Recipe]:
+        """The recipe with one of its constants replaced by each of the `count` most promising others."""
+        if self.names.index(name) in self.required:
+            return []
+        kept = [self.names.index(other) for other in recipe.constants if other != name]
+        options = [[*kept, index] for index, other in enumerate(self.names) if other not in recipe.constants]
+        return [self.applied(recipe, chosen) for chosen in sorted(options, key=self._score)[:count]]
+
+    def applied(self, recipe: Recipe, chosen: list[int]) -> Recipe:
+        chosen = sorted(chosen)
         prior = self._prior(chosen) * np.outer(self._deviations[chosen], self._deviations[chosen])
         return replace(recipe, constants=tuple(self.names[index] for index in chosen), prior=_rows(prior))
 
@@ -86,7 +94,7 @@ class Sensitivities:
         """The information in each run's innovations, and the mean square sensitivities by target and run."""
         settings, count = settings_of(survey, recipe), len(self.names)
         units = self._deviations / [variable.scale for variable in settings.variables[settings.moving :]]
-        recordings = scenarios.recordings.take(range(min(len(scenarios.recordings), 48)))
+        recordings = scenarios.recordings.take(range(min(scenarios.cold, 48)))
         signals = Reference(survey.spec, settings).run(
             scenarios.problem.readings(recordings), "innovation_slopes", "innovation_variances", "target_slopes"
         )

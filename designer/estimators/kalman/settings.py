@@ -16,6 +16,8 @@ FLOOR, CEILING = 1e-14, 100.0
 """The limits of a moving variable's conditional variance, relative to its prior."""
 LARGEST = 1e18
 """A step that changes the estimate by more than this has left the range of numbers."""
+REFUTING = 16.0
+"""A normalised squared innovation above this refutes a cold start."""
 SMOOTHING = 1 / 32
 """The weight of one normalised squared innovation in the running mean that reveals divergence."""
 
@@ -44,7 +46,8 @@ class Structure(Stored):
 class Variable(Stored):
     """One estimated quantity, counted in `scale`s. A parameter or a bias is counted from its nominal value.
 
-    `variance` is the prior's, given the later variables. `noise` is the variance that a step adds.
+    `variance` is the prior's, given the later variables. `noise` is the variance that a step adds. `cold` is the mean
+    and variance at the start of a scenario.
     """
 
     name: str
@@ -52,6 +55,8 @@ class Variable(Stored):
     start: float
     variance: Positive
     noise: NonNegative
+    jump: NonNegative = 0.0
+    cold: tuple[float, Positive] | None = None
     limits: tuple[float, float] | None = None
     wrap: tuple[float, float] | None = None
     compensated: bool = False
@@ -77,6 +82,17 @@ class Measurement(Stored):
     limit: Positive
 
 
+class Jumps(Stored):
+    """An input that moves in steps is followed slowly, until the innovations of a sensor lean one way.
+
+    Their sum, which keeps `memory` of itself per sample, then passes `threshold` when squared and normalised. Each
+    variable's `jump` is then added to its entry of D, as if it had jumped a while ago and the plant had responded.
+    """
+
+    memory: float = Field(ge=0, lt=1)
+    threshold: Positive
+
+
 class Trust(Stored):
     """A target cannot be trusted while the filter's own variance of it, counted in `scale`s, is above `limit`."""
 
@@ -96,6 +112,9 @@ class Settings(Stored):
     """`variables` has the moving ones first. `coupling` is the unit triangular factor of the other ones' prior.
 
     `underweighting` adds that share of a predicted reading's variance to the sensor's, against linearisation error.
+    For `settling` samples after a start the constants stay at their prior, while the states are still far off.
+    With a `probation`, the filter first supposes a cold start. One surprise within that many samples refutes it, and
+    it starts again from the wide prior.
     With `gains`, (variables, measurements), there is no covariance. `resting` has the inputs that are zero at key-off.
     """
 
@@ -108,6 +127,9 @@ class Settings(Stored):
     measurements: dict[str, Measurement]
     trust: tuple[Trust, ...]
     underweighting: NonNegative = 0.0
+    settling: int = Field(default=0, ge=0, le=10_000)
+    jumps: Jumps | None = None
+    probation: int = Field(default=0, ge=0, le=10_000)
     resting: tuple[str, ...] = ()
     gains: StoredFloats | None = None
     correction: Correction | None = None
@@ -115,6 +137,11 @@ class Settings(Stored):
     @property
     def moving(self) -> int:
         return len(self.variables) - len(self.coupling)
+
+    @property
+    def oldest(self) -> int:
+        """The count of samples since a start stops here."""
+        return max(self.settling, self.probation) + 1
 
     def prior_factor(self, row: int, column: int) -> float:
         """An entry above the diagonal of U, where the prior's covariance is U D U'."""

@@ -31,6 +31,8 @@ class Spread:
     largest: float = 0.0
     step: float = 0.0
     creep: float = np.inf
+    first_mean: float = 0.0
+    first_variance: float = 0.0
 
     @property
     def scale(self) -> float:
@@ -95,6 +97,9 @@ class Survey:
         return Wander(
             name=name, mean=spread.mean, decay=1.0 if smooth or decay > 0.98 else decay, slope_decay=slope_decay
         )
+
+    def moves_in_steps(self, name: str) -> bool:
+        return self.signals[name].creep < 0.1 * self.signals[name].step
 
     def smoothness(self, name: str) -> float:
         """The correlation of an input's change with its change one sample before."""
@@ -182,4 +187,5 @@ class Survey:
         steps = np.abs(errors_of(signal[self._steps + 1, None], values[:, None], [wrap]))
         mean, largest = float(np.nanmean(values)), float(np.nanmax(np.abs(signal)))
         variance = max(float(np.nanvar(values)), float(np.nanmean((starts - mean) ** 2)), (1e-5 * largest) ** 2) or 1.0
-        return Spread(mean, variance, largest, float(np.sqrt(np.nanmean(steps**2))), float(np.nanmedian(steps)))
+        step, creep = float(np.sqrt(np.nanmean(steps**2))), float(np.nanmedian(steps))
+        return Spread(mean, variance, largest, step, creep, float(np.mean(starts)), float(np.var(starts)))
