@@ -24,8 +24,8 @@ def script_for(language, text):
         return f"__import__('subprocess').run(['bash', '-ec', {NOT_RERUN.sub('', text)!r}], check=True)"
     if language == "toml":
         tomllib.loads(text)
-        named = re.match(r"# (\w+\.toml)\n", text)
-        return f"__import__('pathlib').Path({named[1]!r}).write_text({text!r}, encoding='utf-8')" if named else ""
+    if language != "python" and (named := re.match(r"(?:#|/\*) (\w+\.(?:toml|c))\b", text)):
+        return f"__import__('pathlib').Path({named[1]!r}).write_text({text!r}, encoding='utf-8')"
     return text if language == "python" else ""
 
 

@@ -1,5 +1,6 @@
 """A TOML file, or its content as a mapping, to a validated spec."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,7 +24,8 @@ def read_document(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > limits.FILE_BYTES:
             raise InputError(f"{path}: it is past the limit of {limits.FILE_BYTES:,} bytes. Move tables to files.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Give the path of a spec file.") from error
     except UnicodeDecodeError as error:
@@ -31,11 +33,17 @@ def read_document(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: line {line} is not UTF-8, as TOML must be. Save the file as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
         raise InputError(
-            f"{path}: not valid TOML: {error}. Check there for straight quotes around text, "
+            f"{path}: not valid TOML: {error}{_quoted_line(text, error)}. Check for straight quotes, plain spaces, "
             "a point in decimals, a { ... } on one line, and each key given once."
         ) from error
     except (RecursionError, ValueError) as error:
         raise InputError(f"{path}: a value is nested too deeply or is too long. Simplify it.") from error
+
+
+def _quoted_line(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """The line at fault, with what cannot be seen, such as a no-break space, spelt out."""
+    place = re.search(r"at line (\d+)", str(error))
+    return ", in " + repr(text.split("\n")[int(place[1]) - 1].strip()[:100]) if place else ""
 
 
 def spec_from(document: Mapping[str, Any], source: Path) -> Spec:
