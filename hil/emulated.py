@@ -1,6 +1,6 @@
 """The generated C, cross-compiled and run on an emulated core."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,15 +38,22 @@ class Footprint:
 class EmulatedRunner(Runner):
     """Runs the C among the files on one of `CORES`. It is stopped if it is `patience` seconds late.
 
-    `fused` lets the compiler use a fused multiply-add. `machine.image` has the ELF file and its symbols.
+    `fused` lets the compiler use a fused multiply-add, and `flags` follow the core's own.
+    `machine.image` has the ELF file and its symbols.
     """
 
     def __init__(
-        self, program: Program, files: Mapping[str, bytes], core: str, fused: bool = False, patience: float = 10.0
+        self,
+        program: Program,
+        files: Mapping[str, bytes],
+        core: str,
+        fused: bool = False,
+        patience: float = 10.0,
+        flags: Sequence[str] = (),
     ) -> None:
         super().__init__(program)
         self.label = core + ", fused" * fused
-        self.flags = core_named(core).flags(fused)
+        self.flags = (*core_named(core).flags(fused), *flags)
         harness = render("c/emulated.c.j2", **structure(Layout(optimise(program)))).encode()
         image = link({**c_sources(program, files), "core-harness.c": harness}, self.flags)
         self.machine = Machine(core_named(core), image, f"{program.name}.c")

@@ -14,6 +14,7 @@ from estigen.codegen.emit import emit
 from estigen.hil.board_files import firmware_sources
 from estigen.hil.compiler import compile_c
 from estigen.hil.host import c_sources
+from estigen.plant.simulator import simulate
 from tests.helpers import ROOT
 from tests.verification.helpers import Toy
 
@@ -100,3 +101,8 @@ def qemu_board(image):
             yield next(found[0].decode() for line in qemu.stdout if (found := re.search(rb"/dev/\S+", line)))
         finally:
             qemu.kill()
+
+
+def unseen_runs(design, count=3):
+    """The folders in generated/ keep no stimulus."""
+    return simulate(design.spec.model_copy(update={"seed": 12345}), count).recordings
