@@ -58,14 +58,12 @@ def _scaled(earlier: Sequence[Signal], new: Sequence[Signal], readings: Readings
 class Bank:
     """For each signal: taps at `lags`, and a cascade of `order` filters at each of `time_constants`, in samples.
 
-    In a `chained` bank each cascade is fed by the one before it. With `products`, products of sensors are filtered too,
-    as a temperature needs the filtered square of a current.
+    With `products`, products of sensors are filtered too, as a temperature needs the filtered square of a current.
     """
 
     lags: tuple[int, ...] = ()
     time_constants: tuple[float, ...] = ()
     order: int = 1
-    chained: bool = False
     start: Literal["first", "mean"] = "first"
     products: bool = False
 
@@ -73,11 +71,10 @@ class Bank:
         signals = [signal for signal in signals if self.products or signal.kind != "product"]
         taps = [Tap(signal=index, lag=lag) for index in range(len(signals)) for lag in self.lags]
         filters: list[Filter] = []
-        latest = list(range(len(signals)))
         # Signals take turns, so that neighbouring filters do not wait for each other.
         for time_constant in self.time_constants:
             gain = float(np.float32(-expm1(-1 / time_constant)))
-            latest = latest if self.chained else list(range(len(signals)))
+            latest = list(range(len(signals)))
             for _ in range(self.order):
                 first = len(signals) + len(taps) + len(filters)
                 filters += [Filter(source=source, gain=gain, compensated=stalls(spec, gain)) for source in latest]

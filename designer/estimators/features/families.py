@@ -52,9 +52,8 @@ def propose_filters(problem: Problem) -> list[Proposal]:
     middle = ladders[len(ladders) // 2]
     products = designer.better(designer.scout(middle), replace(middle, products=True)).bank.products
     best = designer.climb(replace(bank, products=products) for bank in ladders)
-    horizon = max(best.bank.time_constants)
-    dense = tuple(horizon / ratio for ratio in (16, 6, 2) if horizon / ratio >= 1)
-    best = designer.better(best, replace(best.bank, time_constants=dense, order=3))
+    # A quick fit cannot use all that a denser bank holds. With scenarios to spare, that one wins a near tie.
+    best = designer.better(best, _denser(best.bank), _WORTHWHILE if samples.logged else 1.05)
     best = designer.better(best, replace(best.bank, start="mean"))
     return proposals("filters", designer.trials(best.bank, _effort(problem, "filters")))
 
@@ -84,6 +83,13 @@ def _ladders(samples: Samples) -> list[Bank]:
     return banks
 
 
+def _denser(bank: Bank) -> Bank:
+    """Cascades of three, which reach as far back with shorter time constants."""
+    horizon = max(bank.time_constants)
+    time_constants = np.geomspace(min(2, horizon / 6), horizon / 2, len(bank.time_constants))
+    return replace(bank, time_constants=tuple(time_constants.tolist()), order=3)
+
+
 @dataclass(frozen=True)
 class _Scouted:
     bank: Bank
@@ -107,9 +113,9 @@ class _Designer:
                 break
         return best
 
-    def better(self, best: _Scouted, bank: Bank) -> _Scouted:
+    def better(self, best: _Scouted, bank: Bank, ratio: float = _WORTHWHILE) -> _Scouted:
         scouted = self.scout(bank)
-        return scouted if scouted.loss < _WORTHWHILE * best.loss else best
+        return scouted if scouted.loss < ratio * best.loss else best
 
     def trials(self, bank: Bank, effort: int) -> list[Trial]:
         """Polynomials of the features themselves, and then of a few combinations of them."""
