@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from estigen.arrays import Floats
-from estigen.discovery.result import Record
+from estigen.discovery.fluxes import averaged, edge_gradients
+from estigen.discovery.result import Discovery, Record
 from estigen.discovery.stencils import difference_matrix
 
 KINDS = ("value", "gradient", "curvature")
 # How far a fit's edge strays from a true condition, as a share of that derivative's RMS over the whole field.
 _ALLOWANCES = (0.08, 0.35, 1.0)
+_BALANCE_ALLOWANCE = 0.15
 _SEAM = 1.5
 """Ends join up if they jump and kink less than this many times as much as the field does anywhere else."""
 
@@ -27,10 +29,20 @@ class Condition:
     values: Floats  # of the quantity itself
 
 
+@dataclass(frozen=True)
+class _Balance:
+    """The gradient that the equation implies, and the field and the inputs averaged alike. All are (ends, samples)."""
+
+    gradients: Floats
+    sources: Mapping[str, Floats]
+
+
 class Edges:
     """A field and its derivatives at both ends of one axis."""
 
-    def __init__(self, records: Sequence[Record], name: str, axis: str, drives: Sequence[str]) -> None:
+    def __init__(
+        self, found: Discovery, records: Sequence[Record], name: str, axis: str, drives: Sequence[str]
+    ) -> None:
         self._name = name
         ends: list[list[Floats]] = [[] for _ in KINDS]
         squares = np.zeros(len(KINDS))
@@ -46,6 +58,25 @@ class Edges:
         alike = [record for record in records if len(record.axes[axis]) == len(records[0].axes[axis])]
         self._lines = np.hstack([_lines(record, axis, _filled(record, name)) for record in alike])
         self._drives = {drive: np.concatenate([self._along_edge(r, axis, drive) for r in records]) for drive in drives}
+        self._balance = self._balanced(found, records, axis, drives)
+
+    def _balanced(
+        self, found: Discovery, records: Sequence[Record], axis: str, drives: Sequence[str]
+    ) -> _Balance | None:
+        gradients = [
+            each for record in records if (each := edge_gradients(found, record, self._name, axis)) is not None
+        ]
+        if len(gradients) < len(records):
+            return None
+
+        def at_ends(name: str) -> Floats:
+            signals = [
+                averaged(_filled(r, name) if name in r.fitted else np.nan_to_num(r.measured[name])) for r in records
+            ]
+            return np.hstack([_lines(r, axis, signal)[[0, -1]] for r, signal in zip(records, signals, strict=True)])
+
+        sources = {name: at_ends(name) for name in (self._name, *drives)}
+        return _Balance(np.hstack([each.reshape(2, -1) for each in gradients]), sources)
 
     @staticmethod
     def _along_edge(record: Record, axis: str, drive: str) -> Floats:
@@ -63,13 +94,17 @@ class Edges:
         """For each kind, the simplest condition that holds at the low (0) or high (1) end."""
         found = []
         for order in range(len(KINDS)):
-            options = [{}, self._drives] + ([{self._name: self._ends[0][end]} | self._drives] if order == 1 else [])
+            own = {self._name: self._ends[0][end]}
+            options = [{}, self._drives] + ([own, own | self._drives] if order == 1 else [])
             fits = [self._fitted(order, end, option) for option in options]
-            found.append(min(fits, key=lambda fit: fit.doubt * 1.5 ** len(fit.weights)))
+            found.append(min(fits, key=lambda fit: max(fit.doubt, 0.15) * 1.5 ** len(fit.weights)))
         return found
 
     def _fitted(self, order: int, end: int, sources: Mapping[str, Floats]) -> Condition:
         edge, allowed = self._ends[order][end], _ALLOWANCES[order] * self._sizes[order]
+        if order == 1 and self._balance:
+            edge, allowed = self._balance.gradients[end], _BALANCE_ALLOWANCE * self._sizes[order]
+            sources = {name: self._balance.sources[name][end] for name in sources}
         design = np.column_stack([np.ones_like(edge), *sources.values()])
         constant, *weights = map(float, np.linalg.lstsq(design, edge)[0])
         if not sources and abs(constant) < max(0.2 * allowed, 0.5 * edge.std()):

@@ -44,7 +44,7 @@ class FieldLayout:
     def __post_init__(self) -> None:
         flat = len(self.found.space) == 1
         self._edges = {
-            (name, axis): Edges(self.records, name, axis, self.drives)
+            (name, axis): Edges(self.found, self.records, name, axis, self.drives)
             for name in self.found.orders
             for axis in self.found.space
         }

@@ -1,6 +1,7 @@
 """A plant and its fixed step as a program."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import sympy
@@ -21,6 +22,8 @@ from estigen.recordings import Wrap
 
 FRESH, GIVEN, RUNNING = range(3)
 """The values of the state's last member, `phase`. With `GIVEN` the caller has filled in the others."""
+_UNROLLED = 4
+"""Any longer vector, and so every grid, is worked on in loops."""
 
 
 class _Values:
@@ -32,7 +35,7 @@ class _Values:
 
     def constant(self, name: str, numbers: Floats) -> sympy.Expr:
         if name not in self._constants:
-            self._constants[name] = self._b.constant(name, numbers)
+            self._constants[name] = self._b.constant(name[:24], numbers)
         return self._constants[name]
 
     def part(self, vector: sympy.Expr, rows: Rows) -> sympy.Expr:
@@ -98,7 +101,8 @@ def model_program(runs: Runs, stepper: Stepper) -> Program:
         Macro(f"POINTS_{axis + 1}", line.points, f"Grid points along {line.name}")
         for axis, line in enumerate(lines.grid.lines)
     ]
-    return b.finish(notes=_notes(runs, stepper), macros=macros, metadata={"sample_time": repr(spec.sample_time)})
+    program = b.finish(notes=_notes(runs, stepper), macros=macros, metadata={"sample_time": repr(spec.sample_time)})
+    return replace(program, unroll=_UNROLLED) if spec.fields else program
 
 
 def _declare_given(b: Builder, runs: Runs) -> dict[sympy.Symbol, sympy.Expr]:

@@ -60,7 +60,7 @@ class Frame(Generic[V]):
         lines = self._lines
 
         def value(symbol: sympy.Symbol) -> V:
-            if symbol.name not in lines.space.names:
+            if symbol.name not in lines.space.names and symbol not in lines.fixed:
                 return self._value(symbol)
             return self._algebra.linear(f"{symbol} edge", lines.gathering(condition), self._value(symbol))
 
@@ -75,8 +75,8 @@ class Frame(Generic[V]):
         lines, algebra = self._lines, self._algebra
         if symbol in lines.readings:
             return self._read(lines.readings[symbol])
-        if symbol.name in lines.space.axes:
-            return algebra.constant(symbol.name, lines.coordinates[symbol.name])
+        if symbol in lines.fixed:
+            return algebra.constant(symbol.name, lines.fixed[symbol])
         if symbol.name in (*lines.model.fields, *lines.space.input_fields):
             return algebra.part(self._given(symbol), slice(0, lines.grid.size))
         if lines.is_operator(symbol):

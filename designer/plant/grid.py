@@ -6,7 +6,7 @@ Nodes are numbered with the last axis running fastest. Every operator has the or
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -93,18 +93,20 @@ class Line:
 class Grid:
     lines: tuple[Line, ...]
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(line.points for line in self.lines)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
     def coordinates(self) -> Floats:
         """(axes, nodes)."""
-        return np.reshape(np.meshgrid(*(line.positions for line in self.lines), indexing="ij"), (-1, self.size))
+        return np.reshape(
+            np.meshgrid(*(line.positions for line in self.lines), indexing="ij"), (len(self.lines), self.size)
+        )
 
     def resized(self, shape: Sequence[int]) -> "Grid":
         return Grid(tuple(replace(line, points=points) for line, points in zip(self.lines, shape, strict=True)))

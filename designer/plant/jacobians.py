@@ -163,25 +163,23 @@ def _factor(a: Floats, offsets: Ints) -> None:
 
 
 @compiled
-def _subtract(target: Floats, weights: Floats, source: Floats) -> None:
-    if len(weights) == 1:
-        weight = weights[0]
-        for k in range(len(target)):
-            target[k] -= weight * source[k]
-    else:
-        for k in range(len(target)):
-            target[k] -= weights[k] * source[k]
-
-
-@compiled
 def _solve(a: Floats, offsets: Ints, order: Ints, x: Floats) -> None:
-    half, size = offsets[-1], len(order)
-    for i in range(size):
+    half, size, lanes, shared = offsets[-1], len(order), x.shape[1], a.shape[1] == 1
+    # One pass down through L, by rows, and one back up through U, by columns.
+    for visit in range(2 * size):
+        down = visit < size
+        i = visit if down else 2 * size - 1 - visit
+        own = np.uint64(order[i])
+        if not down:
+            for k in range(lanes):
+                x[own, k] *= a[2 * half + i, 0 if shared else k]
         for place in range(offsets[i], offsets[i + 1]):
-            _subtract(x[order[i]], a[place], x[order[i - offsets[i + 1] + place]])
-    for i in range(size - 1, -1, -1):
-        own, pivot = x[order[i]], a[2 * half + i]
-        for k in range(len(own)):
-            own[k] *= pivot[k if len(pivot) > 1 else 0]
-        for place in range(offsets[i], offsets[i + 1]):
-            _subtract(x[order[i - offsets[i + 1] + place]], a[half + place], own)
+            other = np.uint64(order[i - offsets[i + 1] + place])
+            target, source, entry = (own, other, np.uint64(place)) if down else (other, own, np.uint64(half + place))
+            if shared:
+                weight = a[entry, 0]
+                for k in range(lanes):
+                    x[target, k] -= weight * x[source, k]
+            else:
+                for k in range(lanes):
+                    x[target, k] -= a[entry, k] * x[source, k]

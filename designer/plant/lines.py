@@ -16,6 +16,7 @@ from estigen.arrays import Bools, Floats, Ints
 from estigen.codegen.functions import Select
 from estigen.plant.grid import Grid, Line, tensor
 from estigen.plant.model import Model, model_of
+from estigen.plant.tape import Tape
 from estigen.spec.expressions import TIME
 from estigen.spec.field_formulas import Condition, highest_orders
 from estigen.spec.schema import Spec
@@ -58,8 +59,9 @@ class Lines:
         self.saturates = any(state.bounds for state in model.states.values())
 
     @cached_property
-    def coordinates(self) -> dict[str, Floats]:
-        return dict(zip(self.space.axes, self.grid.coordinates, strict=True))
+    def fixed(self) -> dict[sympy.Symbol, Floats]:
+        """What is known at each node beforehand: the coordinates, and the functions of them that `flat` has met."""
+        return dict(zip(map(sympy.Symbol, self.space.axes), self.grid.coordinates, strict=True))
 
     @cached_property
     def quadrature(self) -> csr_array:
@@ -96,12 +98,23 @@ class Lines:
         return free
 
     def flat(self, expression: sympy.Basic) -> sympy.Basic:
-        """The expression with a symbol in place of each reading. `readings` leads back."""
+        """With a symbol for each reading, and for each part that depends on position alone: see `readings`, `fixed`."""
         if expression not in self._flat:
             symbols = {reading: sympy.Symbol(str(reading)) for reading in expression.atoms(Reading)}
             self.readings |= {symbol: reading for reading, symbol in symbols.items()}
-            self._flat[expression] = expression.xreplace(symbols)
+            self._flat[expression] = self._hoisted(expression.xreplace(symbols))
         return self._flat[expression]
+
+    def _hoisted(self, node: sympy.Basic) -> sympy.Basic:
+        coordinates = {sympy.Symbol(axis) for axis in self.space.axes}
+        if node.is_Atom or coordinates.isdisjoint(node.free_symbols):
+            return node
+        if isinstance(node, sympy.Expr) and node.free_symbols <= coordinates:
+            values = Tape([node])({symbol: self.fixed[symbol] for symbol in coordinates})[0]
+            if np.isfinite(values).all():
+                self.fixed[symbol := sympy.Symbol(f"shape {node}")] = values
+                return symbol
+        return node.func(*map(self._hoisted, node.args))
 
     def is_operator(self, symbol: sympy.Symbol) -> bool:
         return symbol in self._operators or symbol in self.space.derivatives

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
 from estigen.arrays import Floats, Ints
 from estigen.estimators.modal.core import features
@@ -45,6 +44,8 @@ def solved(gram: Floats, moments: Floats, ridge: float) -> Floats:
 
 def principal(values: Floats, count: int) -> Floats:
     """Up to `count` principal components of the rows, each of unit variance. Those lost in rounding are left out."""
+    from sklearn.utils.extmath import randomized_svd
+
     mean = values.mean(axis=0)
     sample = values[:: 1 + values.size // 4_000_000 | 1] - mean
     _, sizes, directions = randomized_svd(sample, min(count, *sample.shape), n_iter=2, random_state=0)
