@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 
 from estigen.codegen.interpreter import Step
+from estigen.codegen.onnx_model import state_pieces
 from estigen.codegen.operations import Array
 from estigen.codegen.optimiser import WHOLE_TENSORS
 from estigen.codegen.program import Program
@@ -23,6 +24,8 @@ class OnnxRunner(BatchRunner):
 
     def __init__(self, program: Program, files: Mapping[str, bytes]) -> None:
         super().__init__(program.floating)
+        self._pieces = state_pieces(self.program)
+        self.output_rounding = float(np.finfo(np.float32).eps) if self.dtype != np.float32 else 0.0
         self._file = f"{program.name}.onnx"
         model = file_of(files, self._file)
         options = onnxruntime.SessionOptions()
@@ -37,6 +40,12 @@ class OnnxRunner(BatchRunner):
 
     def _step(self, inputs: Array, state: Array) -> Step:
         wanted = [self.program.outputs_name, "status", "next_state"]
+        with np.errstate(all="ignore"):
+            blocks = [state.astype(np.float32)]
+            while len(blocks) < self._pieces:
+                state = state - blocks[-1]
+                blocks.append(state.astype(np.float32))
+            inputs, state = inputs.astype(np.float32), np.hstack(blocks)
         try:
             outputs, status, following = self._session.run(wanted, {self.program.inputs_name: inputs, "state": state})
         except Exception as error:
@@ -47,4 +56,5 @@ class OnnxRunner(BatchRunner):
             state.shape,
         ):
             raise RunnerError(f"{self._file} has other outputs than this design. Build again.")
+        following = following.reshape(len(inputs), self._pieces, self.state_width).sum(axis=1, dtype=self.dtype)
         return Step(outputs, status[:, 0].astype(np.int64), following)

@@ -9,7 +9,6 @@ import numpy as np
 
 from estigen.arrays import Floats, Ints
 from estigen.codegen import record
-from estigen.codegen.operations import FORMATS
 from estigen.codegen.optimiser import operations
 from estigen.codegen.program import Port, Program, State, width
 from estigen.errors import InputError
@@ -72,8 +71,8 @@ class Bench:
         faulty = [with_faults(program, self.clean, most_rows)] if program.status else []
         self.runs = Recordings.join([self.clean, *faulty])
         with np.errstate(over="ignore"):
-            # The reference gets the very numbers that the generated code gets.
-            self.inputs: Floats = self.runs.sensors.astype(FORMATS[program.arithmetic].dtype).astype(np.float64)
+            # The reference gets the very numbers that the generated code gets, and ONNX takes only float32.
+            self.inputs: Floats = self.runs.sensors.astype(np.float32).astype(np.float64)
         self.clean_rows = len(self.clean.sensors)
         self.ports = [port for port in program.outputs for _ in range(port.size or 1)]
         self.labels = [*_labels(program.outputs, ""), *_labels(program.states, "state ")]
@@ -135,6 +134,7 @@ class Bench:
         expected = np.hstack([wanted.estimates, wanted.state])
         size = np.nan_to_num(np.abs(expected), posinf=0.0)
         tolerance = np.hstack([bounds.outputs, bounds.state]) + _REFERENCE_ROUNDING * (size + np.median(size, axis=0))
+        tolerance[:, : len(self.ports)] += runner.output_rounding * size[:, : len(self.ports)]
         status = np.asarray(wanted.status, dtype=np.int64)
         wrong_status = (trace.status[rows] ^ status) & ~bounds.doubtful_status
         return _Steps(rows, np.hstack([trace.outputs[rows], after]), expected, tolerance, wrong_status, status)

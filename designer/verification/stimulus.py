@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from estigen.arrays import Floats
-from estigen.codegen.operations import FORMATS
 from estigen.codegen.program import Program, spans
 from estigen.errors import InputError
 from estigen.recordings import Recordings
@@ -70,7 +69,7 @@ def with_faults(program: Program, clean: Recordings, most_rows: int | None = Non
     values = [span for port, span in located if not port.flag]
     usual = np.nan_to_num(clean.sensors, posinf=0.0, neginf=0.0)
     middle, reach = usual.mean(axis=0), np.ptp(usual, axis=0) + 1e-3
-    extremes = (np.nan, np.inf, -np.inf, 1e30, -1e30, FORMATS[program.arithmetic].largest, 1e-42, 0.0)
+    extremes = (np.nan, np.inf, -np.inf, 1e30, -1e30, float(np.finfo(np.float32).max), 1e-42, 0.0)
     faults: list[Floats] = [np.full_like(middle, extreme) for extreme in extremes]
     faults += [middle + factor * reach for factor in (-1.0, 1.0, 3.0, -100.0)]
     longest = _LONGEST_FAULTY_RUN if most_rows is None else min(_LONGEST_FAULTY_RUN, -(-most_rows // len(faults)))
