@@ -1,6 +1,7 @@
 """Simulators of the seven systems of the discovery paper, and the solvers that they and the textbook systems share."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,10 @@ import sympy
 from scipy import fft
 from scipy.integrate import solve_ivp
 from scipy.io import loadmat
+
+from benchmarks.common import timed
+from estigen.discovery import Discovery, discover
+from estigen.errors import NoResultError
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,33 @@ class System:
             return None
         pairs = [(coefficients[left][term], true) for left, terms in self.truth.items() for term, true in terms.items()]
         return np.array([found / true - 1 for found, true in pairs])
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One discovery. `errors` is None unless its terms are exactly right."""
+
+    found: Discovery | None
+    errors: np.ndarray | None
+    seconds: float
+
+    @property
+    def verdict(self):
+        if self.found is None:
+            return "refused"
+        return "exact" if self.errors is not None else "wrong with a warning" if self.found.warnings else "wrong"
+
+
+def attempt(system, noise, seed=0, **changes):
+    arguments = system.measured(noise, seed) | changes
+
+    def run():
+        with suppress(NoResultError):
+            return discover(**arguments)
+
+    found, seconds = timed(run)
+    coefficients = found and {left: terms_of(right) for left, right in found.equations.items()}
+    return Attempt(found, coefficients and system.errors(coefficients), seconds)
 
 
 def terms_of(expression):

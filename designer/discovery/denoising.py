@@ -12,12 +12,12 @@ from estigen.arrays import Bools, Floats
 from estigen.discovery.splines import (
     DEGREE,
     Basis,
-    KnotLadder,
     Sparse,
     Spline,
     across,
     along,
     banded_factor,
+    choose_bases,
     refined,
     solve_along,
 )
@@ -38,16 +38,16 @@ class Smoothed:
     freedom: float  # and its degrees of freedom
 
 
-def smooth(values: Floats, ladder: KnotLadder, *, regularise: bool = True) -> Smoothed:
+def smooth(grid: Sequence[Floats], values: Floats, *, regularise: bool = True) -> Smoothed:
     """Fit a spline to values with NaN for gaps. Its knots and smoothing follow from the data's own noise."""
     observed = np.isfinite(values)
     count = int(observed.sum())
     floor = NOISE_FLOOR * float(np.nanstd(values))
     filled = _interpolated(values, observed)
-    bases = ladder.choose(filled, count, floor)
+    bases = choose_bases(grid, filled, count, floor)
     if count < values.size:
         filled = _imputed(bases, filled, observed)
-        bases = ladder.choose(filled, count, floor)
+        bases = choose_bases(grid, filled, count, floor)
         filled = _imputed(bases, filled, observed)
     fine = Spline.fit(refined(bases, 2.0, count), filled)
     squares = float(np.sum((filled - fine.sampled())[observed] ** 2))

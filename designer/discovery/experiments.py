@@ -17,6 +17,7 @@ Arrays = Mapping[str, ArrayLike]
 
 MOST_FIELDS = 12
 FEWEST_ALONG_AXIS = 12
+MOST_VALUES = 20_000_000
 FEWEST_SAMPLES = 30
 _GAP_STEPS = 12  # a step this many times its neighbours' ends a stretch of data
 
@@ -186,6 +187,9 @@ def _on_grid(name: str, values: Floats, grid: Mapping[str, Floats]) -> Floats:
 
 
 def _check_content(experiments: Sequence[Experiment]) -> None:
+    limit = MOST_VALUES if len(experiments[0].axes) > 1 else MOST_VALUES // 10
+    if (count := sum(values.size for each in experiments for values in each.signals.values())) > limit:
+        raise InputError(f"{count:,} values are past the limit of {limit:,}. Average neighbours, or use a part.")
     stretches = [stretch for experiment in experiments for stretch in experiment.stretches()]
     for name in experiments[0].signals:
         values = np.concatenate([np.empty(0), *(stretch.signals[name].ravel() for stretch in stretches)])

@@ -11,7 +11,7 @@ from estigen.arrays import Bools, Floats
 from estigen.discovery.denoising import NOISE_FLOOR, Smoothed, roughness, smooth
 from estigen.discovery.experiments import FEWEST_ALONG_AXIS, Experiment
 from estigen.discovery.library import Library
-from estigen.discovery.splines import Basis, KnotLadder, Sparse, Spline, across
+from estigen.discovery.splines import Basis, Sparse, Spline, across
 from estigen.discovery.stencils import STENCIL, AxisTests, WeakForm
 
 # Operations allowed for one factorisation of the covariance, by the number of space axes, for all patches together.
@@ -64,12 +64,10 @@ def prepare_patches(experiments: Sequence[Experiment], library: Library, *, regu
     patches = []
     for index, experiment in enumerate(experiments):
         stretches = list(experiment.stretches())
-        fits = []
-        for stretch in stretches:
-            ladder = KnotLadder(list(stretch.axes.values()))
-            fits.append(
-                {name: smooth(values, ladder, regularise=regularise) for name, values in stretch.signals.items()}
-            )
+        fits = [
+            {name: smooth(list(each.axes.values()), each.signals[name], regularise=regularise) for name in spreads}
+            for each in stretches
+        ]
         estimates = {name: _pooled([fit[name] for fit in fits]) for name in spreads if fits}
         noise = {name: max(estimate, NOISE_FLOOR * spreads[name]) for name, estimate in estimates.items()}
         for stretch, fit in zip(stretches, fits, strict=True):

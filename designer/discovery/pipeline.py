@@ -17,7 +17,14 @@ from estigen.discovery.patches import Patch, prepare_patches
 from estigen.discovery.result import Discovery
 from estigen.discovery.search import Outcome, Stages, search
 from estigen.discovery.summary import sample_time, summarise
-from estigen.discovery.verdict import check_equations, check_signals, spread, with_probes, without_negligible
+from estigen.discovery.verdict import (
+    check_equations,
+    check_resolution,
+    check_signals,
+    spread,
+    with_probes,
+    without_negligible,
+)
 from estigen.errors import InputError, NoResultError
 
 log = logging.getLogger(__name__)
@@ -79,7 +86,9 @@ def _discovery(patches: Sequence[Patch], library: Library, stages: Stages, warni
     held = _with_held_inputs(outcome, patches, library, stages)
     outcome = without_negligible(held or outcome)
     log.info("Checking the equations")
-    return summarise(outcome, stages, [*warnings, *check_equations(outcome, stages)], held_inputs=held is not None)
+    found = summarise(outcome, stages, [*warnings, *check_equations(outcome, stages)], held_inputs=held is not None)
+    check_resolution(found)
+    return found
 
 
 def _from_fewer_samples(

@@ -10,6 +10,7 @@ from scipy.linalg import qr
 from estigen.arrays import Bools, Floats
 from estigen.discovery.library import Library
 from estigen.discovery.subsets import Criterion, Regression, Subset
+from estigen.discovery.terms import Monomial
 from estigen.discovery.weak import Linearisation, Trajectory
 
 
@@ -70,12 +71,26 @@ class Fit:
     def score(self) -> float:
         return float(self.setting.criterion(self.misfit + self.drift) + self.setting.prices[self.support].sum())
 
+    def shares(self, *, own: bool = False) -> Floats:
+        """Each term's RMS as a share of its left side's. With `own`, only what no other term could supply."""
+        library, result = self.setting.library, np.zeros(self.support.shape)
+        for equation, left in enumerate(library.left_sides):
+            chosen = np.flatnonzero(self.support[equation])
+            terms = [Monomial.of(left), *(library.terms[index] for index in chosen)]
+            values = np.vstack(
+                [np.column_stack([each.tested(term, None) for term in terms]) for each in self.trajectories]
+            )
+            parts = values[:, 1:] * self.coefficients[equation, chosen] / np.linalg.norm(values[:, 0])
+            sizes = 1 / np.linalg.norm(np.linalg.pinv(parts), axis=1) if own else np.linalg.norm(parts, axis=0)
+            result[equation, chosen] = sizes
+        return result
+
     def lead(self, other: "Fit") -> float:
         """By how much this fit is better than another of the same slack.
 
-        A field has many free modes that absorb noise, and two equations may absorb different noise. So a gain in misfit
+        An equation's free modes absorb noise, and two equations may absorb different noise. So a gain in misfit
         counts in full only when it is as large as the distance between the two solutions (Vuong's test). Further terms
-        in a PDE earn no more than the sparser fit predicts for them (Rao's score test), which that noise cannot sway.
+        earn no more than the sparser fit predicts for them (Rao's score test), which that noise cannot sway.
         """
         if self.support.sum() < other.support.sum():
             return -other.lead(self)
@@ -86,23 +101,22 @@ class Fit:
         raw = abs(other.misfit + other.drift - self.misfit - self.drift)
         gain = (other.score - self.score - saving) * min(1.0, 1.5 * raw / max(2 * distance - raw, 1e-9))
         near = other.misfit + other.drift < 1.5 * self.misfit  # from further off, the prediction is no guide
-        if self.setting.library.space and near and self.support.sum() > other.support.sum() and saving + gain > 0:
+        if near and self.support.sum() > other.support.sum() and saving + gain > 0:
             expansion = Expansion(other, self.support | other.support)
             predicted = criterion(expansion.misfit(other.support)) - criterion(expansion.misfit(expansion.offered))
-            gain = min(gain, float(predicted))
+            gain = min(gain, float(predicted) + other.drift)
         return saving + gain
 
     def converged(self, steps: int, tolerance: float = 0.5, hopeless: float = np.inf) -> "Fit":
         """Gauss-Newton steps on splines and coefficients, with the terms fixed. A `hopeless` score ends them."""
-        fit, best = self, None
+        fit = best = self
         for step in range(steps):
+            at_rest = fit.drift < tolerance * max(1.0, 10 * fit.misfit / self.setting.freedom - 10)
+            if (at_rest and (step or fit.promised)) or (step > 1 and best.score > hopeless):
+                break
             fit = Expansion(fit, fit.support).step(fit.support)
-            best = min(fit, best or fit, key=lambda each: each.score)
-            if step and best.score > hopeless:
-                break
-            if fit.drift < tolerance * max(1.0, 10 * fit.misfit / self.setting.freedom - 10):
-                break
-        return best or fit
+            best = fit if not step else min(fit, best, key=lambda each: each.score)
+        return best
 
 
 class Expansion:

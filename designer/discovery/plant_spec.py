@@ -45,6 +45,7 @@ def plant_toml(found: Discovery, name: str, units: Mapping[str, str] | None = No
         for each, texts in (readings | {drive: [drive] for drive in drives}).items()
         for index, text in enumerate(texts, 1)
     }
+    leads = _leads(found, names)
     return render(
         "plant.toml.j2",
         toml=toml,
@@ -54,7 +55,8 @@ def plant_toml(found: Discovery, name: str, units: Mapping[str, str] | None = No
         parameters=dict(zip(names, found.coefficients, strict=True)),
         correlation=_correlation(np.array(found.covariance)),
         space=layout.space() if layout else {},
-        states=states,
+        leads=leads,
+        states={f"{key}_held" if key in leads else key: entry for key, entry in states.items()},
         inputs=inputs | (layout.unknown_edges if layout else {}),
         sensors=sensors,
         targets={target(key): {"equals": key, **whole, "unit": entry["unit"]} for key, entry in states.items()},
@@ -98,6 +100,19 @@ def _rates(found: Discovery, parameters: Sequence[str]) -> dict[Variable, str]:
         rates |= {Variable(name, (TIME,) * n): f"{name}_{TIME * (n + 1)}" for n in range(order - 1)}
         rates[Variable(name, (TIME,) * (order - 1))] = right or "0"
     return rates
+
+
+def _leads(found: Discovery, parameters: Sequence[str]) -> dict[str, str]:
+    """By state, the part of its rate that a continuous input gives directly.
+
+    A spec holds inputs between samples, which delays them by half a step. Half a step of that part makes it up.
+    """
+    leads: dict[str, list[str]] = {}
+    if not (found.held_inputs or found.space):
+        for parameter, each in zip(parameters, found.coefficients, strict=True):
+            if each.term in found.inputs:
+                leads.setdefault(each.left[:-1].removesuffix("_"), []).append(times(parameter, each.term))
+    return {state: parts[0] if len(parts) == 1 else f"({' + '.join(parts)})" for state, parts in leads.items()}
 
 
 def _state_keys(found: Discovery, state: Variable, layout: FieldLayout | None, reach: float) -> Entry:

@@ -72,6 +72,10 @@ class SimulationCheck:
     record: int
     runs: Annotated[Any, Field(exclude=True)] = field(default=(), repr=False, compare=False)  # of Run
 
+    @property
+    def departs(self) -> bool:
+        return self.error > 2 * self.noise + 0.25
+
     def __str__(self) -> str:
         runs = "A free run" if self.count == 1 else f"{self.count} free runs"
         return (

@@ -58,13 +58,16 @@ def search(patches: Sequence[Patch], library: Library, stages: Stages) -> Outcom
     trajectories = [Trajectory.first(patch, library) for patch in patches]
     offered = library.offered()
     start = Fit(_setting(trajectories, library, stages), trajectories, np.zeros(offered.shape), SLACKS[0])
-    fits = [_tighten(start, offered, stages)]
+    fits = []
     if stages.swaps:
         # While the splines are rough, powers of derivatives can imitate much, and noise can speak for a false term.
-        # So a second start does without the former and asks more of every term.
+        # So the first start does without the former, and asks more of every term.
         strict = replace(start, setting=replace(start.setting, prices=4 * start.setting.prices))
         lean = _tighten(strict, offered & [_is_steady(term) for term in library.terms], stages)
-        fits.insert(0, replace(lean, setting=start.setting))
+        fits.append(replace(lean, setting=start.setting))
+    # A PDE's fits are dear, so one that leaves only noise is not doubted here.
+    if not (fits and library.space) or fits[0].excess:
+        fits.append(_tighten(start, offered, stages))
     return compare(fits, offered, stages)
 
 
@@ -180,19 +183,19 @@ def _changes(expansion: Expansion, stages: Stages) -> list[Bools]:
     """Supports worth a real fit, the most promising first."""
     support = expansion.fit.support
     close = [(-np.inf, _select(expansion, support, stages))] if len(support) > 1 else []
-    sparser = []
+    sparser, minor = [], (support & (expansion.fit.shares(own=True) < 0.3)).any(axis=1)
     for equation in range(len(support)):
         scores, current = proposals(expansion, equation, support, stages), expansion.subset(equation, support)
         best_of_size = {len(subset): subset for subset in sorted(scores, key=scores.__getitem__, reverse=True)}
         for subset, score in scores.items():
             change = score - scores[current]
-            if 0 < len(subset) < len(current) and subset == best_of_size[len(subset)]:
+            if minor[equation] and 0 < len(subset) < len(current) and subset == best_of_size[len(subset)]:
                 sparser.append((change, expansion.with_subset(equation, support, subset)))
             if change < 0 or (change < _CLOSE and not subset > current):
                 close.append((change, expansion.with_subset(equation, support, subset)))
     if stages.swaps and expansion.fit.setting.library.space:
         close += [(0.0, each) for each in _look_alikes(expansion.fit, expansion.offered)]
-    # Predictions hold only near the present fit, and flatter it. So sparser equations are tried whatever they say.
+    # Predictions hold only near the present fit, and flatter it. So a minor term is tried out whatever they say.
     queues = [[each for _, each in sorted(queue, key=lambda pair: pair[0])] for queue in (sparser, close)]
     alternating = [each for pair in zip_longest(*queues) for each in pair if each is not None]
     return list({each.tobytes(): each for each in alternating}.values())

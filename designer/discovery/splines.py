@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from math import prod
 from typing import Any
 
@@ -146,35 +146,35 @@ class Spline:
         return across(matrices, self.coefficients)
 
 
-class KnotLadder:
-    """Bases of growing resolution for each axis of a grid, and the choice among them."""
+def choose_bases(grid: Sequence[Floats], values: Floats, observed: int, floor: float) -> tuple[Basis, ...]:
+    """The bases of least generalised cross-validation error, one axis at a time.
 
-    def __init__(self, grid: Sequence[Floats]) -> None:
-        self._rungs = [
-            [Basis.spread(points, spans) for spans in _span_counts(len(points), len(grid))] for points in grid
-        ]
+    `observed` counts the values that were measured and not filled in. An error below `floor` earns no more knots.
+    """
+    centred = values - values.mean()
+    total = float(np.sum(centred**2)) + observed * floor**2
+    chosen: dict[int, Basis] = {}
+    for axis in [*range(values.ndim)] * min(values.ndim, 2):
+        reduced = centred
+        for other in chosen.keys() - {axis}:
+            reduced = chosen[other].orthonormal(reduced, other)
+        samples = observed if len(chosen) >= values.ndim - 1 else values.size
+        chosen[axis] = _best_basis(grid[axis], reduced, axis, total, samples)
+    return tuple(chosen[axis] for axis in range(values.ndim))
 
-    def choose(self, values: Floats, observed: int, floor: float) -> tuple[Basis, ...]:
-        """The bases of least generalised cross-validation error, one axis at a time.
 
-        `observed` counts the values that were measured and not filled in. An error below `floor` earns no more knots.
-        """
-        centred = values - values.mean()
-        total = float(np.sum(centred**2)) + observed * floor**2
-        chosen: dict[int, Basis] = {}
-        for axis in [*range(values.ndim)] * min(values.ndim, 2):
-            reduced = centred
-            for other, basis in chosen.items():
-                if other != axis:
-                    reduced = basis.orthonormal(reduced, other)
-            unreduced = len(chosen) < values.ndim - 1
-            scores = []
-            for basis in self._rungs[axis]:
-                kept = basis.orthonormal(reduced, axis)
-                freedom = 1 - 1.15 * kept.size / (values.size if unreduced else observed)
-                scores.append((total - np.sum(kept**2)) / freedom**2 if freedom > 0.1 else np.inf)
-            chosen[axis] = self._rungs[axis][int(np.argmin(scores))]
-        return tuple(chosen[axis] for axis in range(values.ndim))
+def _best_basis(points: Floats, values: Floats, axis: int, total: float, samples: int) -> Basis:
+    """Every third resolution is tried, then the neighbours of the best."""
+
+    @cache
+    def error(spans: int) -> float:
+        kept = Basis.spread(points, spans).orthonormal(values, axis)
+        freedom = 1 - 1.15 * kept.size / samples
+        return float((total - np.sum(kept**2)) / freedom**2) if freedom > 0.1 else np.inf
+
+    counts = _span_counts(len(points), values.ndim)
+    near = counts.index(min(sorted(counts[::-3]), key=error))
+    return Basis.spread(points, min(counts[max(near - 2, 0) : near + 3], key=error))
 
 
 def _span_counts(points: int, axes: int) -> list[int]:

@@ -1,8 +1,9 @@
 """Test functions of the weak form, their derivatives, and the banded covariance of anything tested with them."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from math import factorial, prod
+from operator import iadd
 
 import numpy as np
 from scipy import sparse
@@ -56,7 +57,8 @@ class AxisTests:
         """For each of `pairs`, the pointwise product of a derivative of the one with a derivative of the other."""
         if (left, right, lower) not in self._products:
             rows, columns = self.pairs(lower)
-            self._products[left, right, lower] = self.tests(left)[rows].multiply(self.tests(right)[columns])
+            product = self.tests(left)[rows].multiply(self.tests(right)[columns])
+            self._products[left, right, lower] = sparse.csr_array(product)
         return self._products[left, right, lower]
 
     @cached_property
@@ -117,9 +119,11 @@ class WeakForm:
         groups: dict[tuple[int, int], list[tuple[Orders, Orders]]] = {}
         for left, right in pairs:
             groups.setdefault((left[axis], right[axis]), []).append((left, right))
-        products = sparse.hstack([self.axes[axis].products(*key, depth == 0) for key in groups], format="csr")
-        inner = [self._contracted(gains, group, depth - 1).swapaxes(0, axis) for group in groups.values()]
-        return along(products, np.concatenate(inner), 0).swapaxes(0, axis)
+        parts = (
+            along(self.axes[axis].products(*orders, depth == 0), self._contracted(gains, group, depth - 1), axis)
+            for orders, group in groups.items()
+        )
+        return reduce(iadd, parts)
 
     @cached_property
     def _layout(self) -> tuple[Ints, Ints, int]:

@@ -11,7 +11,7 @@ from estigen.discovery.result import Coefficient, Discovery, Record, Rival, Simu
 from estigen.discovery.search import Outcome, Stages, stage_subsets
 from estigen.discovery.simulation import simulation_check
 from estigen.discovery.terms import TIME, Variable
-from estigen.discovery.verdict import Unexplained, shares, unexplained
+from estigen.discovery.verdict import Unexplained, unexplained
 from estigen.discovery.weak import Trajectory
 
 _RIVAL_LAG = 2 * np.log(100)  # odds of 100 to 1
@@ -23,7 +23,7 @@ def summarise(outcome: Outcome, stages: Stages, warnings: Sequence[str], *, held
     lefts = [str(left) for left in library.left_sides]
     # A systematic misfit does not average out over the samples.
     covariance = outcome.expansion.covariance(fit.support) * (1 + fit.excess / fit.setting.criterion.independent)
-    sizes, missed, check = shares(fit), unexplained(fit), simulation_check(fit)
+    sizes, missed, check = fit.shares(), unexplained(fit), simulation_check(fit)
     coefficients = tuple(
         Coefficient(
             lefts[row],
@@ -105,7 +105,7 @@ def _warnings(fit: Fit, missed: Unexplained, rivals: tuple[Rival, ...], check: S
         yield "The data do not rule out other terms. A wider range or another start would tell them apart."
     if check is None:
         yield "An equation is implicit, so it was not checked by simulation."
-    elif check.error > 2 * check.noise + 0.25:
+    elif check.departs:
         yield "A free run leaves the data. The system may be chaotic or unstable, or the equations ill-posed."
 
 

@@ -8,10 +8,11 @@ import numpy as np
 import sympy
 
 from estigen.arrays import Bools, Floats
+from estigen.discovery.denoising import NOISE_FLOOR
 from estigen.discovery.library import Library
 from estigen.discovery.patches import Patch
 from estigen.discovery.pisf import Expansion, Fit
-from estigen.discovery.result import term_text
+from estigen.discovery.result import Discovery, term_text
 from estigen.discovery.search import SLACKS, Outcome, Stages, compare
 from estigen.discovery.subsets import MOST_TERMS
 from estigen.discovery.terms import TIME, Formula, Monomial, Variable
@@ -55,19 +56,6 @@ def check_signals(patches: Sequence[Patch], library: Library) -> None:
                 raise InputError(f"The term {term.expression} has no finite value on these data. Change or remove it.")
 
 
-def shares(fit: Fit, *, own: bool = False) -> Floats:
-    """Each term's RMS as a share of its left side's. With `own`, only the part that no other term could supply."""
-    library, result = fit.setting.library, np.zeros(fit.support.shape)
-    for equation, left in enumerate(library.left_sides):
-        chosen = np.flatnonzero(fit.support[equation])
-        terms = [Monomial.of(left), *(library.terms[index] for index in chosen)]
-        values = np.vstack([np.column_stack([each.tested(term, None) for term in terms]) for each in fit.trajectories])
-        parts = values[:, 1:] * fit.coefficients[equation, chosen] / np.linalg.norm(values[:, 0])
-        sizes = 1 / np.linalg.norm(np.linalg.pinv(parts), axis=1) if own else np.linalg.norm(parts, axis=0)
-        result[equation, chosen] = sizes
-    return result
-
-
 def without_negligible(outcome: Outcome) -> Outcome:
     """Drop each small term that barely moves the solution, or that is lost in what the equations miss anyway.
 
@@ -80,7 +68,7 @@ def without_negligible(outcome: Outcome) -> Outcome:
 
 
 def _one_term_less(fit: Fit) -> Bools | None:
-    small = fit.support & (shares(fit, own=True) < _SMALL)
+    small = fit.support & (fit.shares(own=True) < _SMALL)
     if not small.any():
         return None
     harm = np.full(small.shape, np.inf)
@@ -143,6 +131,16 @@ def check_equations(outcome: Outcome, stages: Stages) -> list[str]:
     return [f"The data fit better with a small term in {term}, which was not offered." for term in better]
 
 
+def check_resolution(found: Discovery) -> None:
+    """Refuse equations that fail in simulation and passed only because fast signal was taken for noise."""
+    check = found.simulation
+    if check and check.departs and found.misfit < 0.3 and check.noise > 10 * NOISE_FLOOR:
+        raise NoResultError(
+            "No sparse equation explains the data: the samples are too coarse for their sharpest features, and the "
+            "best one fails in simulation. Sample more finely."
+        )
+
+
 def _better_probes(outcome: Outcome, stages: Stages) -> dict[str, float]:
     """The reserve terms in equations that are decisively better, each with its share of the left side."""
     fit, library = outcome.fit, outcome.fit.setting.library
@@ -156,7 +154,7 @@ def _better_probes(outcome: Outcome, stages: Stages) -> dict[str, float]:
         or 2 * probed.fit.excess > fit.excess
     ):
         return {}
-    sizes = (shares(without_negligible(probed).fit) * probes).max(axis=0)
+    sizes = (without_negligible(probed).fit.shares() * probes).max(axis=0)
     return {term_text(library.terms[index].expression): float(sizes[index]) for index in np.flatnonzero(sizes)}
 
 
