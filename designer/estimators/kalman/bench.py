@@ -25,7 +25,7 @@ from estigen.estimators.kalman.recipe import (
     sensor_knob,
     settings_of,
 )
-from estigen.estimators.kalman.reference import Reference
+from estigen.estimators.kalman.reference import RESULTS, Reference
 from estigen.estimators.kalman.survey import Survey
 from estigen.estimators.problem import Problem
 from estigen.plant.tape import LANES
@@ -111,7 +111,7 @@ class Bench:
     def trial(self, recipe: Recipe) -> Trial:
         if recipe not in self.trials:
             reference = Reference(self.survey.spec, settings_of(self.survey, recipe))
-            estimates, effort = reference.run(self.scenarios.readings, "targets")["targets"], reference.effort
+            estimates, effort = reference.run(self.scenarios.readings, *RESULTS)["targets"], reference.effort
             self.trials[recipe] = Trial(recipe, *self.scenarios.losses(estimates), effort)
             self._work += effort * (len(estimates) + _WORK_TO_RECORD)
         return self.trials[recipe]

@@ -1,12 +1,14 @@
 """The thresholds of a tuned filter: outliers, divergence, trust and the length of the warm-up."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from estigen.arrays import Bools, Floats
 from estigen.estimators.kalman.bench import Scenarios
-from estigen.estimators.kalman.core import KalmanCore
+from estigen.estimators.kalman.core import KalmanCore, corrected_targets
 from estigen.estimators.kalman.reference import Reference
-from estigen.estimators.kalman.settings import Settings
+from estigen.estimators.kalman.settings import Measurement, Settings, Trust
 
 _HEADROOM = 8.0
 """Over the usual peak of a squared innovation. Twice the noise and dispersion must not look like divergence."""
@@ -17,27 +19,36 @@ _STRAYS = 0.1
 
 
 def calibrated(scenarios: Scenarios, settings: Settings) -> KalmanCore:
+    """The thresholds are wide while they are measured, and so act on few of the samples that set them."""
     spec, recordings = scenarios.problem.spec, scenarios.recordings
     late = ~scenarios.is_reset & (recordings.sample_of_row >= recordings.lengths[recordings.run_of_row] // 3)
+    names = (
+        ("targets", "features")
+        if settings.correction
+        else ("targets", "surprises", "mean_surprises", "target_variances")
+    )
+    signals = Reference(spec, settings).run(scenarios.readings, *names)
+    errors = np.abs(scenarios.errors(corrected_targets(settings, signals)))
+    usual, high = np.quantile(errors[late][::3], [0.8, 0.95], axis=0)
+    strays = (errors > 2 * high).any(axis=1)
     if settings.gains is None:
-        signals = Reference(spec, settings).run(scenarios.readings, "surprises", "mean_surprises", "target_variances")
-        gates, limits = (_usual_peaks(signals[name], scenarios) for name in ("surprises", "mean_surprises"))
-        measurements = {
-            name: sensor.model_copy(update={"gate": max(gate, 4 * limit), "limit": limit})
-            for (name, sensor), gate, limit in zip(settings.measurements.items(), gates, limits, strict=True)
-        }
-        settled = np.quantile(np.nan_to_num(signals["target_variances"][late]), 0.9, axis=0)
-        trust = tuple(
-            entry.model_copy(update={"limit": float(np.clip(_UNSURE * variance, 1e-30, 1e30))})
-            for entry, variance in zip(settings.trust, settled, strict=True)
-        )
-        settings = settings.model_copy(update={"measurements": measurements, "trust": trust})
-    core = KalmanCore(spec=spec, warm_up=0, setback=0, settings=settings)
-    result = core.run(scenarios.readings, np.zeros((len(recordings), core.state_size)))
-    errors = np.abs(scenarios.errors(result.estimates))
-    strays = (errors > 2 * np.quantile(errors[late], 0.95, axis=0)).any(axis=1)
-    warm_up = max(_warm_up(scenarios, strays & np.logical_not(result.unsettled)), settings.probation)
-    return core.model_copy(update={"warm_up": warm_up, "setback": max(1, warm_up // 8)})
+        variances = np.nan_to_num(signals["target_variances"])
+        # The filter's doubt matters only where it is large beside the error that the target has anyway.
+        usual = usual / [trust.scale for trust in settings.trust]
+        limits = np.clip(np.maximum(_UNSURE * np.quantile(variances[late][::3], 0.9, axis=0), usual**2), 1e-30, 1e30)
+        strays &= (variances < limits).all(axis=1)
+        trust = tuple(Trust(scale=old.scale, limit=limit) for old, limit in zip(settings.trust, limits, strict=True))
+        settings = settings.model_copy(update={"measurements": _gated(scenarios, settings, signals), "trust": trust})
+    warm_up = max(_warm_up(scenarios, strays), settings.probation, settings.settling)
+    return KalmanCore(spec=spec, warm_up=warm_up, setback=max(1, warm_up // 8), settings=settings)
+
+
+def _gated(scenarios: Scenarios, settings: Settings, signals: Mapping[str, Floats]) -> dict[str, Measurement]:
+    gates, limits = (_usual_peaks(signals[name], scenarios) for name in ("surprises", "mean_surprises"))
+    return {
+        name: sensor.model_copy(update={"gate": max(gate, 4 * limit), "limit": limit})
+        for (name, sensor), gate, limit in zip(settings.measurements.items(), gates, limits, strict=True)
+    }
 
 
 def _usual_peaks(values: Floats, scenarios: Scenarios) -> list[float]:

@@ -1,6 +1,6 @@
 """The Kalman family's core: its settings, joined to the reference and the program."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, Self
 
 import numpy as np
@@ -38,10 +38,7 @@ class KalmanCore(Core):
         state, polynomial = np.array(state, dtype=np.float64, order="C"), self.settings.correction
         names = ["targets", "unsettled", "restarted", *(["features"] if polynomial else [])]
         signals = Reference(self.spec, self.settings).run(readings, *names, state=state)
-        estimates = signals["targets"]
-        if polynomial:
-            features = signals["features"] - polynomial.centre
-            estimates = estimates + combine(features, polynomial.powers, polynomial.coefficients.T)
+        estimates = corrected_targets(self.settings, signals)
         return CoreRun(estimates, state, signals["unsettled"][:, 0] != 0, signals["restarted"][:, 0] != 0)
 
     def lower(self, builder: Builder, values: Sequence[sympy.Expr], usable: Sequence[sympy.Basic]) -> CoreValues:
@@ -96,6 +93,14 @@ class KalmanCore(Core):
         if not fits:
             raise ValueError("the filter's settings do not belong to this spec")
         return self
+
+
+def corrected_targets(settings: Settings, signals: Mapping[str, Floats]) -> Floats:
+    if not (polynomial := settings.correction):
+        return signals["targets"]
+    return signals["targets"] + combine(
+        signals["features"] - polynomial.centre, polynomial.powers, polynomial.coefficients.T
+    )
 
 
 def _counted(count: int, noun: str) -> str:

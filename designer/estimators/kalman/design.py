@@ -12,7 +12,7 @@ from estigen.estimators.kalman.augmented import augment, direct_sensors, relevan
 from estigen.estimators.kalman.bench import Bench, Scenarios, Trial
 from estigen.estimators.kalman.calibration import calibrated
 from estigen.estimators.kalman.core import KalmanCore
-from estigen.estimators.kalman.recipe import Recipe, noise_knob, settings_of
+from estigen.estimators.kalman.recipe import OFF, Recipe, noise_knob, settings_of
 from estigen.estimators.kalman.restoring import persisting
 from estigen.estimators.kalman.selection import Sensitivities
 from estigen.estimators.kalman.settings import Structure
@@ -38,8 +38,9 @@ _ORDERS: tuple[Literal[1, 2], ...] = (1, 2)
 _TIE = 1.01
 _SAVING = 0.87
 _SWAPS = 27
-_USELESS = 4.0
-_HOPELESS = 50_000
+_USELESS = 2.5
+"""A design with this many times the loss of the filter without constants is not worth proposing."""
+_SMALL, _HOPELESS = 2_000, 20_000
 
 _log = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ def _check_suitable(problem: Problem) -> None:
 
 
 class _Designer:
-    """`found` has every filter that may earn a place on the frontier."""
+    """`found` has every filter that may earn a place on the frontier, and `worst` is the highest loss that can."""
 
     def __init__(self, problem: Problem) -> None:
         assert problem.simulation
@@ -76,6 +77,8 @@ class _Designer:
         rows = int(np.clip(_TRIAL_WORK / effort_of(self.survey, self.first), 15_000, 230_000))
         self.bench = Bench(self.survey, Scenarios(problem, rows))
         self.found: list[Trial] = []
+        self.worst = np.inf
+        self.must_learn = not persisting(self.spec).isdisjoint(c.name for c in augment(self.spec, structure).constants)
 
     def cores(self) -> list[KalmanCore]:
         bench = self.bench
@@ -83,6 +86,11 @@ class _Designer:
         plain = bench.rebalanced(self.first, _LEVELS)
         for wander in plain.recipe.structure.tracked:
             plain = bench.along(plain, [noise_knob(wander.name)], 1.0)
+        if not self.must_learn:
+            self.found.append(plain)
+        self.worst = _USELESS * plain.loss
+        if self._is_out_of_reach(plain.recipe):
+            return self._observers(plain) or self._frontier()
         if augment(self.spec, plain.recipe.structure).constants:
             _log.info("Choosing the parameters that the Kalman filter estimates")
             self._choose_constants(plain)
@@ -92,6 +100,14 @@ class _Designer:
             best = bench.trimmed(bench.tuned(self._varied(best, input_variants), 0.5))
             self.found += [best, bench.hopeful(best)]
         return self._observers(plain) + self._frontier()
+
+    def _is_out_of_reach(self, plain: Recipe) -> bool:
+        """Whether even the leanest covariance is far over the budget, so that only its gain is of use."""
+        quiet = dict.fromkeys(map(noise_knob, augment(self.spec, plain.structure).states), OFF)
+        effort = effort_of(self.survey, replace(plain, scheme=self.schemes[0], jacobian_order=1).turned(quiet))
+        if self.must_learn and effort > max(_HOPELESS, 2 * self.spec.design.budget):
+            raise Unsuitable(f"a parameter that persists needs a covariance, which takes about {effort:,} operations")
+        return not self.must_learn and effort > max(2 * self.spec.design.budget, _SMALL)
 
     def _choose_constants(self, plain: Trial) -> None:
         bench = self.bench
@@ -166,8 +182,9 @@ class _Designer:
     def _front(self) -> list[Trial]:
         """The filters that no cheaper one matches, the best first."""
         front: list[Trial] = []
+        worst = max(self.worst, _USELESS * min(trial.loss for trial in self.found))
         for trial in sorted(self.found, key=lambda trial: (trial.effort, trial.loss)):
-            if not front or trial.loss * _TIE**0.5 < front[-1].loss:
+            if trial.loss * _TIE**0.5 < (front[-1].loss if front else worst):
                 front.append(trial)
         return front[::-1]
 
@@ -183,13 +200,8 @@ class _Designer:
 
     def _observers(self, plain: Trial) -> list[KalmanCore]:
         """None where a parameter must be learnt and kept, or where no one gain serves, as on a turning rotor."""
-        if persisting(self.spec) & set(self.spec.parameters):
+        if self.must_learn:
             return []
-        cheapest = self._front()[-1].recipe
-        structure = cheapest.structure.model_copy(update={"tracked": plain.recipe.structure.tracked})
-        recipes = [
-            replace(plain.recipe, structure=structure, scheme=s)
-            for s in dict.fromkeys((self.schemes[0], cheapest.scheme))
-        ]
-        found = fixed_gain.observers(self.bench, recipes, _USELESS * plain.loss)
+        recipe = restructured(plain.recipe, frozen=self._front()[-1].recipe.structure.frozen)
+        found = fixed_gain.observers(self.bench, recipe, self.schemes, self.worst)
         return [calibrated(self.bench.scenarios, settings) for settings in found]

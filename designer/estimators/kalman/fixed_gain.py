@@ -9,26 +9,32 @@ from estigen.estimators.kalman.bench import Bench, Scenarios
 from estigen.estimators.kalman.recipe import Recipe, noise_knob, settings_of
 from estigen.estimators.kalman.reference import Reference
 from estigen.estimators.kalman.settings import Correction, Settings
+from estigen.plant.schemes import Scheme
 from estigen.plars import OperationCost, fit_path
 from estigen.plars import Settings as Search
 
+_TIE = 1.03
 _POLYNOMIAL_COST = 60
 _WORTHWHILE = 0.9
 """A correction is kept if it multiplies the mean square error on held-out scenarios by less than this."""
 
 
-def observers(bench: Bench, recipes: Sequence[Recipe], worst: float) -> list[Settings]:
-    """The best observer from these recipes, plain and corrected, unless its loss is above `worst`."""
+def observers(bench: Bench, recipe: Recipe, schemes: Sequence[Scheme], worst: float) -> list[Settings]:
+    """The observer with the cheapest scheme that does well, plain and corrected, unless its loss is above `worst`."""
     spec, scenarios = bench.survey.spec, bench.scenarios
-    knobs = [noise_knob(symbol) for symbol in augment(spec, recipes[0].structure).moving]
+
+    def loss(settings: Settings) -> float:
+        return scenarios.losses(Reference(spec, settings).run(scenarios.readings, "targets")["targets"])[0]
+
     # A fixed gain must also serve the start, so gains from more process noise are tried too.
-    turned = [r.turned({knob: r.knobs.get(knob, 0) + more for knob in knobs}) for r in recipes for more in (0, 1, 2)]
-    candidates = [_averaged(scenarios, settings_of(bench.survey, recipe)) for recipe in turned]
-    losses = [scenarios.losses(Reference(spec, s).run(scenarios.readings, "targets")["targets"])[0] for s in candidates]
-    if not min(losses) < worst:
-        return []
-    plain = candidates[int(np.argmin(losses))]
-    return [settings for settings in (plain, _corrected(scenarios, plain)) if settings]
+    knobs = [noise_knob(symbol) for symbol in augment(spec, recipe.structure).moving]
+    turned = [recipe.turned({knob: recipe.knobs.get(knob, 0) + more for knob in knobs}) for more in (0, 1, 2)]
+    best = min((_averaged(scenarios, settings_of(bench.survey, recipe)) for recipe in turned), key=loss)
+    enough = min(_TIE * loss(best), worst)
+    for scheme in schemes:
+        if loss(plain := best.model_copy(update={"scheme": scheme})) <= enough:
+            return [settings for settings in (plain, _corrected(scenarios, plain)) if settings]
+    return []
 
 
 def _averaged(scenarios: Scenarios, settings: Settings) -> Settings:

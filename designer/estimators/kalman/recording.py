@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from estigen.arrays import Floats, Ints, compiled
+from estigen.arrays import Bools, Floats, Ints, compiled
 from estigen.estimators.kalman.augmented import Function
 from estigen.estimators.kalman.linearised import Point
 from estigen.plant.schemes import Scalar, Vector
@@ -58,7 +58,7 @@ class Term:
 
 @dataclass(frozen=True)
 class Recursion:
-    """A tape whose first registers take the state and then the inputs."""
+    """A tape whose first registers take the state, then the inputs, and then a flag for each input."""
 
     code: Ints
     maps: Floats
@@ -73,10 +73,10 @@ class Recursion:
         costs = np.select([operations == MAP, operations >= SQRT, operations == SELECT], [_MAP_COST, _CALL_COST, 0], 1)
         return int(costs.sum())
 
-    def run(self, inputs: Floats, edges: Ints, state: Floats) -> Floats:
+    def run(self, inputs: Floats, flags: Bools, edges: Ints, state: Floats) -> Floats:
         """The watched values, (rows, watched), of runs stored end to end. Advances `state`, (runs, size)."""
         watched = np.empty((len(inputs), len(self.watched)))
-        _recur(self.code, self.maps, self.blank, self.following, self.watched, inputs, edges, state, watched)
+        _recur(self.code, self.maps, self.blank, self.following, self.watched, inputs, flags, edges, state, watched)
         return watched
 
 
@@ -184,6 +184,7 @@ def _recur(
     following: Ints,
     watched: Ints,
     inputs: Floats,
+    flags: Bools,
     edges: Ints,
     state: Floats,
     results: Floats,
@@ -202,6 +203,7 @@ def _recur(
                 if row < edges[first + k + 1]:
                     for i in range(inputs.shape[1]):
                         registers[size + i, k] = inputs[row, i]
+                        registers[size + inputs.shape[1] + i, k] = flags[row, i]
             run_tape(code, maps, registers)
             for i in range(size):
                 source = np.uint64(following[i])

@@ -11,12 +11,13 @@ from estigen.arrays import Floats
 from estigen.estimators.core import Readings
 from estigen.estimators.kalman.layout import Memory, declare, state_size
 from estigen.estimators.kalman.linearised import Linearised, Tangent
-from estigen.estimators.kalman.recording import Recorder
+from estigen.estimators.kalman.recording import Recorder, Recursion
 from estigen.estimators.kalman.settings import ABSENT, CEILING, FLOOR, LARGEST, REFUTING, SMOOTHING, Settings, Variable
 from estigen.plant.schemes import Scalar, Vector
 from estigen.spec.schema import Spec
 
 Terms = NDArray[np.object_]
+RESULTS = ("targets", "unsettled")
 _NO_FRACTION = 1.5 * 2.0**52
 """Adding this rounds a float64 to a whole number."""
 
@@ -37,18 +38,24 @@ class Reference:
         self._recorder = Recorder(spec, self.size + 2 * len(spec.sensors))
         step = _Step(spec, settings, self._recorder)
         self._following, self.signals = step.run().flat(), step.signals
+        self._recursions: dict[tuple[str, ...], Recursion] = {}
 
     @property
     def effort(self) -> int:
-        return self._recorder.finish(self._following, [*self.signals["targets"], *self.signals["unsettled"]]).effort
+        return self._recursion(RESULTS).effort
 
     def run(self, readings: Readings, *names: str, state: Floats | None = None) -> dict[str, Floats]:
         """Advances `state`, (runs, size), if one is given."""
-        wanted = [self.signals.get(name, []) for name in names]
-        recursion = self._recorder.finish(self._following, [value for signal in wanted for value in signal])
         state = np.zeros((len(readings.edges) - 1, self.size)) if state is None else state
-        watched = recursion.run(np.hstack([readings.values, readings.usable]), readings.edges, state)
-        return dict(zip(names, np.split(watched, np.cumsum([len(s) for s in wanted])[:-1], axis=1), strict=True))
+        watched = self._recursion(names).run(readings.values, readings.usable, readings.edges, state)
+        ends = np.cumsum([len(self.signals.get(name, ())) for name in names])
+        return dict(zip(names, np.split(watched, ends[:-1], axis=1), strict=True))
+
+    def _recursion(self, names: tuple[str, ...]) -> Recursion:
+        if names not in self._recursions:
+            watched = [value for name in names for value in self.signals.get(name, ())]
+            self._recursions[names] = self._recorder.finish(self._following, watched)
+        return self._recursions[names]
 
 
 def _terms(values: Any, *shape: int) -> Terms:

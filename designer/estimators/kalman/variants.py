@@ -52,7 +52,7 @@ def scheme_ladder(survey: Survey, structure: Structure) -> list[Scheme]:
             errors[scheme] = float(np.sqrt(np.max(survey.scheme_error(scheme) / enough)))
         if min(errors.values()) < 1:
             break
-    cheapest, *dearer = sorted(errors, key=lambda scheme: effort_of(survey, Recipe(structure, scheme, 1)))
+    cheapest, *dearer = sorted(errors, key=lambda scheme: _stepping_effort(survey, Recipe(structure, scheme)))
     ladder = [cheapest]
     for scheme in dearer:
         if errors[ladder[-1]] >= max(1, 2 * errors[scheme]):
@@ -77,6 +77,13 @@ def input_variants(survey: Survey, recipe: Recipe, name: str) -> Iterator[Varian
 
 def restructured(recipe: Recipe, **changes: object) -> Recipe:
     return replace(recipe, structure=recipe.structure.model_copy(update=changes))
+
+
+def _stepping_effort(survey: Survey, recipe: Recipe) -> int:
+    """Of the scheme alone, which is quick to find however large the covariance."""
+    settings = settings_of(survey, recipe)
+    gains = np.zeros((len(settings.variables), len(settings.measurements)))
+    return Reference(survey.spec, settings.model_copy(update={"gains": gains})).effort
 
 
 def _is_worth_filtering(survey: Survey, name: str) -> bool:
