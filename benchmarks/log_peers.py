@@ -1,6 +1,6 @@
 """What a practitioner would try on logs: ridge regression, gradient boosting and SysIdentPy.
 
-Each gets a small grid of settings, chosen on the last fifth of the training data and then refitted on all of it.
+Each gets a small grid of settings, chosen on held-out folds of the training data and then refitted on all of it.
 Each returns a function from recordings to estimates.
 """
 
@@ -18,7 +18,13 @@ from sysidentpy.parameter_estimation import LeastSquares
 
 from estigen.recordings import fold_of_row
 
-FEATURES = [(1, (4, 16, 64, 256)), (1, (2, 4, 8, 16, 32, 64, 128, 256, 512)), (10, (4, 16, 64)), (50, ())]
+FEATURES = [
+    (1, (2, 4, 8, 16, 32)),
+    (1, (4, 16, 64, 256)),
+    (1, (2, 4, 8, 16, 32, 64, 128, 256, 512)),
+    (10, (4, 16, 64)),
+    (50, ()),
+]
 """Numbers of lags, with the time constants of low-pass filters in samples."""
 
 NARX_ROWS = 20_000
@@ -35,29 +41,33 @@ def features(recordings, lags, time_constants):
     return np.vstack(runs)
 
 
-def tuned(train, fit, grid):
-    """`fit(rows, *settings)` for the settings with the lowest error on the held-out rows."""
+def tuned(train, fit, grid, tried_folds=1):
+    """`fit(rows, *settings)` for the settings with the lowest error on the last few of five folds."""
     folds = fold_of_row(train, 5)
-    known, held_out = train.scored & np.isfinite(train.targets[:, 0]), folds == folds.max()
+    known = train.scored & np.isfinite(train.targets[:, 0])
 
     def error(settings):
-        errors = fit(known & ~held_out, *settings)(train) - train.targets[:, 0]
-        return np.nan_to_num(np.mean(errors[known & held_out] ** 2), nan=np.inf)
+        squares = 0.0
+        for fold in np.unique(folds)[-tried_folds:]:
+            errors = fit(known & (folds != fold), *settings)(train) - train.targets[:, 0]
+            squares += np.sum(errors[known & (folds == fold)] ** 2)
+        return np.nan_to_num(squares, nan=np.inf)
 
     with warnings.catch_warnings(action="ignore"):
         return fit(known, *min(grid, key=error))
 
 
-def regression(train, models):
+def regression(train, models, tried_folds=1):
     def fit(rows, model, lags, time_constants):
         fitted = model().fit(features(train, lags, time_constants)[rows], train.targets[rows, 0])
         return lambda recordings: fitted.predict(features(recordings, lags, time_constants))
 
-    return tuned(train, fit, [(model, *choice) for model in models for choice in FEATURES])
+    return tuned(train, fit, [(model, *choice) for model in models for choice in FEATURES], tried_folds)
 
 
 def ridge(train):
-    return regression(train, [lambda a=alpha: make_pipeline(StandardScaler(), Ridge(a)) for alpha in (0.01, 1, 100)])
+    models = [lambda a=alpha: make_pipeline(StandardScaler(), Ridge(a)) for alpha in (0.01, 1, 100)]
+    return regression(train, models, tried_folds=5)
 
 
 def boosting(train):
