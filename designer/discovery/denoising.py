@@ -148,11 +148,12 @@ def _imputed(bases: Sequence[Basis], filled: Floats, observed: Bools) -> Floats:
 
 def spikes(values: Floats) -> Bools:
     """Lone samples far from both their neighbours in time, as a glitch leaves them. None if they are common."""
-    middle = values[..., 1:-1]
-    before, after = middle - values[..., :-2], middle - values[..., 2:]
-    least = np.maximum(max(8 * roughness(values), 0.5 * float(np.nanstd(values))), 3 * np.abs(before - after))
+    steps = np.diff(values)
+    outer, rise, fall, further = steps[..., :-3], steps[..., 1:-2], steps[..., 2:-1], steps[..., 3:]
+    calm = np.max(np.abs([outer, rise + fall, further]), axis=0)  # a true peak has flanks
+    least = np.maximum(max(8 * roughness(values), 0.5 * float(np.nanstd(values))), 5 * calm)
     found = np.zeros(values.shape, dtype=bool)
-    found[..., 1:-1] = (before * after > 0) & (np.minimum(np.abs(before), np.abs(after)) > least)
+    found[..., 2:-2] = np.minimum(np.abs(rise), np.abs(fall)) > least
     return found & (found.mean() < 0.03)
 
 

@@ -19,10 +19,10 @@ from estigen.discovery.search import Outcome, Stages, search
 from estigen.discovery.summary import sample_time, summarise
 from estigen.discovery.verdict import (
     check_equations,
-    check_resolution,
     check_signals,
     spread,
     with_probes,
+    with_resolution_checked,
     without_negligible,
 )
 from estigen.errors import InputError, NoResultError
@@ -87,8 +87,7 @@ def _discovery(patches: Sequence[Patch], library: Library, stages: Stages, warni
     outcome = without_negligible(held or outcome)
     log.info("Checking the equations")
     found = summarise(outcome, stages, [*warnings, *check_equations(outcome, stages)], held_inputs=held is not None)
-    check_resolution(found)
-    return found
+    return with_resolution_checked(found)
 
 
 def _from_fewer_samples(

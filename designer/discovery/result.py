@@ -12,6 +12,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from sympy.printing.str import StrPrinter
 
 from estigen.arrays import Floats
+from estigen.discovery.denoising import NOISE_FLOOR
 from estigen.discovery.terms import Variable
 from estigen.errors import InputError
 from estigen.spec.expressions import ExpressionError, parse
@@ -120,6 +121,12 @@ class Discovery:
     @property
     def left_sides(self) -> list[str]:
         return [f"{name}_{'t' * order}" for name, order in self.orders.items()]
+
+    @property
+    def barely_resolved(self) -> bool:
+        """Whether signal too fast for the splines was taken for noise, which leaves a misfit far below 1."""
+        above_floor = self.simulation is not None and self.simulation.noise > 10 * NOISE_FLOOR
+        return self.misfit < 0.3 and above_floor and not self.inputs
 
     def terms(self, left: str) -> list[Coefficient]:
         return [coefficient for coefficient in self.coefficients if coefficient.left == left]

@@ -66,10 +66,14 @@ class Basis:
 
     @classmethod
     def spread(cls, points: Floats, spans: int, degree: int = DEGREE) -> "Basis":
-        """A basis with equally many points in each span, so that its resolution follows uneven sampling."""
-        return cls(
-            np.interp(np.linspace(0, len(points) - 1, spans + 1), np.arange(len(points)), points), points, degree
-        )
+        """A basis with equally many points in each span, so that its resolution follows uneven sampling.
+
+        The end spans hold more functions than the others, and swing wildly unless they have the points to match.
+        """
+        last = len(points) - 1
+        end = max(last / spans, min((degree + 1) / 2, last / 3))
+        indices = [0, *np.linspace(end, last - end, spans - 1), last]
+        return cls(np.interp(indices, np.arange(len(points)), points), points, degree)
 
     @property
     def spans(self) -> int:

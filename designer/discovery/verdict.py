@@ -8,7 +8,6 @@ import numpy as np
 import sympy
 
 from estigen.arrays import Bools, Floats
-from estigen.discovery.denoising import NOISE_FLOOR
 from estigen.discovery.library import Library
 from estigen.discovery.patches import Patch
 from estigen.discovery.pisf import Expansion, Fit
@@ -32,6 +31,10 @@ class Unexplained:
 
     rates: Floats  # in the equation, as a share of its left side
     fields: Floats  # in its field, as a share of the field's spread
+
+    @property
+    def largest(self) -> float:
+        return float(max(self.rates.max(), self.fields.max()))
 
 
 def spread(patches: Sequence[Patch], name: str) -> float:
@@ -110,7 +113,8 @@ def check_equations(outcome: Outcome, stages: Stages) -> list[str]:
     remedy = (
         f"They fit clearly better with {' and '.join(better)}: offer that, or a term like it." if better else _REMEDY
     )
-    for equation, left in enumerate(library.left_sides):
+    for equation in np.argsort(-missed.rates, kind="stable"):
+        left = library.left_sides[equation]
         terms = [library.terms[index] for index in np.flatnonzero(fit.support[equation])]
         powers = [term.variables for term in terms if isinstance(term, Monomial) and len(term.variables) == 1]
         if (error := max(missed.rates[equation], missed.fields[equation])) > _TOLERATED:
@@ -131,14 +135,17 @@ def check_equations(outcome: Outcome, stages: Stages) -> list[str]:
     return [f"The data fit better with a small term in {term}, which was not offered." for term in better]
 
 
-def check_resolution(found: Discovery) -> None:
+def with_resolution_checked(found: Discovery) -> Discovery:
     """Refuse equations that fail in simulation and passed only because fast signal was taken for noise."""
-    check = found.simulation
-    if check and check.departs and found.misfit < 0.3 and check.noise > 10 * NOISE_FLOOR:
+    if not found.barely_resolved:
+        return found
+    if found.simulation and found.simulation.departs:
         raise NoResultError(
             "No sparse equation explains the data: the samples are too coarse for their sharpest features, and the "
             "best one fails in simulation. Sample more finely."
         )
+    warning = "The samples barely resolve the signal. The noise level is overrated, and small terms are in doubt."
+    return replace(found, warnings=(*found.warnings, warning))
 
 
 def _better_probes(outcome: Outcome, stages: Stages) -> dict[str, float]:
@@ -147,7 +154,6 @@ def _better_probes(outcome: Outcome, stages: Stages) -> dict[str, float]:
     offered = library.offered(probes=True)
     probes = offered & ~library.offered()
     probed = compare([fit], offered, stages, needing=probes)
-    # Among equations that all misfit, the better one says nothing about what is missing.
     if (
         not (probed.fit.support & probes).any()
         or probed.fit.lead(fit) < _DECISIVE
