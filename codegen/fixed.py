@@ -51,7 +51,7 @@ class _Conversion:
         )
         self.counting = Counting(self.builder)
         self.keys = {"input": element_names("input", program.inputs), "state": element_names("state", program.states)}
-        self.measured = self.scalars.measured()
+        self.measured, self.accumulating = self.scalars.measured(), self.scalars.accumulating()
         self.numbers: dict[int, Number] = {}
         self.conditions: dict[int, sympy.Basic] = {}
         self.limits = {kind: [self._range(key) for key in keys] for kind, keys in self.keys.items()}
@@ -74,11 +74,9 @@ class _Conversion:
             builder.status(bit.mask, bit.name, self.conditions[index], bit.description)
         inputs = [self.leaves["input"][span.start].exponent for span in spans(program.inputs)]
         macros = [*_scales("SENSOR", program.inputs, inputs), *_scales("TARGET", program.outputs, exponents)]
-        fixed = FixedPoint(
-            program,
-            *(np.ldexp(1.0, np.array([x.exponent for x in self.leaves[kind]], int)) for kind in ("input", "state")),
-            np.ldexp(1.0, np.repeat(exponents, [port.size or 1 for port in program.outputs])),
-        )
+        given, kept = (np.array([2.0**leaf.exponent for leaf in self.leaves[kind]]) for kind in ("input", "state"))
+        found = np.repeat([2.0**exponent for exponent in exponents], [port.size or 1 for port in program.outputs])
+        fixed = FixedPoint(program, given, kept, found)
         notes = (*program.notes, "", _NOTE)
         return replace(builder.finish(notes=notes, macros=(*program.macros, *macros)), fixed=fixed)
 
@@ -137,7 +135,7 @@ class _Conversion:
         self.numbers[index] = self._named(name, result) if name else result
 
     def _computed(self, index: int, node: Node) -> Number:
-        counting = self.counting
+        counting = Counting(self.builder, nearest=index in self.accumulating)
         if node.op == "select":
             if limited := self._limiter(node):
                 return counting.within(self._number(limited[0]), *limited[1:])

@@ -56,10 +56,10 @@ def primitive(op: str, *operands: sympy.Basic | int) -> sympy.Basic:
 
 
 class Counting:
-    """Writes operations on counts into a builder. Results are rounded down."""
+    """Writes operations on counts into a builder. Results are rounded down, or at some cost to the `nearest` count."""
 
-    def __init__(self, builder: Builder) -> None:
-        self._builder = builder
+    def __init__(self, builder: Builder, nearest: bool = False) -> None:
+        self._builder, self._nearest = builder, nearest
 
     def named(self, name: str, x: Count) -> Count:
         """The count in a variable, whose name ends in its number of fraction bits."""
@@ -100,14 +100,22 @@ class Counting:
             count = round(min(max(math.ldexp(x, -exponent), -MOST), MOST))
             return Count(sympy.Integer(count), exponent, count, count)
         if exponent > x.exponent:
-            bits = min(exponent - x.exponent, 31)
-            return self._count(primitive("shift_down", x.expression, bits), exponent, x.low >> bits, x.high >> bits)
+            if self._nearest and exponent > x.exponent + 1:
+                halves = self._lowered(x, exponent - 1)
+                x = self._count(
+                    primitive("add", halves.expression, 1), halves.exponent, halves.low + 1, halves.high + 1
+                )
+            return self._lowered(x, exponent)
         while exponent < x.exponent:
             bits = min(x.exponent - exponent, 30)
             x = self._saturated(x, -(MOST >> bits), MOST >> bits)
             raised = primitive("shift_up", x.expression, bits)
             x = self._count(raised, x.exponent - bits, x.low << bits, x.high << bits)
         return x
+
+    def _lowered(self, x: Count, exponent: int) -> Count:
+        bits = min(exponent - x.exponent, 31)
+        return self._count(primitive("shift_down", x.expression, bits), exponent, x.low >> bits, x.high >> bits)
 
     def negated(self, x: Number) -> Number:
         return self._count(primitive("neg", x.expression), x.exponent, -x.high, -x.low) if isinstance(x, Count) else -x
@@ -155,7 +163,13 @@ class Counting:
         if (0, 0) in (ends_of(a), ends_of(b)):
             return 0.0
         a, b = self._filled(a), self._filled(b)
-        return self._count(primitive("high", a.expression, b.expression), a.exponent + b.exponent + 32, *_high(a, b))
+        expression, (low, high) = primitive("high", a.expression, b.expression), _high(a, b)
+        if self._nearest:
+            expression, high = (
+                primitive("add", expression, primitive("high_rest", a.expression, b.expression)),
+                high + 3,
+            )
+        return self._count(expression, a.exponent + b.exponent + 32, low, high)
 
     def quotient(self, a: Number, b: Number, limits: tuple[float, float] | None = None) -> Number:
         """It saturates at the limits. Without them, b must keep clear of zero."""
@@ -172,7 +186,9 @@ class Counting:
         return self.within(self._count(divided, a.exponent - b.exponent - bits, -MOST, MOST), *limits)
 
     def floor(self, x: Number) -> Number:
-        return self.at(x, max(x.exponent, 0)) if isinstance(x, Count) else float(math.floor(x))
+        if not isinstance(x, Count):
+            return float(math.floor(x))
+        return self._lowered(x, 0) if x.exponent < 0 else x
 
     def select(self, condition: sympy.Basic, a: Number, b: Number) -> Number:
         if condition in (sympy.true, sympy.false):

@@ -36,7 +36,7 @@ class Scalars:
         return cls(program, step)
 
     def leaf(self, index: int) -> tuple[str, int] | None:
-        """ "input" or "state", and the column of its flat row, if the node is one number of those."""
+        """The kind and the column in its flat row, if the node is one number of an input or a state."""
         nodes = self.step.graph.nodes
         node, element = nodes[index], 0
         if node.op == "pick":
@@ -88,6 +88,22 @@ class Scalars:
     def feeding_state(self) -> set[int]:
         """The nodes that the next state depends on."""
         return set(self.step.graph.schedule(index for _, index in self.stores())[TOP])
+
+    def accumulating(self) -> set[int]:
+        """The nodes whose rounding a slow filter would pile up: its sums, and its products with a gain that varies.
+
+        A product with a constant has a scale of its own, and so loses nothing until it is added.
+        """
+        nodes, signals = self.step.graph.nodes, self._signals()
+        return {
+            index
+            for index in self.feeding_state() & signals
+            if nodes[index].op in ("add", "sub")
+            or (
+                nodes[index].op == "mul"
+                and any(arg not in signals and self.constant(arg) is None for arg in nodes[index].args)
+            )
+        }
 
     def measured(self) -> dict[int, str]:
         """Named quotients, and the last named values before each product of two signals, by node.

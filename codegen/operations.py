@@ -80,6 +80,10 @@ def _high(a: Array, b: Array) -> Array:
     return np.asarray((a >> 16) * (b >> 16) + ((a >> 16) * (b & 0xFFFF) >> 16) + ((a & 0xFFFF) * (b >> 16) >> 16))
 
 
+def _high_rest(a: Array, b: Array) -> Array:
+    return np.asarray(((a.astype(np.int64) * b.astype(np.int64) + (1 << 31)) >> 32) - _high(a, b))
+
+
 def _quotient(a: Array, b: Array, bits: Array) -> Array:
     a, b, bits = (x.astype(np.int64) for x in (a, b, bits))
     size = np.minimum((np.abs(a) << bits) // np.maximum(np.abs(b), 1), np.iinfo(np.int32).max)
@@ -111,6 +115,7 @@ OPERATIONS: dict[str, Operation] = {
     "root_guess": Operation(1, "{p}_root_guess({0})", None, _root_guess),
     # These serve fixed point only, where scaling and saturating are part of the operation that needs them.
     "high": Operation(1, "{p}_high({0}, {1})", None, _high),
+    "high_rest": Operation(0, "{p}_high_rest({0}, {1})", None, _high_rest),
     "quotient": Operation(1, "{p}_quotient({0}, {1}, {2})", None, _quotient),
     "shift_up": Operation(0, "{p}_shift_up({0}, {1})", None, lambda x, bits: x.astype(int) << bits.astype(int)),
     "shift_down": Operation(0, "{p}_shift_down({0}, {1})", None, lambda x, bits: x.astype(int) >> bits.astype(int)),

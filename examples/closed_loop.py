@@ -58,7 +58,8 @@ class History:
 
 def run(estimator: "estigen.Stepper", plant: Throttle, seconds: float = 3.0, lost: range = range(0)) -> History:
     """Follow a smooth demand. The angle sensor gives NaN at the samples in `lost`."""
-    rng, controller, state, drive, rows = np.random.default_rng(0), Controller(), np.zeros(3), 0.0, []
+    rng, controller, drive, rows = np.random.default_rng(0), Controller(), 0.0, []
+    state: Floats = np.zeros(3)
     for k in range(round(seconds / SAMPLE_TIME)):
         demand = 1.2 - 1.2 * np.cos(3 * k * SAMPLE_TIME)
         angle = np.nan if k in lost else state[0] + ANGLE_NOISE * rng.normal()

@@ -31,7 +31,7 @@ def firmware_sources(program: Program, files: Mapping[str, bytes]) -> dict[str, 
         "c/board.c.j2",
         **structure(Layout(optimise(program))),
         fingerprint=fingerprint(program, files),
-        longest_row=max(1, *map(width, (program.inputs, program.outputs, program.states))),
+        longest_row=max(1, width(program.inputs), width(program.outputs), width(program.states)),
     )
     return {**{name: _shipped(name) for name in _PORTABLE}, "estigen_hil_design.c": joint.encode()}
 

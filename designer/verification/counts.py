@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from estigen.arrays import Floats, Ints
+from estigen.arrays import Ints
 from estigen.codegen.program import Program
 from estigen.hil.interpreted import InterpretedRunner
 from estigen.hil.runner import Runner, Trace
@@ -12,6 +12,7 @@ from estigen.recordings import Recordings, errors_of
 from estigen.verification.checks import Bench, Reference, typical_errors
 from estigen.verification.verdict import Check
 
+_REMEDY = ' Fixed point saturates or is too coarse here: lower design.degree, or set arithmetic = "float32".'
 _RANDOM_STEPS = 1000
 _MOST_ERROR_RATIO = 1.05
 _NEGLIGIBLE_SHARE_OF_RANGE = 1e-5
@@ -27,6 +28,8 @@ class CountsBench(Bench):
     ) -> None:
         super().__init__(program.floating, reference, recordings, most_rows)
         self._model = InterpretedRunner(program)
+        # What a slow filter piles up shows only in whole runs.
+        self._longest = recordings if most_rows is None else self.clean
 
     def checks(self, runner: Runner) -> Iterator[Check]:
         if not runner.program.fixed:
@@ -35,13 +38,12 @@ class CountsBench(Bench):
         trace = runner.run(self.inputs, self.runs.edges, record_states=True)
         assert trace.states is not None
         with np.errstate(all="ignore"):
-            expected = self.reference(self.inputs, self.runs.edges)
             findings = {
                 "start": self._start(trace.states),
                 "single steps": self._follows_model(trace),
                 "limits": self._any_counts(runner),
-                "free runs": self._as_accurate(trace, expected.estimates),
-                "status": self._same_status(trace, expected.status),
+                "free runs": self._as_accurate(runner),
+                "status": self._same_status(trace, self.reference(self.inputs, self.runs.edges).status),
                 "bounded output": self._bounded(trace),
             }
         for name, (passed, detail) in findings.items():
@@ -78,9 +80,13 @@ class CountsBench(Bench):
             return False, f"{wrong.any(axis=1).sum()} of {rows} steps from random counts differ, first in {label}."
         return True, f"{rows} steps from random counts are those of the fixed-point model."
 
-    def _as_accurate(self, trace: Trace, estimates: Floats) -> tuple[bool, str]:
-        given, expected = trace.outputs[: self.clean_rows], estimates[: self.clean_rows]
-        truth = np.where(self.clean.scored[:, None], self.clean.targets, np.nan)
+    def _as_accurate(self, runner: Runner) -> tuple[bool, str]:
+        runs = self._longest
+        given, expected = (
+            runner.run(runs.sensors, runs.edges).outputs,
+            self.reference(runs.sensors, runs.edges).estimates,
+        )
+        truth = np.where(runs.scored[:, None], runs.targets, np.nan)
         ours, theirs = (typical_errors(errors_of(outputs, truth, self.wraps)) for outputs in (given, expected))
         apart, negligible = typical_errors(errors_of(given, expected, self.wraps)), _NEGLIGIBLE_SHARE_OF_RANGE
         # Without a truth, the two can only be compared with each other.
@@ -92,9 +98,7 @@ class CountsBench(Bench):
         column = int(np.argmax(np.nan_to_num(ours / theirs)) if passed.all() else np.argmin(passed))
         return bool(passed.all()), (
             f"The p80 error of {self.labels[column]} is {ours[column]:.4g}, and the reference's {theirs[column]:.4g}. "
-            f"They are within {apart[column]:.2g} of each other on 80 % of samples."
-            + ' Fixed point is too coarse here: lower design.degree, or set arithmetic = "float32".'
-            * (not passed.all())
+            f"They are within {apart[column]:.2g} of each other on 80 % of samples." + ("" if passed.all() else _REMEDY)
         )
 
     def _same_status(self, trace: Trace, expected: Ints) -> tuple[bool, str]:

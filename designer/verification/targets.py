@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from estigen.arrays import Ints
 from estigen.codegen.program import Program, width
 from estigen.hil.board import BoardRunner
 from estigen.hil.cores import core_named
@@ -76,7 +77,7 @@ def verify_on_board(
 
     Like `verify_on_core`, it raises `SetupError` where the fault is not the code's.
     """
-    row_bytes = _FRAMING_BYTES + 8 * sum(map(width, (program.inputs, program.outputs, program.states)))
+    row_bytes = _FRAMING_BYTES + 8 * width((*program.inputs, *program.outputs, *program.states))
     most_rows = int(np.clip(_BOARD_SECONDS * baud / 10 / row_bytes / 2, _FEWEST_ROWS, _MOST_BOARD_ROWS))
     bench = bench_of(program, reference, recordings, most_rows)
     checks: list[Check] = []
@@ -113,11 +114,11 @@ def _same_bits(bench: Bench, label: str, trace: Trace, host: Trace) -> Check:
     return Check(label, _SAME_BITS, True, f"All {len(differs)} samples are bit for bit those of the host build.")
 
 
-def _counted_rows(bench: Bench, host: Trace) -> list[int]:
+def _counted_rows(bench: Bench, host: Trace) -> Ints:
     """Two ordinary rows for each that may take another path, so that the median of any first part is ordinary."""
     order = np.random.default_rng(0).permutation(len(bench.inputs))
     clean = order[order < bench.clean_rows]
     ordinary = np.resize(clean[host.status[clean] == host.status[clean].min()], (_COUNTED_STEPS // 3, 2))
     odd = np.flatnonzero((np.diff(host.status, prepend=0) != 0) | (bench.runs.sample_of_row == 0))
     others = np.resize(np.concatenate([order[np.isin(order, odd)], order[order >= bench.clean_rows]]), len(ordinary))
-    return np.column_stack([ordinary, others]).ravel().tolist()
+    return np.column_stack([ordinary, others]).ravel()

@@ -22,6 +22,7 @@ from estigen.verification import read_stimulus, verify
 from estigen.verification.targets import verify_on_core
 from tests.codegen.helpers import compile_strictly
 from tests.ecu.helpers import edited
+from tests.helpers import written
 
 TRAPPING = ("-O1", "-fsanitize=undefined", "-fno-sanitize-recover=all")
 
@@ -183,3 +184,52 @@ def test_a_design_without_its_ranges_is_bad_input(fixed_tank, tmp_path, command)
     status, printed = command("verify", tmp_path)
     assert status == 2
     assert "no usable range for input gauge" in printed
+
+
+@pytest.mark.parametrize("varying", [False, True])
+def test_rounding_does_not_pile_up_in_a_very_slow_filter(varying):
+    b = Builder("slow", "float64")
+    x, level, started = b.input("x"), b.state("level"), b.state("started")
+    b.update(started, 1)
+    gain = b.let("gain", Select(started < 0.5, 1, 1e-5)) if varying else 1e-5
+    b.update(level, level + gain * b.let("gap", x - level))
+    b.output("y", level)
+    inputs = np.sin(np.arange(400_000) * 1e-5)[:, None] + np.random.default_rng(0).normal(0, 0.1, (400_000, 1))
+    traces = []
+    for program in (b.finish(), converted(b.finish(), inputs)):
+        with HostRunner(program, emit(program)) as host:
+            traces.append(host.run(inputs).outputs)
+    assert np.abs(traces[1] - traces[0]).max() < 1e-4
+
+
+WHEEL = """
+name = "wheel"
+sample_time = 0.01
+[states]
+theta = { rate = "omega", initial = [-3, 3], wrap = [-3.141592653589793, 3.141592653589793] }
+omega = { rate = "2*(u - omega)", initial = [5, 15] }
+[inputs]
+u = { steps = { range = [5, 15], hold = [0.3, 1] } }
+[sensors]
+encoder = { measures = "theta", noise_std = 0.05, wrap = [-3.141592653589793, 3.141592653589793] }
+tacho = { measures = "omega", noise_std = 0.5, period = 0.05 }
+[targets]
+angle = { equals = "theta", wrap = [-3.141592653589793, 3.141592653589793] }
+speed = { equals = "omega" }
+[scenarios]
+duration = 3
+count = 30
+[design]
+arithmetic = "fixed"
+budget = 400
+"""
+
+
+def test_angles_and_a_slow_sensor_work_and_auto_leaves_out_the_kalman_filter(tmp_path):
+    design = estigen.build(written(tmp_path, WHEEL), tmp_path / "out")
+    assert design.estimator.core.method != "kalman"
+    assert_c_is_the_model_for_any_bits(design.program)
+    sensors = read_stimulus(design.folder).sensors[:100]
+    with estigen.Stepper(design) as stepper:
+        speeds = [stepper.step({"encoder": a, "tacho": b if fresh else None})["speed"] for a, b, fresh in sensors]
+    assert speeds[50:] == pytest.approx(design.predict(sensors)[50:, 1], abs=1e-3)

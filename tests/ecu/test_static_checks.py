@@ -96,13 +96,13 @@ def test_fixed_point_has_no_bad_access_or_overflow(fixed_design, tmp_path):
 @needs("cppcheck")
 def test_cppcheck_finds_a_planted_violation(tmp_path):
     files = edited(FILES, "toy.c", "return status;", "if (status) return 1U;\n return status;")
-    assert "misra-c2012-15.6" in " ".join(undeclared_findings(tmp_path, "toy", files))
+    assert "misra-c2012-14.4" in " ".join(undeclared_findings(tmp_path, "toy", files))
 
 
 @needs("frama-c")
 @pytest.mark.parametrize(
     ("statement", "alarm"),
-    [("state->past[state->past_head] = 0;", "out of bounds"), ("status = INT32_MAX + (int)status;", "overflow")],
+    [("state->past[15U + status] = 0;", "out of bounds"), ("status = INT32_MAX + (int)status;", "overflow")],
 )
 def test_eva_finds_a_planted_fault(statement, alarm, tmp_path):
     start = "toy_status status = TOY_VALID;"
