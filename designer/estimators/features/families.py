@@ -75,7 +75,8 @@ def _windows(samples: Samples) -> list[Bank]:
 
 def _ladders(samples: Samples) -> list[Bank]:
     """Banks whose time constants reach further and further back, in at most six even ratios."""
-    banks, horizon = [], 8.0
+    banks: list[Bank] = []
+    horizon = 8.0
     while not banks or horizon <= samples.typical_length / 2:
         count = min(6, 2 + len(banks))
         banks.append(Bank(time_constants=tuple(np.geomspace(2, horizon, count).tolist()), order=2))

@@ -45,10 +45,11 @@ def proposals(family: Family, trials: Sequence[Trial]) -> list[Proposal]:
     cheapest = _core(family, designs[0], averaged=False)
     overhead = problem.estimator(cheapest).operations - designs[0].cost
     chosen: list[Proposal] = []
-    room = 1.1 * budget - overhead
+    room, least = 1.1 * budget - overhead, np.inf
     while len(chosen) < _MOST_PROPOSALS - 1 and (design := _best(designs, room)) is not designs[0]:
-        # Only the first, which is the best, is worth the further terms of an average.
-        for averaged in [True, False] if design.trial.samples.logged and not chosen else [False]:
+        least = min(least, design.loss)
+        # Only a contender for the best is worth the further terms of an average.
+        for averaged in [True, False] if problem.simulation is None and design.loss < 1.15 * least else [False]:
             core = _core(family, design, averaged)
             if (not averaged and design.cost + overhead < 0.4 * budget) or problem.estimator(core).operations <= budget:
                 chosen.append(_proposal(design, core))
@@ -91,8 +92,9 @@ def _core(family: Family, design: _Design, averaged: bool) -> FeatureCore:
         used = [index for index, option in enumerate(design.choice) if option.cost or not index]
         readout = readout.model_copy(update={"heads": tuple(readout.heads[index] for index in used)})
         outputs = outputs.model_copy(update={"matrix": outputs.matrix[:, used]})
-    parts = {"memory": design.trial.memory, "readout": readout, "outputs": outputs}
-    core = FeatureCore(spec=samples.problem.spec, warm_up=0, setback=0, family=family, **parts).trimmed()
+    spec, memory = samples.problem.spec, design.trial.memory
+    core = FeatureCore(spec=spec, warm_up=0, setback=0, family=family, memory=memory, readout=readout, outputs=outputs)
+    core = core.trimmed()
     if not core.has_feedback:
         return core.model_copy(update={"warm_up": core.memory.span, "setback": core.memory.span})
     warm_up = _settling_time(design)

@@ -106,6 +106,7 @@ class Outputs(Stored):
 
     def shares(self) -> Floats:
         """Each mode's share of the targets' variance."""
+        assert self.scales is not None
         return np.asarray(np.sum((self.matrix.T / self.scales) ** 2, axis=1))
 
     def limits(self, head: int, bounds: Floats) -> tuple[float, float]:

@@ -54,7 +54,7 @@ class Projection:
         centred, known = features[::step] - means, np.isfinite(heads[::step, :_MOST_HEADS].T)
         targets, carriers = np.nan_to_num(heads[::step, :_MOST_HEADS].T), known.astype(np.float64)
         matrix, sensitivity = self._pilot(centred, targets, carriers)
-        kept = np.arange(len(means))
+        kept: Ints = np.arange(len(means))
         for steps, share, negligible in zip(_STEPS, (0.4, 0.8), (0.0, 0.004), strict=True):
             kept, matrix = _pruned(centred, kept, matrix, sensitivity, self.most_features, negligible)
             settings = replace(self.settings, max_terms=max(4, int(share * self.settings.max_terms)), max_rounds=4)
@@ -88,7 +88,9 @@ class Projection:
         for slope, polynomial in zip(slopes, polynomials, strict=True):
             slope[:, :_PILOT_COMPONENTS] += polynomial.gradient(leading)
         strengths, directions = np.linalg.eigh(_sensitivity(slopes, self._weights(errors, carriers)))
-        return whiten @ directions[:, ::-1][:, : self.count], np.diag(strengths[::-1][: self.count])
+        directions = directions[:, ::-1][:, : self.count]
+        directions *= (components @ directions).std(axis=0) > 1e-3  # along the others there is only rounding
+        return whiten @ directions, np.diag(strengths[::-1][: self.count])
 
     def _weights(self, errors: Floats, carriers: Floats) -> Floats:
         return self.importance(np.sum(errors**2, axis=1) / np.maximum(np.count_nonzero(carriers, axis=1), 1))

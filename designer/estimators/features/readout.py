@@ -118,13 +118,14 @@ class Readout(Stored):
 
     def used_variables(self) -> Bools:
         """At least one is marked, so that no array is empty."""
-        used: Bools = self._stack().powers.any(axis=0)
+        used: Bools = np.asarray(self._stack().powers.any(axis=0))
         used[0] |= not used.any()
         return used
 
     def used_features(self) -> Bools:
         weights = self.projection[self.used_variables(), : self.projection.shape[1] - self.lags]
-        used: Bools = np.vstack([weights, *(head.feedback.start for head in self.heads if head.feedback)]).any(axis=0)
+        starts = [head.feedback.start for head in self.heads if head.feedback]
+        used: Bools = np.asarray(np.vstack([weights, *starts]).any(axis=0))
         used[0] |= not used.any()
         return used
 
@@ -145,7 +146,8 @@ class Readout(Stored):
         if self.lags:
             self._feed_back(block, stack, limits, state, variables)
         parts = combine(variables, stack.powers, stack.weights.reshape(-1, len(stack.powers)).T)
-        heads = np.fmin(np.fmax(parts[:, 0::3] / np.fmax(parts[:, 1::3], limits[:, 0]), limits[:, 1]), limits[:, 2])
+        heads: Floats = parts[:, 0::3] / np.fmax(parts[:, 1::3], limits[:, 0])
+        heads = np.fmin(np.fmax(heads, limits[:, 1]), limits[:, 2])
         place = self.lags
         for index, head in enumerate(self.heads):
             if tracker := head.tracker:
@@ -158,7 +160,7 @@ class Readout(Stored):
                 own[:] = 0
                 own[:, 0] = values
                 place += own.shape[1]
-        return heads
+        return np.asarray(heads)
 
     def _feed_back(self, block: Block, stack: _Stack, limits: Floats, state: Floats, variables: Floats) -> None:
         """Add the fed-back values' share to the variables."""

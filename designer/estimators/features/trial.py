@@ -15,6 +15,8 @@ from estigen.estimators.features.variables import HeadFit, Learner, Style, Varia
 
 _COST_RATIO = 1.25
 _CLOSE = 1.3
+_UNAVERAGED = 1.1
+"""Held-out errors are those of single fits. A fit that cannot be averaged over the folds must beat them by this."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ class Option:
     loss: float
     estimates: Floats
     tracker: Tracker | None = None
+
+    @property
+    def rational(self) -> bool:
+        return self.members[0][0].rational
 
 
 class _Fits:
@@ -92,11 +98,9 @@ class Trial:
         """
         final, plain = self._final, sum(signal.kind != "product" for signal in self.memory.signals)
         variables = final.variables
-        alike = [fold for fold in self._folds if np.array_equal(fold.variables.matrix, variables.matrix)]
         heads = []
         for index, option in enumerate(choice):
-            rational = option.members[0][0].rational
-            sources = [final, *alike] if averaged and not rational and final not in alike else [final]
+            sources = [final, *self._folds] if averaged and self._averageable(option) else [final]
             head = mean_head([(fits.head(index, style), cost) for fits in sources for style, cost in option.members])
             heads.append(self._tracked(index, head, option.tracker, len(variables.offsets)) if option.tracker else head)
         # The plain signals follow the variables, for the trackers' drifts.
@@ -110,6 +114,10 @@ class Trial:
     def _fits(self, rows: Bools) -> _Fits:
         filled = rows & (self.samples.ages >= self.memory.span)
         return _Fits(self._features, self.samples.heads, filled if filled.sum() >= 4 else rows, self._learn)
+
+    def _averageable(self, option: Option) -> bool:
+        """Whether the folds' fits are polynomials in the same variables."""
+        return not option.rational and all(fold.variables is self._folds[0].variables for fold in self._folds)
 
     def _limits(self, head: int) -> tuple[float, float]:
         return self.samples.outputs.limits(head, self.samples.problem.envelope.targets)
@@ -125,6 +133,8 @@ class Trial:
         options = [option for each in by_style for option in each] + self._committee(head, by_style)
         if drift:
             options += self._with_trackers(head, [option for option in _unbeaten(options, 1.1) if option.cost], drift)
+        if self.samples.logged:
+            options = [o if self._averageable(o) else replace(o, loss=_UNAVERAGED * o.loss) for o in options]
         # A view of the estimates would keep those of the beaten options alive.
         return [replace(option, estimates=option.estimates.copy()) for option in _unbeaten(options)]
 
@@ -132,7 +142,7 @@ class Trial:
         """The mean of the best polynomial of each degree, among those that come close to the best of all."""
         best = [min(options, key=lambda option: option.loss) for options in by_style]
         least = min(option.loss for option in best)
-        close = [option for option in best if option.loss <= _CLOSE * least and not option.members[0][0].rational]
+        close = [option for option in best if option.loss <= _CLOSE * least and not option.rational]
         if len(close) < 2:
             return []
         estimates = np.mean([option.estimates for option in close], axis=0)
@@ -185,7 +195,8 @@ def _allowances(fits: Sequence[HeadFit]) -> list[float]:
 
 def _unbeaten(options: list[Option], margin: float = 1.0) -> list[Option]:
     """By rising cost, those whose loss is below `margin` times that of every cheaper one."""
-    kept, least = [], np.inf
+    kept: list[Option] = []
+    least = np.inf
     for option in sorted(options, key=lambda option: (option.cost, option.loss)):
         if option.loss < margin * least or not kept:
             kept.append(option)
