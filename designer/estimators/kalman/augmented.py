@@ -130,7 +130,7 @@ def augment(spec: Spec, structure: Structure) -> Augmented:
 
     uncertain = [p for p in model.parameters if p in needed and spec.parameters[p.name].deviation]
     # The update is cheapest when what is measured comes last.
-    seen = {symbol for reading in readings.values() for symbol in reading.free_symbols}
+    seen = {symbol for sensor in model.sensors.values() for symbol in sensor.measures.free_symbols}
     states = tuple(sorted(rates, key=lambda state: state in seen))
     return Augmented(
         spec=spec,

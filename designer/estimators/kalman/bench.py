@@ -21,6 +21,7 @@ from estigen.estimators.kalman.recipe import (
     START,
     UNDERWEIGHTING,
     Recipe,
+    jumping,
     noise_knob,
     sensor_knob,
     settings_of,
@@ -75,6 +76,7 @@ class Scenarios:
         self.recordings = recordings = replace(train, extras={}).cut(pieces)
         self.readings, self.cold = problem.readings(recordings), cold
         self.is_reset = recordings.run_of_row >= cold
+        self.late = ~self.is_reset & (recordings.sample_of_row >= recordings.lengths[recordings.run_of_row] // 6)
         groups = [np.flatnonzero(recordings.scored & (self.is_reset == reset)) for reset in (False, True)]
         self._groups = [np.sort(rng.permutation(group)[:_SCORED_ROWS]) for group in groups]
 
@@ -111,9 +113,12 @@ class Bench:
     def trial(self, recipe: Recipe) -> Trial:
         if recipe not in self.trials:
             reference = Reference(self.survey.spec, settings_of(self.survey, recipe))
-            estimates, effort = reference.run(self.scenarios.readings, *RESULTS)["targets"], reference.effort
-            self.trials[recipe] = Trial(recipe, *self.scenarios.losses(estimates), effort)
-            self._work += effort * (len(estimates) + _WORK_TO_RECORD)
+            signals = reference.run(self.scenarios.readings, *RESULTS)
+            loss, reset_loss = self.scenarios.losses(signals["targets"])
+            # Without a price on restarts, tuning would use them in place of process noise.
+            restarts = signals["restarted"][self.scenarios.late].sum() / self.scenarios.cold
+            self.trials[recipe] = Trial(recipe, loss * (1 + 4 * restarts), reset_loss, reference.effort)
+            self._work += reference.effort * (len(self.scenarios.is_reset) + _WORK_TO_RECORD)
         return self.trials[recipe]
 
     def fits(self, recipe: Recipe) -> bool:
@@ -161,17 +166,17 @@ class Bench:
         return rival if rival.loss < 0.98 * best.loss and self.fits(rival.recipe) else best
 
     def _with_jumps(self, best: Trial) -> Trial:
-        """A filter that notices the jumps of an input can be calmer between them."""
-        stepping = [wander.name for wander in best.recipe.structure.tracked if self.survey.moves_in_steps(wander.name)]
-        if not stepping or self.is_spent:
-            return best
+        """A filter that notices a jump can be calmer between jumps."""
         rival = best
-        if not best.recipe.factor(JUMP):
-            calm = {JUMP: -1.0, **dict.fromkeys(map(noise_knob, stepping), -3.0)}
-            rival = self.trial(best.recipe.turned(calm))
+        if not best.recipe.factor(JUMP) and not self.is_spent:
+            knobs = [noise_knob(name) for name in jumping(self.survey, best.recipe.structure)]
+            calm = {knob: min(best.recipe.knobs.get(knob, 0.0), 0.0) - 2 for knob in knobs}
+            rival = self.trial(best.recipe.turned({JUMP: -1.0, **calm}))
+        if not rival.recipe.factor(JUMP) or rival.loss > 1.15 * best.loss:
+            return best
         for knob in (JUMP, JUMP_MEMORY, JUMP_THRESHOLD):
             rival = self.along(rival, [knob], -0.5)
-        return rival if rival.loss < best.loss else best
+        return rival if rival.loss < (1 if best.recipe.factor(JUMP) else _LITTLE) * best.loss else best
 
     def _switched(self, best: Trial, knob: str, levels: Sequence[float]) -> Trial:
         if self.is_spent:

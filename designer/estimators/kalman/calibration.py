@@ -14,14 +14,13 @@ _HEADROOM = 8.0
 """Over the usual peak of a squared innovation. Twice the noise and dispersion must not look like divergence."""
 _UNSURE = 5.0
 """A variance this many times a high settled one marks an estimate as not to be trusted."""
-_STRAYS = 0.1
+_STRAYS = 0.15
 """After the warm-up, at most this share of the errors may exceed twice the settled 95th percentile."""
 
 
 def calibrated(scenarios: Scenarios, settings: Settings) -> KalmanCore:
     """The thresholds are wide while they are measured, and so act on few of the samples that set them."""
-    spec, recordings = scenarios.problem.spec, scenarios.recordings
-    late = ~scenarios.is_reset & (recordings.sample_of_row >= recordings.lengths[recordings.run_of_row] // 3)
+    spec, late = scenarios.problem.spec, scenarios.late
     names = (
         ("targets", "features")
         if settings.correction
@@ -65,6 +64,6 @@ def _warm_up(scenarios: Scenarios, unflagged_strays: Bools) -> int:
         counts = np.bincount(samples[group], minlength=latest)[:latest]
         strays = np.bincount(samples[group], unflagged_strays[group], minlength=latest)[:latest]
         starts = np.unique(np.geomspace(1, latest, 40).astype(np.int64)) - 1
-        failing = np.add.reduceat(strays, starts) > _STRAYS * np.add.reduceat(counts, starts)
+        failing = np.add.reduceat(strays, starts) > max(_STRAYS, 3 / counts[0]) * np.add.reduceat(counts, starts)
         warm_up = max(warm_up, int(np.append(starts[1:], latest)[failing].max(initial=0)))
     return warm_up

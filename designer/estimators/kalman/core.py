@@ -13,7 +13,7 @@ from estigen.estimators.core import Core, CoreRun, CoreValues, Description, Read
 from estigen.estimators.kalman.augmented import augment, delay_samples, relevant
 from estigen.estimators.kalman.layout import state_size
 from estigen.estimators.kalman.lowering import lower_filter
-from estigen.estimators.kalman.reference import Reference
+from estigen.estimators.kalman.reference import RESULTS, Reference
 from estigen.estimators.kalman.settings import Settings
 from estigen.plars.monomials import combine
 
@@ -36,7 +36,7 @@ class KalmanCore(Core):
 
     def run(self, readings: Readings, state: Floats) -> CoreRun:
         state, polynomial = np.array(state, dtype=np.float64, order="C"), self.settings.correction
-        names = ["targets", "unsettled", "restarted", *(["features"] if polynomial else [])]
+        names = [*RESULTS, *(["features"] if polynomial else [])]
         signals = Reference(self.spec, self.settings).run(readings, *names, state=state)
         estimates = corrected_targets(self.settings, signals)
         return CoreRun(estimates, state, signals["unsettled"][:, 0] != 0, signals["restarted"][:, 0] != 0)

@@ -12,13 +12,14 @@ from estigen.estimators.kalman.augmented import augment, direct_sensors, relevan
 from estigen.estimators.kalman.bench import Bench, Scenarios, Trial
 from estigen.estimators.kalman.calibration import calibrated
 from estigen.estimators.kalman.core import KalmanCore
-from estigen.estimators.kalman.recipe import OFF, Recipe, noise_knob, settings_of
+from estigen.estimators.kalman.recipe import OFF, PRIOR, Recipe, noise_knob, settings_of
 from estigen.estimators.kalman.restoring import persisting
 from estigen.estimators.kalman.selection import Sensitivities
 from estigen.estimators.kalman.settings import Structure
 from estigen.estimators.kalman.survey import Survey
 from estigen.estimators.kalman.variants import (
     Variant,
+    coarseness,
     delay_variants,
     effort_of,
     first_structure,
@@ -73,7 +74,8 @@ class _Designer:
         self.survey = Survey(self.spec, problem.simulation, augment(self.spec, Structure()).states)
         structure = first_structure(self.survey)
         self.schemes = scheme_ladder(self.survey, structure)
-        self.first = Recipe(structure, self.schemes[-1])
+        sufficient = (scheme for scheme in self.schemes[:-1] if coarseness(self.survey, scheme) < 1)
+        self.first = Recipe(structure, next(sufficient, self.schemes[-1]))
         rows = int(np.clip(_TRIAL_WORK / effort_of(self.survey, self.first), 15_000, 230_000))
         self.bench = Bench(self.survey, Scenarios(problem, rows))
         self.found: list[Trial] = []
@@ -97,7 +99,7 @@ class _Designer:
         else:
             self._cheapened(bench.tuned(plain, 1.0))
         if best := self._best_within_budget():
-            best = bench.trimmed(bench.tuned(self._varied(best, input_variants), 0.5))
+            best = bench.trimmed(bench.tuned(self._varied(self._challenged(best), input_variants), 0.5))
             self.found += [best, bench.hopeful(best)]
         return self._observers(plain) + self._frontier()
 
@@ -126,6 +128,8 @@ class _Designer:
             self.found.append(bench.rebalanced(choice.applied(centre.recipe, choice.best(count)), _LEVELS[:2]))
         if best := self._best_within_budget():
             self.found.append(self._swapped(choice, best))
+            if bench.fits(whole := choice.applied(best.recipe, list(range(len(choice.names))))) and not bench.is_spent:
+                self.found.append(bench.trimmed(bench.rebalanced(whole.turned({PRIOR: 0.0}), _LEVELS[2:])))
 
     def _counts(self, choice: Sensitivities, cheap: Recipe) -> list[int]:
         """The numbers of constants to try: up to all of them, or to what the budget may just allow."""
@@ -165,6 +169,16 @@ class _Designer:
                 break
         self.found.append(bench.trimmed(best))
         return self.found[-1]
+
+    def _challenged(self, best: Trial) -> Trial:
+        """A simplification that did no harm to an early filter may hold back the best one."""
+        finer = self.schemes[self.schemes.index(best.recipe.scheme) :]
+        for scheme in dict.fromkeys((finer[0], *finer[1:2], finer[-1])):
+            recipe = restructured(replace(best.recipe, scheme=scheme, jacobian_order=2), frozen=())
+            if not self.bench.is_spent and self.bench.fits(recipe):
+                trial = self.bench.rebalanced(recipe)
+                best = trial if _TIE**2 * trial.loss < best.loss else best
+        return best
 
     def _varied(self, best: Trial, variants: Callable[[Survey, Recipe, str], Iterator[Variant]]) -> Trial:
         bench = self.bench

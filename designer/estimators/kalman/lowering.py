@@ -91,7 +91,7 @@ class _Step:
                 surprises[name] = self._smoothed(name, error, usable[name])
         for j, variable in enumerate(settings.variables):
             if variable.jump and self.levels:
-                jump = self._tuning(f"jump variance {variable.name}", variable.jump, "Added when the input has jumped")
+                jump = self._tuning(f"jump variance {variable.name}", variable.jump, "Added when a jump is noticed")
                 self.d[j] = self.let(f"D {variable.name} opened", self.d[j] + Select(sympy.And(*self.levels), 0, jump))
         return self._finish(changes, now, surprises)
 

@@ -55,6 +55,12 @@ def sensor_knob(sensor: str) -> str:
     return f"variance of {sensor}"
 
 
+def jumping(survey: Survey, structure: Structure) -> list[str]:
+    """The tracked inputs that move in steps. Without any, a jump is an event in the states that the model misses."""
+    inputs = [w.name for w in structure.tracked if w.slope_decay is None and survey.moves_in_steps(w.name)]
+    return inputs or [state.name for state in survey.states]
+
+
 def settings_of(survey: Survey, recipe: Recipe) -> Settings:
     """With thresholds so wide that only plain divergence passes them. Calibration sets them afterwards."""
     plant = augment(survey.spec, recipe.structure)
@@ -64,11 +70,16 @@ def settings_of(survey: Survey, recipe: Recipe) -> Settings:
     constants = [
         _constant(survey, recipe, name, variance) for name, variance in zip(recipe.constants, variances, strict=True)
     ]
+    names, share = jumping(survey, recipe.structure), min(recipe.factor(JUMP), 1.0)
+    moving = [
+        variable.model_copy(update={"jump": share * variable.variance * (variable.name in names)})
+        for variable in (*_states(survey, recipe, plant), *_added(survey, recipe, plant))
+    ]
     return Settings(
         structure=recipe.structure,
         scheme=recipe.scheme,
         jacobian_order=recipe.jacobian_order,
-        variables=(*_states(survey, recipe, plant), *_added(survey, recipe, plant), *constants),
+        variables=(*moving, *constants),
         coupling=coupling.tolist(),
         drivers={name: _driver(survey, recipe, name) for name in plant.drivers},
         measurements={name: _measurement(survey, recipe, name) for name in plant.measured},
@@ -125,8 +136,6 @@ def _added(survey: Survey, recipe: Recipe, plant: Augmented) -> list[Variable]:
         name, spread, slope = wander.name, survey.signals[wander.name], slope_symbol(wander.name).name
         noise = recipe.factor(noise_knob(name)) * (spread.step**2 + 1e-10 * spread.variance)
         found[name] = _variable(name, spread, 1.0, noise if wander.slope_decay is None else 0.0)
-        if wander.slope_decay is None and survey.moves_in_steps(name):
-            found[name] = found[name].model_copy(update={"jump": min(recipe.factor(JUMP), 1) * found[name].variance})
         if wander.slope_decay is not None:
             found[slope] = _variable(slope, Spread(0.0, spread.step**2), 1.0, noise * (1 - wander.slope_decay**2))
     for sensor, count in recipe.structure.memories:
@@ -163,6 +172,6 @@ def _driver(survey: Survey, recipe: Recipe, name: str) -> Driver:
 def _measurement(survey: Survey, recipe: Recipe, name: str) -> Measurement:
     spread = survey.sensors[name]
     # Even a perfect sensor is compared with a prediction that has been rounded.
-    variance = survey.noise(name) + 1e-8 * spread.variance + (3e-7 * spread.largest) ** 2
-    variance *= recipe.factor(sensor_knob(name)) / spread.scale**2
-    return Measurement(scale=spread.scale, variance=variance, gate=400.0, limit=50.0)
+    least = 0.5 * survey.noise(name) + (1e-7 * spread.largest) ** 2
+    variance = max(recipe.factor(sensor_knob(name)) * (survey.noise(name) + 1e-8 * spread.variance), least)
+    return Measurement(scale=spread.scale, variance=variance / spread.scale**2, gate=400.0, limit=50.0)

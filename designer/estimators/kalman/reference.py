@@ -17,7 +17,7 @@ from estigen.plant.schemes import Scalar, Vector
 from estigen.spec.schema import Spec
 
 Terms = NDArray[np.object_]
-RESULTS = ("targets", "unsettled")
+RESULTS = ("targets", "unsettled", "restarted")
 _NO_FRACTION = 1.5 * 2.0**52
 """Adding this rounds a float64 to a whole number."""
 

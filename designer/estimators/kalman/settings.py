@@ -83,7 +83,7 @@ class Measurement(Stored):
 
 
 class Jumps(Stored):
-    """An input that moves in steps is followed slowly, until the innovations of a sensor lean one way.
+    """A variable that moves in jumps is followed slowly, until the innovations of a sensor lean one way.
 
     Their sum, which keeps `memory` of itself per sample, then passes `threshold` when squared and normalised. Each
     variable's `jump` is then added to its entry of D, as if it had jumped a while ago and the plant had responded.

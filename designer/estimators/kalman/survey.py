@@ -45,7 +45,7 @@ class Survey:
     """Looks at `states`, the model's states that the filter has, in its order."""
 
     def __init__(self, spec: Spec, simulation: Simulation, states: tuple[sympy.Symbol, ...]) -> None:
-        self.spec, self.simulation, self._states = spec, simulation, states
+        self.spec, self.simulation, self.states = spec, simulation, states
         self._model, self._train = model, train = model_of(spec), simulation.recordings
         rng = np.random.default_rng(spec.seed)
         followed = np.flatnonzero(train.sample_of_row[1:] > 0)
@@ -120,7 +120,7 @@ class Survey:
 
     def exponential(self, substeps: int) -> Scheme:
         """With the weights for the median Jacobian. Those that hardly matter are dropped."""
-        slopes = np.median(self._slopes(self._nominal, [self._point[x] for x in self._states]), axis=-1)
+        slopes = np.median(self._slopes(self._nominal, [self._point[x] for x in self.states]), axis=-1)
         weights = exponential_weights(np.nan_to_num(slopes), self.spec.sample_time / substeps)
         sizes = np.sqrt(np.mean(self._rates.tape(self._point, (_POINTS,)) ** 2, axis=1))
         shares = np.abs(weights) * sizes
@@ -131,12 +131,12 @@ class Survey:
     def scheme_error(self, scheme: Scheme) -> Floats:
         """The mean square error that the scheme makes in each state in one sample."""
         if scheme not in self._errors:
-            state = [self._point[symbol] for symbol in self._states]
+            state = [self._point[symbol] for symbol in self.states]
             dynamics = Dynamics(
                 lambda x: list(self._at(self._rates, self._point, x)), lambda x: self._slopes(self._point, x)
             )
             moved = np.add(state, advance(scheme, dynamics, state, self.spec.sample_time).changes)
-            bounds = [self._model.states[symbol].bounds or (-np.inf, np.inf) for symbol in self._states]
+            bounds = [self._model.states[symbol].bounds or (-np.inf, np.inf) for symbol in self.states]
             errors = np.clip(moved.T, *np.transpose(bounds)).T - self._exact
             self._errors[scheme] = np.mean(np.nan_to_num(errors, nan=1e100, posinf=1e100, neginf=1e100) ** 2, axis=1)
         return self._errors[scheme]
@@ -173,13 +173,13 @@ class Survey:
         given = np.array([seconds * 0, *(seconds * 0 + point[symbol] for symbol in (*model.inputs, *model.parameters))])
         start = np.array([point[symbol] for symbol in model.states]).reshape(-1, _POINTS)
         moved = Integrator(model, self.spec.sample_time, _POINTS).advance(start, given, seconds)
-        return moved[[list(model.states).index(symbol) for symbol in self._states]]
+        return moved[[list(model.states).index(symbol) for symbol in self.states]]
 
     def _at(self, function: Function, point: Mapping[sympy.Symbol, Floats | float], state: Vector) -> Floats:
-        return function.tape({**point, **dict(zip(self._states, state, strict=True))}, (_POINTS,))
+        return function.tape({**point, **dict(zip(self.states, state, strict=True))}, (_POINTS,))
 
     def _slopes(self, point: Mapping[sympy.Symbol, Floats | float], state: Vector) -> Matrix:
-        columns = [self._at(self._rates.along(symbol), point, state) for symbol in self._states]
+        columns = [self._at(self._rates.along(symbol), point, state) for symbol in self.states]
         return [list(row) for row in zip(*columns, strict=True)]
 
     def _spread(self, signal: Floats, wrap: tuple[float, float] | None = None) -> Spread:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from estigen.estimators.kalman.augmented import augment, delay_samples, direct_sensors, relevant
+from estigen.estimators.kalman.augmented import delay_samples, direct_sensors, relevant
 from estigen.estimators.kalman.recipe import Recipe, noise_knob, settings_of
 from estigen.estimators.kalman.reference import Reference
 from estigen.estimators.kalman.settings import Structure
@@ -15,6 +15,7 @@ from estigen.plant.schemes import Scheme
 from estigen.spec.schema import Spec
 
 _SMOOTH = 0.8
+_FINE = 0.2
 
 
 @dataclass(frozen=True)
@@ -39,23 +40,27 @@ def first_structure(survey: Survey) -> Structure:
     )
 
 
+def coarseness(survey: Survey, scheme: Scheme) -> float:
+    """Below one, the scheme's error is lost in that of nominal parameters."""
+    spreads = [survey.signals[state.name] for state in survey.states]
+    enough = 1e-3 * survey.mismatch + [1e-8 * spread.step**2 + 1e-16 * spread.variance for spread in spreads]
+    return float(np.sqrt(np.max(survey.scheme_error(scheme) / enough)))
+
+
 def scheme_ladder(survey: Survey, structure: Structure) -> list[Scheme]:
-    """From the cheapest on, each at least twice as accurate as the last, until the parameters' error hides its own."""
-    spreads = [survey.signals[state.name] for state in augment(survey.spec, structure).states]
-    if not spreads:
+    """From the cheapest on, each at least twice as accurate as the last, up to one that is fine beyond doubt."""
+    if not survey.states:
         return [Scheme("euler")]
-    enough = 1e-3 * survey.mismatch + [1e-9 * spread.step**2 + 1e-16 * spread.variance for spread in spreads]
     errors: dict[Scheme, float] = {}
-    for substeps in (1, 2, 4, 8) if len(spreads) <= 10 else (1, 2):
+    for substeps in (1, 2, 4, 8) if len(survey.states) <= 10 else (1, 2):
         others = (Scheme(name, substeps) for name in ("euler", "midpoint", "trapezoid", "backward", "rk4"))
-        for scheme in (survey.exponential(substeps), *others):
-            errors[scheme] = float(np.sqrt(np.max(survey.scheme_error(scheme) / enough)))
-        if min(errors.values()) < 1:
+        errors |= {scheme: coarseness(survey, scheme) for scheme in (survey.exponential(substeps), *others)}
+        if min(errors.values()) < _FINE:
             break
     cheapest, *dearer = sorted(errors, key=lambda scheme: _stepping_effort(survey, Recipe(structure, scheme)))
     ladder = [cheapest]
     for scheme in dearer:
-        if errors[ladder[-1]] >= max(1, 2 * errors[scheme]):
+        if errors[ladder[-1]] >= max(_FINE, 2 * errors[scheme]):
             ladder.append(scheme)
     return ladder
 
