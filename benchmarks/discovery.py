@@ -52,6 +52,11 @@ def _exact(tries):
     return f"{sum(each.errors is not None for each in tries)}/{len(tries)}"
 
 
+def _means(truth, ratios):
+    pairs = zip(truth.items(), ratios.mean(axis=0), strict=True)
+    return ", ".join(f"{true * ratio:.4g} `{term}`" for (term, true), ratio in pairs)
+
+
 def accuracy(chosen, draws, _data):
     covered = []
 
@@ -64,7 +69,7 @@ def accuracy(chosen, draws, _data):
             held = [c.interval[0] < truth[c.term] < c.interval[1] for each in right for c in each.found.coefficients]
             covered.extend(held)
             ratios = 1 + np.array([each.errors for each in right]).reshape(-1, len(truth))
-            means = ", ".join(f"{mean:.4g}" for mean in ratios.mean(axis=0) * list(truth.values())) if right else "-"
+            means = _means(truth, ratios) if right else "-"
             variation = float(100 * np.max(ratios.std(axis=0, ddof=1) / ratios.mean(axis=0))) if right[1:] else "-"
             bound = "-" if bounds is None else float(100 * noise * bounds.max())
             paper = ", ".join(map(str, PAPER[system.name].get(noise, "-")))

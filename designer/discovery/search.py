@@ -60,9 +60,11 @@ def search(patches: Sequence[Patch], library: Library, stages: Stages) -> Outcom
     start = Fit(_setting(trajectories, library, stages), trajectories, np.zeros(offered.shape), SLACKS[0])
     fits = []
     if stages.swaps:
-        # While the splines are rough, powers of derivatives can imitate much, and noise can speak for a false term.
-        # So the first start does without the former, and asks more of every term.
-        strict = replace(start, setting=replace(start.setting, prices=4 * start.setting.prices))
+        # While the splines are rough, powers of derivatives can imitate much, so the first start does without them.
+        # In a field, noise can then speak for a false term too, so that start asks more of every term.
+        strict = replace(
+            start, setting=replace(start.setting, prices=start.setting.prices * (4 if library.space else 1))
+        )
         lean = _tighten(strict, offered & [_is_steady(term) for term in library.terms], stages)
         fits.append(replace(lean, setting=start.setting))
     # A PDE's fits are dear, so one that leaves only noise is not doubted here.

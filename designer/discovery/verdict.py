@@ -1,5 +1,6 @@
 """Judging the best fit: dropping terms that do not matter, and refusing equations that do not explain the data."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
@@ -14,7 +15,7 @@ from estigen.discovery.pisf import Expansion, Fit
 from estigen.discovery.result import Discovery, term_text
 from estigen.discovery.search import SLACKS, Outcome, Stages, compare
 from estigen.discovery.subsets import MOST_TERMS
-from estigen.discovery.terms import TIME, Formula, Monomial, Variable
+from estigen.discovery.terms import TIME, Formula, Monomial, Term, Variable
 from estigen.discovery.weak import Trajectory
 from estigen.errors import InputError, NoResultError
 
@@ -110,29 +111,39 @@ def check_equations(outcome: Outcome, stages: Stages) -> list[str]:
     """
     fit, library = outcome.fit, outcome.fit.setting.library
     missed, better = unexplained(fit), _better_probes(outcome, stages)
-    remedy = (
-        f"They fit clearly better with {' and '.join(better)}: offer that, or a term like it." if better else _REMEDY
-    )
+    remedy = _REMEDY
+    if len(better) == 1:
+        remedy = f"They fit clearly better with {next(iter(better))}: offer that, or a term like it."
+    elif better:
+        remedy = f"A blend of {', '.join(better)} fits clearly better: offer the function that it stands for."
     for equation in np.argsort(-missed.rates, kind="stable"):
         left = library.left_sides[equation]
         terms = [library.terms[index] for index in np.flatnonzero(fit.support[equation])]
-        powers = [term.variables for term in terms if isinstance(term, Monomial) and len(term.variables) == 1]
         if (error := max(missed.rates[equation], missed.fields[equation])) > _TOLERATED:
             cause = f"the best one leaves an error of {error:.0%} that noise does not account for"
         elif fit.drift > 0.1 * max(fit.setting.freedom, fit.misfit):
             cause = "the fit of the best one does not settle"
         elif len(terms) >= (8 if fit.excess else MOST_TERMS):
             cause = f"the best one needs {len(terms)} terms"
-        elif powers and max(map(powers.count, powers)) >= 4:
-            cause = (
-                f"the best one is a power series in {max(powers, key=powers.count)[0]}, standing in for some function"
-            )
+        elif variable := _series_variable(terms):
+            cause = f"the best one is a power series in {variable}, standing in for some function"
         else:
             continue
         raise NoResultError(f"No sparse equation for {left} explains the data: {cause}. {remedy}")
     if any(share > _TOLERATED for share in better.values()):
         raise NoResultError(f"No sparse equation from the library explains the data. {remedy}")
     return [f"The data fit better with a small term in {term}, which was not offered." for term in better]
+
+
+def _series_variable(terms: Sequence[Term]) -> Variable | None:
+    """A variable that stands in four or more powers beside the same other factors."""
+    families = Counter(
+        (variable, tuple(factor for factor in term.factors if factor != variable))
+        for term in terms
+        if isinstance(term, Monomial)
+        for variable in term.variables
+    )
+    return next((variable for (variable, _), count in families.items() if count >= 4), None)
 
 
 def with_resolution_checked(found: Discovery) -> Discovery:
@@ -154,11 +165,10 @@ def _better_probes(outcome: Outcome, stages: Stages) -> dict[str, float]:
     offered = library.offered(probes=True)
     probes = offered & ~library.offered()
     probed = compare([fit], offered, stages, needing=probes)
-    if (
-        not (probed.fit.support & probes).any()
-        or probed.fit.lead(fit) < _DECISIVE
-        or 2 * probed.fit.excess > fit.excess
-    ):
+    if not (probed.fit.support & probes).any() or probed.fit.lead(fit) < _DECISIVE:
+        return {}
+    # Among equations that all misfit, the better one says nothing about what is missing.
+    if 2 * probed.fit.excess > fit.excess or unexplained(probed.fit).largest > _TOLERATED:
         return {}
     sizes = (without_negligible(probed).fit.shares() * probes).max(axis=0)
     return {term_text(library.terms[index].expression): float(sizes[index]) for index in np.flatnonzero(sizes)}
@@ -173,6 +183,7 @@ def with_probes(library: Library, patches: Sequence[Patch]) -> Library:
         values = np.concatenate([patch.signals[name].values.ravel() for patch in patches])
         field, rate = Variable(name), Variable(name, (TIME,))
         probes += [Formula(form, (field,), 3) for form in _functions(field.symbol, *np.quantile(values, [0.02, 0.98]))]
+        probes.append(Formula(time.symbol * field.symbol, (time, field), 4))
         if order > 1:
             probes += [Formula(form, (rate,), 3) for form in (sympy.sign(rate.symbol), rate.symbol * abs(rate.symbol))]
     probes = [probe for probe in probes if probe.expression not in known]
@@ -188,4 +199,5 @@ def _functions(u: sympy.Symbol, low: float, high: float) -> Iterator[sympy.Expr]
         yield from (abs(u), u * abs(u))
     elif high > 2 * low and high > 0:
         yield sympy.sqrt(abs(u))
+        yield from (u**-power for power in (1, 2, 3) if low > 0.05 * high)
         yield from (u / (abs(u) + float(f"{share * high:.2g}")) for share in (0.05, 0.15, 0.4))
