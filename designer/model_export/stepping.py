@@ -16,7 +16,8 @@ from estigen.recordings import errors_of, wrapped
 ALLOWED = 1e-2
 """The departure beyond which a model is refused."""
 _AIM_LUMPED, _AIM_FIELDS, _AIM_JUMPS = 1e-5, 3e-4, 2e-3
-"""A grid has errors of its own, and at a jump in a rate the error falls only in proportion to the step."""
+"""A grid has errors of its own, and at a jump in a rate the error falls only in proportion to the step.
+The aim also yields as the steps grow many."""
 _DENSE_STATES, _MOST_WEIGHTS = 2_500, 200_000
 _MOST_WORK = 20_000_000
 """Roughly in operations a sample."""
@@ -71,7 +72,7 @@ def cheapest_stepper(runs: Runs) -> Stepper:
             tried[stepper] = _trial(runs, dynamics, stepper)
             # More steps no longer help where the simulator's own error, or chaos, is what is left.
             coarser = [each for each in tried if each.tableau is stepper.tableau and 4 * each.count <= stepper.count]
-            if tried[stepper] <= aim:
+            if tried[stepper] <= max(aim, min(_AIM_LUMPED * stepper.count**2, ALLOWED / 4)):
                 return stepper
             if coarser and tried[coarser[-1]] < min(ALLOWED / 4, 1.5 * tried[stepper]):
                 return coarser[-1]

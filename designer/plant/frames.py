@@ -14,7 +14,7 @@ from estigen.plant.lines import Lines, Rows
 from estigen.plant.tape import Tape
 from estigen.spec.field_formulas import Condition
 from estigen.spec.plant_keys import Table
-from estigen.spec.space import At, Integral, Reading
+from estigen.spec.space import Accumulated, At, Reading
 
 V = TypeVar("V")
 
@@ -90,7 +90,7 @@ class Frame(Generic[V]):
             field, weights = lines.point(reading)
             return algebra.part(algebra.linear(f"{reading.args[0]} at point", weights, self._given(field)), 0)
         inner = self.field(reading.args[0], "over space")
-        if isinstance(reading, Integral):
+        if isinstance(reading, Accumulated):
             return algebra.part(algebra.linear("integral", lines.quadrature, inner), 0)
         return algebra.largest(inner)
 

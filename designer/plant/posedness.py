@@ -10,6 +10,7 @@ from estigen.arrays import Floats
 from estigen.plant.frames import Frame
 from estigen.plant.lines import Lines
 from estigen.spec.faults import SpecError
+from estigen.spec.field_formulas import highest_orders
 from estigen.spec.space import SIDES, Derivative
 
 _ROUGH = 0.01
@@ -35,6 +36,7 @@ def check_well_posed(lines: Lines, frame: Frame[Floats]) -> None:
     for axis, line in enumerate(lines.grid.lines):
         if not line.periodic:
             _check_inflow(lines, coefficients, axis)
+            _check_dispersion(lines, coefficients, axis)
 
 
 def _check_growth(lines: Lines, coefficients: Mapping[tuple[str, Derivative], Floats]) -> None:
@@ -90,6 +92,21 @@ def _check_inflow(lines: Lines, coefficients: Mapping[tuple[str, Derivative], Fl
                 f"a boundary condition is missing at {letter}_{word}, where the flow enters. "
                 f'Add {letter}_{word} = {{ value = ... }}, or write "periodic"',
             )
+
+
+def _check_dispersion(lines: Lines, coefficients: Mapping[tuple[str, Derivative], Floats], axis: int) -> None:
+    """A third derivative needs two of its three conditions at the end where its short waves enter."""
+    for (name, derivative), values in coefficients.items():
+        highest = highest_orders(lines.space, lines.model.fields, name)[axis]
+        if derivative.field == name and derivative.orders[axis] == highest == 3:
+            for side, word in enumerate(SIDES):
+                enters = (values[lines.grid.edge(axis, side)] * (1 - 2 * side) > 0).any()
+                if enters and len(lines.model.fields[name].orders_at(axis, side)) < 2:
+                    raise SpecError(
+                        f"fields.{name}.boundary",
+                        f"a boundary condition is missing at {lines.grid.lines[axis].name}_{word}: with this sign, "
+                        "the third derivative needs two there and one at the other end. Move one",
+                    )
 
 
 def warn_if_rough(lines: Lines, states: Floats) -> None:

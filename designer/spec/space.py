@@ -29,8 +29,8 @@ class At(Reading):
     """`At(symbol, x[, y])`: a field or one of its derivatives, at a fixed point."""
 
 
-class Integral(Reading):
-    """`Integral(expression)`: over the whole space."""
+class Accumulated(Reading):
+    """`Accumulated(expression)`: over the whole space."""
 
 
 class Peak(Reading):
@@ -63,8 +63,8 @@ class Space:
         if spec.space:
             volume = math.prod(axis.range[1] - axis.range[0] for axis in spec.space.values())
             self.calls |= {
-                "integral": Function(Integral),
-                "mean": Function(lambda inner: Integral(inner) / volume),
+                "integral": Function(Accumulated),
+                "mean": Function(lambda inner: Accumulated(inner) / volume),
                 "max": Function(partial(self._extreme, "max", 1), 1, 8, copies=2),
                 "min": Function(partial(self._extreme, "min", -1), 1, 8, copies=2),
             }

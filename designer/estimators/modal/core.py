@@ -18,7 +18,7 @@ from estigen.codegen.functions import Clamp, Largest, Pick, Select
 from estigen.estimators.core import Core, CoreRun, CoreValues, Description, Readings, Stored, StoredFloats, StoredInts
 
 STAGE_LENGTHS = (1, 1, 1, 1, 2, 2, 4, 4, 8, 8, 16, 16, 32, 32, 64, 64)
-"""In samples. They are powers of two, so that a count of stages is exact in floating point. The last gain stays."""
+"""The samples for which each gain is used. The last gain stays."""
 WATCHED_FROM = 8
 """The stage from which innovations are held against their limits."""
 STRIKES = 4
@@ -92,20 +92,20 @@ class ModalCore(Core):
 
     @property
     def state_size(self) -> int:
-        return len(self.reach) + 2
+        return len(self.reach) + 3
 
     @property
     def has_feedback(self) -> bool:
         return True
 
     @property
-    def _paces(self) -> Floats:
-        return np.append(1 / np.array(STAGE_LENGTHS[: len(self.gains) - 1]), 0.0)
+    def _lengths(self) -> Floats:
+        return np.array([*STAGE_LENGTHS[: len(self.gains) - 1], 1], dtype=np.float64)
 
     def run(self, readings: Readings, state: Floats) -> CoreRun:
         state, rows = np.array(state, dtype=np.float64, order="C"), len(readings.values)
         modes, restarted = np.empty((rows, len(self.reach))), np.zeros(rows, dtype=bool)
-        model = (self.products, self.transition, self.sensing, self.gains, self._paces, self.reach, self.limits)
+        model = (self.products, self.transition, self.sensing, self.gains, self._lengths, self.reach, self.limits)
         given = (readings.values, readings.usable, readings.edges)
         _filter(*map(np.ascontiguousarray, (*given, *model)), state, modes, restarted)
         terms = features(modes, self.products)
@@ -115,6 +115,7 @@ class ModalCore(Core):
         b = builder
         prior = b.state("modes", len(self.reach), description="The modes that the model expects")
         stage = b.state("stage", description="The place in the schedule of gains")
+        done = b.state("done", description="Samples of this stage that are done")
         strikes = b.state("strikes", description="Samples in a row that the model could not explain")
         b.section("Compare the sensors with what the model expects")
         expected = b.elements(_affine(b, "expected", self._terms(b, prior), self.sensing))
@@ -136,7 +137,9 @@ class ModalCore(Core):
         struck = b.let("struck", Select(beyond & (stage >= WATCHED_FROM), strikes + 1, 0))
         lost = b.let("lost_track", struck >= STRIKES)
         b.update(prior, Select(lost, 0, _affine(b, "predicted", terms, self.transition)))
-        b.update(stage, Select(lost, 0, stage + Pick(b.constant("paces", self._paces), stage)))
+        ends = b.let("stage_ends", done + 1 >= Pick(b.constant("stage_lengths", self._lengths), stage))
+        b.update(stage, Select(lost, 0, Select(ends & (stage < len(self.gains) - 1), stage + 1, stage)))
+        b.update(done, Select(lost | ends, 0, done + 1))
         b.update(strikes, Select(lost, 0, struck))
         return CoreValues(estimates, restarted=lost)
 
@@ -193,7 +196,7 @@ def _filter(
     transition: Floats,
     sensing: Floats,
     gains: Floats,
-    paces: Floats,
+    lengths: Floats,
     reach: Floats,
     limits: Floats,
     states: Floats,
@@ -215,9 +218,11 @@ def _filter(
                     mode += gains[stage, i, s] * innovations[s]
                 modes[row, i] = min(mode, reach[i]) if mode > -reach[i] else -reach[i]
             _apply(transition, products, modes[row], state[:size])
-            state[size + 1] = state[size + 1] + 1 if beyond and state[size] >= WATCHED_FROM else 0.0
-            state[size] += paces[stage]
-            if state[size + 1] >= STRIKES:
+            state[size + 2] = state[size + 2] + 1 if beyond and stage >= WATCHED_FROM else 0.0
+            state[size + 1] += 1
+            if state[size + 1] >= lengths[stage]:
+                state[size], state[size + 1] = min(stage + 1, len(gains) - 1), 0.0
+            if state[size + 2] >= STRIKES:
                 restarted[row] = True
                 for i in range(len(state)):
                     state[i] = 0.0

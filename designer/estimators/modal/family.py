@@ -24,6 +24,8 @@ def propose(problem: Problem) -> list[Proposal]:
         raise Unsuitable("a filter on the modes of a field cannot follow an angle that wraps")
     if any(entry.persist for entry in (*spec.states.values(), *spec.parameters.values())):
         raise Unsuitable("a filter on the modes of a field has no single state or parameter to persist")
+    if any(entry.tunable for entry in (*spec.parameters.values(), *spec.tables.values())):
+        raise Unsuitable("a filter on the modes of a field keeps no parameter or table that could be tunable")
     designer = _Designer(problem)
     if not designer.modes.shape[1]:
         raise Unsuitable("the sensors and targets do not vary with the plant's state")
@@ -70,7 +72,7 @@ class _Designer:
     def _operations(self, size: int, products: int, rank: int) -> int:
         """Close to the program's count, and not below it."""
         sensors = len(self._problem.spec.sensors)
-        filtering = 2 * (size + sensors) * (size + products) + 2 * products + size * (5 * sensors + 4)
+        filtering = 2 * (size + sensors) * (size + products) + 2 * products + size * (6 * sensors + 4)
         return 30 + 16 * sensors + filtering + sum(goal.operations(size, products, rank) + 2 for goal in self._goals)
 
     def _core(self, modes: Floats, products: Ints, rank: int) -> tuple[ModalCore, float] | None:
