@@ -15,6 +15,7 @@ from estigen.design import DESIGN_FILE, Design, json_bytes
 from estigen.errors import InputError, NoResultError
 from estigen.estimators.families import families_for
 from estigen.estimators.search import Candidate, search
+from estigen.hil.compiler import host_compiler
 from estigen.hil.errors import RunnerError
 from estigen.hil.host import HostRunner
 from estigen.output import write_files
@@ -87,9 +88,10 @@ def design_from(spec: Spec, source: Path, folder: Path, threads: int = -1) -> Bu
     """Everything but writing. `source` is the spec's file. By default there is a thread for each core."""
     # One thread for linear algebra gives the same bytes on any number of cores. The search runs families side by side.
     with threadpool_limits(1), naming_file(source):
-        # A spec that no family can honour is refused before any work.
-        families_for(spec)
         try:
+            # What would end the build anyway ends it before any work.
+            families_for(spec)
+            host_compiler()
             return _designed(sources_of(spec, source.parent), folder, threads)
         except (CodegenError, RunnerError) as error:
             raise NoResultError(f"{source}: {error}") from error

@@ -22,6 +22,7 @@ Metrics = dict[str, Any]
 _BARELY_BETTER = 0.8
 """An RMS error above this share of the target's own deviation explains about a third of its variance or less."""
 _LOW_COVERAGE = 0.85
+_FEW_SCENARIOS = 8
 _PERCENTILES = ("p50", "p80", "p95", "p99")
 
 
@@ -106,9 +107,15 @@ def _scenarios(sources: Sources, assessment: Assessment) -> Metrics | None:
     }
 
 
+def _constant_p80(errors: Errors, name: str) -> float:
+    truth = errors.recordings.targets[errors.rows[errors.scored], errors.columns[name]]
+    return float(np.nanpercentile(np.abs(truth - np.nanmedian(truth)), 80))
+
+
 def _warnings(sources: Sources, errors: Errors, targets: Metrics) -> Iterator[str]:
     for name, target in targets.items():
-        if target["rms"] > _BARELY_BETTER * target["spread"] > 0:
+        # A few spikes can make up the whole RMS of a target that is followed well the rest of the time.
+        if target["rms"] > _BARELY_BETTER * target["spread"] > 0 and 2 * target["p80"] > _constant_p80(errors, name):
             yield (
                 f"The sensors say little about {name}: its estimate is barely better than a constant "
                 f"(RMS error {target['rms']:.3g}, against {target['spread']:.3g} for its mean). "
@@ -120,6 +127,8 @@ def _warnings(sources: Sources, errors: Errors, targets: Metrics) -> Iterator[st
             f"{len(simulation.blowups)} of {simulation.count} scenarios blew up and were not used, "
             f"such as {simulation.blowups[0]}. The figures hold only for the others."
         )
+    if simulation and len(errors.recordings) < _FEW_SCENARIOS:
+        yield f"The errors rest on only {len(errors.recordings)} of the scenarios. Raise scenarios.count."
     if simulation and 2 * simulation.stopped > simulation.count:
         yield f"{simulation.stopped} of {simulation.count} scenarios ended early at stop_when."
     for name, target in targets.items():

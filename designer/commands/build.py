@@ -50,6 +50,12 @@ def _say_results(metrics: dict[str, Any]) -> None:
         for name, target in metrics["targets"].items()
     ]
     say_table([["target", "RMS", "95 % bound", "worst", "relative p80", "unit"], *rows])
+    for name, target in metrics["targets"].items():
+        if measured := target["measured"]:
+            held = f"{100 * measured['coverage']:.0f} %"
+            say(
+                f"On the test logs, {name} has an RMS error of {shown(measured['rms'])}, and its bound holds on {held}."
+            )
     say("")
     for entry in metrics["requirements"]:
         say(f"{'Met' if entry['passed'] else 'MISSED'}: {entry['demand']} ({entry['finding']})")

@@ -32,18 +32,15 @@ def simulate_command(
         simulation = simulate(plant, count)
     runs = simulation.recordings
     sensors = dict(zip(plant.input_columns, runs.sensors.T, strict=True))
-    # Sensors keep their names, so that the file can be replayed.
-    targets = {
-        _unused(name, sensors, "_true"): column
-        for name, column in zip(plant.target_columns, runs.targets.T, strict=True)
+    # Sensors keep their names before all else, so that the file can be replayed.
+    columns = {
+        _unused("scenario", sensors, "_"): np.array(runs.names, dtype=np.int64)[runs.run_of_row],
+        _unused("time", sensors, "_"): np.round(runs.sample_of_row * plant.sample_time, 12),
+        **sensors,
     }
-    index = {
-        "scenario": np.array(runs.names, dtype=np.int64)[runs.run_of_row],
-        "time": np.round(runs.sample_of_row * plant.sample_time, 12),
-    }
-    write_csv(
-        output, {_unused(name, sensors | targets, "_"): column for name, column in index.items()} | sensors | targets
-    )
+    for name, column in zip(plant.target_columns, runs.targets.T, strict=True):
+        columns[_unused(name, columns, "_true")] = column
+    write_csv(output, columns)
     say(f"Wrote {len(runs)} of {simulation.count} scenarios, {len(runs.sensors):,} rows, to {output}.")
     if simulation.stopped:
         say(f"{simulation.stopped} ended early at stop_when.")
