@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import prod, sqrt
 
 import numpy as np
 from scipy import ndimage, sparse
@@ -99,7 +99,9 @@ def _span_derivative(basis: Basis, order: int) -> Sparse:
 def _reweighted(slope: Sparse, axis: int, coefficients: Floats, noise: float) -> _Penalty:
     size = np.abs(along(slope, coefficients, axis))
     typical = size.mean() + 1e-3 * noise
-    return _Penalty(axis, slope, noise**2 / (coefficients.ndim * typical * (size + 0.1 * typical)))
+    # The L1 weight falls where the derivative is far above its mean, or the penalty would flatten a lone sharp peak.
+    weight = noise**2 / (coefficients.ndim * (typical + 0.3 * size))
+    return _Penalty(axis, slope, weight / (size + 0.1 * typical))
 
 
 def _penalised_fit(bases: Sequence[Basis], moments: Floats, penalties: Sequence[_Penalty], guess: Floats) -> Floats:
@@ -154,7 +156,7 @@ def spikes(values: Floats) -> Bools:
     least = np.maximum(max(8 * roughness(values), 0.5 * float(np.nanstd(values))), 5 * calm)
     found = np.zeros(values.shape, dtype=bool)
     found[..., 2:-2] = np.minimum(np.abs(rise), np.abs(fall)) > least
-    return found & (found.mean() < 0.03)
+    return found if found.mean() < 0.03 else np.zeros_like(found)
 
 
 def roughness(values: Floats) -> float:
@@ -164,4 +166,4 @@ def roughness(values: Floats) -> float:
         differences = np.abs(np.diff(values, 4, axis=axis))
         if (finite := differences[np.isfinite(differences)]).size:
             medians.append(float(np.median(finite)))
-    return min(medians, default=0.0) / (0.6745 * 70**0.5)
+    return min(medians, default=0.0) / (0.6745 * sqrt(70))

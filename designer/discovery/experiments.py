@@ -144,7 +144,7 @@ def _experiment(signals: Arrays, axes: Arrays, space: Sequence[str]) -> Experime
 
 def _real(name: str, values: ArrayLike) -> Floats:
     try:
-        given = np.ma.asarray(values)
+        given: Any = np.ma.asarray(values)
         if given.dtype.kind in "mM":
             given = (given - given.min()) / np.timedelta64(1, "s")
         array = np.ma.filled(given.astype(complex if given.dtype.kind == "c" else float), np.nan)

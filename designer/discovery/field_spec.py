@@ -131,7 +131,7 @@ class FieldLayout:
         ])  # fmt: skip
         spread = float(snapshots.std())
         # The gain must not scale an offset, such as that of a temperature in kelvin.
-        level = float(rounded([np.median(snapshots)], spread)[0]) * bool(abs(np.median(snapshots)) > spread)
+        level = float(rounded([float(np.median(snapshots))], spread)[0]) * bool(abs(np.median(snapshots)) > spread)
         entry: Entry = {"mean": level, "gain": [0.8, 1.2], "std": float(f"{0.05 * spread:.2g}")}
         if periods := [axis.high - axis.low for axis in self.axes.values() if axis.periodic]:
             entry["shift"] = float(f"{0.03 * min(periods):.2g}")

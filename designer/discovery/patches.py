@@ -15,7 +15,7 @@ from estigen.discovery.splines import Basis, Sparse, Spline, across
 from estigen.discovery.stencils import STENCIL, AxisTests, WeakForm
 
 # Operations allowed for one factorisation of the covariance, by the number of space axes, for all patches together.
-_FACTORING_BUDGET = (np.inf, 4e8, 1.2e10, 1.2e10)
+_FACTORING_BUDGET = (np.inf, 4e8, 6e9, 6e9)
 
 
 @dataclass(frozen=True)

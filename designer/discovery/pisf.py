@@ -20,6 +20,7 @@ class Setting:
 
     library: Library
     scales: Floats  # the RMS of each left side
+    sizes: Floats  # the RMS of each term
     prices: Floats  # per (equation, term): the score that it must earn
     freedom: int  # the number of weak residuals
     refit: bool  # whether the splines follow the equations
@@ -98,8 +99,11 @@ class Fit:
         saving = float(prices[other.support].sum() - prices[self.support].sum())
         pairs = zip(self.parts, other.parts, strict=True)
         distance = sum(float(np.sum((mine.least_moves - theirs.least_moves) ** 2)) for mine, theirs in pairs)
-        raw = abs(other.misfit + other.drift - self.misfit - self.drift)
-        gain = (other.score - self.score - saving) * min(1.0, 1.5 * raw / max(2 * distance - raw, 1e-9))
+        raw = abs(other.misfit - self.misfit)
+        gain = other.score - self.score - saving
+        gain -= float(criterion(other.misfit) - criterion(self.misfit)) * max(
+            0.0, 1 - 1.5 * raw / max(2 * distance - raw, 1e-9)
+        )
         near = other.misfit + other.drift < 1.5 * self.misfit  # from further off, the prediction is no guide
         if near and self.support.sum() > other.support.sum() and saving + gain > 0:
             expansion = Expansion(other, self.support | other.support)
@@ -142,6 +146,11 @@ class Expansion:
         return Regression(
             free[:, :-1], free[:, -1], setting.prices[equation, self.offered[equation]], setting.criterion
         )
+
+    def sizes(self, equation: int) -> Floats:
+        """For each column of that regression, the share of the left side that a unit coefficient gives."""
+        setting, own = self.fit.setting, np.nonzero(self.offered)[0] == equation
+        return np.asarray(setting.sizes[self.offered[equation]] / setting.scales[equation] / self._lengths[own])
 
     def subset(self, equation: int, support: Bools) -> Subset:
         """An equation's terms as columns of its `regression`."""

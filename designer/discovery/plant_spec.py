@@ -93,7 +93,7 @@ def _parameter_names(found: Discovery) -> list[str]:
 
 
 def _rates(found: Discovery, parameters: Sequence[str]) -> dict[Variable, str]:
-    rates = {}
+    rates: dict[Variable, str] = {}
     for (name, order), left in zip(found.orders.items(), found.left_sides, strict=True):
         pairs = zip(parameters, found.coefficients, strict=True)
         right = " + ".join(times(parameter, each.term) for parameter, each in pairs if each.left == left)

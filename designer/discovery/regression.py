@@ -8,29 +8,29 @@ from estigen.discovery.subsets import Regression, Subset
 _THRESHOLD = 0.01  # of the largest contribution
 
 
-def thresholded_regression(problem: Regression, complexity: Floats) -> Subset:
+def thresholded_regression(problem: Regression, sizes: Floats, complexity: Floats) -> Subset:
     """The terms that survive. A term is dropped only when it is both small and insignificant.
 
-    The L1 weight of a term is its RMS times one more than its complexity. Since the columns are whitened, a penalty
-    of the noise's size needs no tuning.
+    `sizes` gives each column's contribution per unit coefficient: the term's RMS as a share of the left side's. The L1
+    weight is that times one more than the term's complexity. The columns are whitened, so the penalty needs no tuning:
+    a simple term as large as the left side costs about what a significant one earns.
     """
-    lengths = np.linalg.norm(problem.columns, axis=0)
-    kept = np.flatnonzero(lengths > 1e-9)
-    noise = np.sqrt(max(1.0, problem.misfit(kept) / problem.criterion.expected))
+    kept = np.flatnonzero(np.linalg.norm(problem.columns, axis=0) > 1e-9)
+    variance = max(1.0, problem.misfit(kept) / problem.criterion.expected)
+    weights = problem.prices.min() / 2 * variance * (1 + complexity) * sizes
     while len(kept):
-        columns = problem.columns[:, kept] / lengths[kept]
-        contributions = np.abs(weighted_lasso(columns, problem.target, noise * (1 + complexity[kept])))
-        own_part = 1 / np.linalg.norm(np.linalg.pinv(columns, rcond=1e-12), axis=1)
-        small = contributions <= _THRESHOLD * contributions.max()
-        dropped = small & ((contributions * own_part) ** 2 < problem.prices[kept] * noise**2)
+        columns = problem.columns[:, kept]
+        coefficients = np.abs(weighted_lasso(columns, problem.target, weights[kept]))
+        errors = np.linalg.norm(np.linalg.pinv(columns, rcond=1e-12), axis=1)
+        small = coefficients * sizes[kept] <= _THRESHOLD * np.max(coefficients * sizes[kept])
+        dropped = small & ((coefficients / errors) ** 2 < problem.prices[kept] * variance)
         if not dropped.any():
             break
-        # The smaller half first: a true term can look insignificant while its look-alikes are still there.
-        kept = kept[~(dropped & (contributions <= np.median(contributions[dropped])))]
+        kept = kept[~dropped]
     return frozenset(map(int, kept))
 
 
-def weighted_lasso(columns: Floats, target: Floats, weights: Floats, steps: int = 20) -> Floats:
+def weighted_lasso(columns: Floats, target: Floats, weights: Floats, steps: int = 30) -> Floats:
     """Minimise |target - columns c|^2 / 2 + sum(weights |c|), by reweighted ridge regression."""
     gram, moments = columns.T @ columns, columns.T @ target
     size = float(np.linalg.norm(target)) + 1e-30

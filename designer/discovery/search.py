@@ -13,7 +13,7 @@ from estigen.discovery.patches import Patch
 from estigen.discovery.pisf import Expansion, Fit, Setting
 from estigen.discovery.regression import thresholded_regression
 from estigen.discovery.subsets import Subset, beam_search, eliminate, improve
-from estigen.discovery.terms import Formula, Term
+from estigen.discovery.terms import Formula, Monomial, Term
 from estigen.discovery.uca import uncorrelated_components
 from estigen.discovery.weak import Trajectory
 
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 # The error allowed to the equations, as a share of their left sides. Loose equations cannot trap the splines.
 SLACKS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003)
-_TRIALS = (10, 5, 3)  # real fits per round of comparison, by the number of space axes
+_TRIALS = (10, 5, 2)  # real fits per round of comparison, by the number of space axes
 _CLOSE = 12.0  # a proposal predicted to score within this of the best is worth a real fit
 
 
@@ -100,16 +100,18 @@ def _tighten(fit: Fit, offered: Bools, stages: Stages) -> Fit:
 
 def _setting(trajectories: Sequence[Trajectory], library: Library, stages: Stages) -> Setting:
     patches = [trajectory.patch for trajectory in trajectories]
-    rates = [
-        np.concatenate([each.value(left)[~each.patch.holes] for each in trajectories]) for left in library.left_sides
-    ]
-    scales = np.array([np.sqrt(np.mean(rate**2)) for rate in rates])
+
+    def rms(term: Term) -> float:
+        values = [each.full(term.value(each.value))[~each.patch.holes] for each in trajectories]
+        return float(np.sqrt(np.mean(np.concatenate(values) ** 2)))
+
+    scales, sizes = (np.array([*map(rms, terms)]) for terms in (map(Monomial.of, library.left_sides), library.terms))
     # One run in a few hundred admits a false term by chance, and a complex term needs more evidence than a simple one.
     significance = 6 + 2 * np.log(library.offered().sum())
     prices = significance + 1.5 * np.array([term.complexity for term in library.terms])
     prices = np.tile(prices, (len(scales), 1))
     freedom = sum(patch.form.count for patch in patches) * len(library.fields)
-    return Setting(library, scales, prices, freedom, stages.pisf)
+    return Setting(library, scales, sizes, prices, freedom, stages.pisf)
 
 
 def stage_subsets(expansion: Expansion, equation: int, support: Bools, stages: Stages) -> Mapping[str, Subset]:
@@ -118,7 +120,7 @@ def stage_subsets(expansion: Expansion, equation: int, support: Bools, stages: S
     terms = expansion.fit.setting.library.terms
     complexity = np.array([terms[index].complexity for index in np.flatnonzero(expansion.offered[equation])], float)
     usable = frozenset(map(int, np.flatnonzero(np.linalg.norm(problem.columns, axis=0) > 1e-9)))
-    sparse = thresholded_regression(problem, complexity) if stages.regression else usable
+    sparse = thresholded_regression(problem, expansion.sizes(equation), complexity) if stages.regression else usable
     independent = uncorrelated_components(problem, sparse) if stages.uca else sparse
     return {"Sparse regression": sparse, "UCA": independent, "Elimination": eliminate(problem, independent)}
 
@@ -185,13 +187,13 @@ def _changes(expansion: Expansion, stages: Stages) -> list[Bools]:
     """Supports worth a real fit, the most promising first."""
     support = expansion.fit.support
     close = [(-np.inf, _select(expansion, support, stages))] if len(support) > 1 else []
-    sparser, minor = [], (support & (expansion.fit.shares(own=True) < 0.3)).any(axis=1)
+    sparser, minor = [], support & (expansion.fit.shares(own=True) < 0.3)
     for equation in range(len(support)):
         scores, current = proposals(expansion, equation, support, stages), expansion.subset(equation, support)
         best_of_size = {len(subset): subset for subset in sorted(scores, key=scores.__getitem__, reverse=True)}
         for subset, score in scores.items():
             change = score - scores[current]
-            if minor[equation] and 0 < len(subset) < len(current) and subset == best_of_size[len(subset)]:
+            if minor[equation].any() and 0 < len(subset) < len(current) and subset == best_of_size[len(subset)]:
                 sparser.append((change, expansion.with_subset(equation, support, subset)))
             if change < 0 or (change < _CLOSE and not subset > current):
                 close.append((change, expansion.with_subset(equation, support, subset)))

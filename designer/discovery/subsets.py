@@ -55,7 +55,7 @@ class Regression:
         chosen = sorted(subset)
         basis = np.linalg.qr(self.columns[:, chosen])[0]
         columns, target = (array - basis @ (basis.T @ array) for array in (self.columns, self.target))
-        scores = self.criterion(_misfits(columns, target)) + self.prices + self.prices[chosen].sum()
+        scores: Floats = self.criterion(_misfits(columns, target)) + self.prices + self.prices[chosen].sum()
         scores[chosen] = np.inf
         return scores
 

@@ -10,7 +10,8 @@ _SMALLEST_SINGULAR_VALUE = 0.02  # of the largest, with unit columns
 def uncorrelated_components(problem: Regression, subset: Subset) -> Subset:
     """While the terms are nearly dependent, take the most correlated pair in the dependency.
 
-    Both go if they only cancel each other. Otherwise the one goes whose removal harms the fit least.
+    Both go if they only cancel each other. Otherwise the one goes whose removal harms the fit least. Precise data
+    can tell close terms apart, so a removal that they object to ends the analysis.
     """
     while len(subset) > 1:
         chosen = sorted(subset)
@@ -21,5 +22,8 @@ def uncorrelated_components(problem: Regression, subset: Subset) -> Subset:
         involved = np.abs(directions[-1])
         likeness = np.triu(np.abs(columns.T @ columns) * np.outer(involved, involved) + 1e-30, 1)
         first, second = (chosen[index] for index in np.unravel_index(np.argmax(likeness), likeness.shape))
-        subset = min(subset - {first, second}, subset - {first}, subset - {second}, key=problem.score)
+        fewer = min(subset - {first, second}, subset - {first}, subset - {second}, key=problem.score)
+        if problem.score(fewer) > problem.score(subset):
+            break
+        subset = fewer
     return subset

@@ -156,7 +156,7 @@ class Linearisation:
         trajectory, patch = self.trajectory, self.trajectory.patch
         names, count = list(patch.signals), len(self._sums)
         shape = (*patch.holes.shape, count, len(names) + count)
-        gains = {trajectory.orders(()): np.zeros(shape)}
+        gains: dict[Orders, Floats] = {trajectory.orders(()): np.zeros(shape)}
         for equation, row in enumerate(self._sums):
             gains[trajectory.orders(())][..., equation, len(names) + equation] = allowed[..., equation]
             for (outer, variable), slope in self._slopes(row).items():
