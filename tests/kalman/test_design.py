@@ -115,3 +115,37 @@ def test_settings_of_another_plant_are_refused():
     stored = json.loads(designs(LOAD)[-1].core.model_dump_json())
     with pytest.raises(ValidationError, match="do not belong"):
         KalmanCore.model_validate(stored | {"spec": sources(SPRING).problem.spec})
+
+
+ODD_PLANTS = {
+    "no sensor corrects": """
+        states.x = { rate = "u - x", initial = [0, 1] }
+        sensors.drive = { measures = "u", noise_std = 0.01, bias_std = 0.01 }
+        targets.out = { equals = "x" }
+        scenarios = { duration = 20, count = 12 }""",
+    "no state": """
+        parameters.gain = { nominal = 1, rel_std = 0.01 }
+        sensors.gauge = { measures = "gain*exp(u)", noise_std = 0.05 }
+        targets.out = { equals = "u" }
+        scenarios = { duration = 20, count = 12 }""",
+    "a few short scenarios": """
+        states.x = { rate = "u - x", initial = [0, 1] }
+        sensors.gauge = { measures = "x", noise_std = 0.01 }
+        targets.out = { equals = "x" }
+        scenarios = { duration = 0.4, count = 5 }""",
+    "a parameter as the target, and an empty tank": """
+        parameters.leak = { uniform = [0.5, 1.5] }
+        states.x = { rate = "max(u - 0.4, 0) - leak*sqrt(max(x, 0))", initial = [0, 1], bounds = [0, 9] }
+        sensors = { gauge = { measures = "x", noise_std = 0.002 }, drive = { measures = "u" } }
+        targets.out = { equals = "leak" }
+        scenarios = { duration = 20, count = 24 }""",
+}
+
+
+@pytest.mark.parametrize("case", ODD_PLANTS)
+def test_odd_plants(case):
+    head = 'name = "odd"\nsample_time = 0.1\ninputs.u = { steps = { range = [0, 1], hold = [1, 3] } }'
+    text = head + ODD_PLANTS[case]
+    best = designs(text)[-1]
+    assert best.operations > 0
+    assert p80(best, text) < 0.06

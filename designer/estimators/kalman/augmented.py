@@ -115,7 +115,7 @@ def augment(spec: Spec, structure: Structure) -> Augmented:
     direct = {symbol: name for symbol, name in direct_sensors(spec).items() if symbol.name not in tracked}
     inputs = {u: _from_reading(spec, u, direct[u]) if u in direct else u for u in model.inputs}
     rates = {x: rate for x, rate in zip(model.states, model.rates, strict=True) if x in needed}
-    readings, changes = {}, {}
+    readings, changes = {}, dict[sympy.Symbol, sympy.Expr]()
     for name in spec.sensors:
         if name not in direct.values():
             reading, memory = _delayed(spec, name, rates, dict(structure.memories).get(name, 0))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from estigen.arrays import Floats, Ints
+from estigen.arrays import Bools, Floats, Ints
 from estigen.estimators import guards
 from estigen.estimators.kalman.augmented import augment
 from estigen.estimators.kalman.core import KalmanCore
@@ -17,6 +17,7 @@ from estigen.estimators.kalman.recipe import (
     OFF,
     PRIOR,
     PROBATION,
+    RELATIVE,
     SETTLING,
     START,
     UNDERWEIGHTING,
@@ -48,13 +49,25 @@ _WORK_TO_RECORD = 40_000
 
 
 @dataclass(frozen=True)
+class Losses:
+    """Of all runs together, of the resets alone, and of the typical errors in cold runs alone."""
+
+    whole: float
+    reset: float
+    typical: float
+
+
+@dataclass(frozen=True)
 class Trial:
     """`effort` is about the operations of a step, without the guards."""
 
     recipe: Recipe
-    loss: float
-    reset_loss: float
+    losses: Losses
     effort: int
+
+    @property
+    def loss(self) -> float:
+        return self.losses.whole
 
 
 class Scenarios:
@@ -85,17 +98,22 @@ class Scenarios:
         bounded = guards.bounded(spec, self.problem.envelope, estimates[rows])
         return errors_of(bounded, self.recordings.targets[rows], spec.target_wraps)
 
-    def losses(self, estimates: Floats) -> tuple[float, float]:
-        """Of all runs together, and of the resets alone."""
-        cold, reset = (self._loss(estimates, rows) for rows in self._groups)
-        return cold ** (1 - _RESET_WEIGHT) * reset**_RESET_WEIGHT, reset
+    def share_with(self, events: Bools) -> float:
+        """The share of the cold runs that have such a row after their start."""
+        return len(np.unique(self.recordings.run_of_row[events & self.late])) / self.cold
 
-    def _loss(self, estimates: Floats, rows: Ints) -> float:
+    def losses(self, estimates: Floats) -> Losses:
+        (cold, typical), (reset, _) = (self._loss(estimates, rows) for rows in self._groups)
+        return Losses(cold ** (1 - _RESET_WEIGHT) * reset**_RESET_WEIGHT, reset, typical)
+
+    def _loss(self, estimates: Floats, rows: Ints) -> tuple[float, float]:
+        if not len(rows):
+            return 1.0, 1.0
         pairs = zip(self.errors(estimates, rows).T, self.recordings.targets[rows].T, strict=True)
         summaries = [summarise(*pair) for pair in pairs]
         # The few large errors are noisy on so few runs, so the typical error counts for more than in the final choice.
         typical = [replace(summary, rms=summary.p80, p99=summary.p80) for summary in summaries]
-        return self.problem.loss(summaries + typical) if len(rows) else 1.0
+        return self.problem.loss(summaries + typical), self.problem.loss(typical)
 
 
 class Bench:
@@ -114,10 +132,12 @@ class Bench:
         if recipe not in self.trials:
             reference = Reference(self.survey.spec, settings_of(self.survey, recipe))
             signals = reference.run(self.scenarios.readings, *RESULTS)
-            loss, reset_loss = self.scenarios.losses(signals["targets"])
+            losses = self.scenarios.losses(signals["targets"])
             # Without a price on restarts, tuning would use them in place of process noise.
-            restarts = signals["restarted"][self.scenarios.late].sum() / self.scenarios.cold
-            self.trials[recipe] = Trial(recipe, loss * (1 + 4 * restarts), reset_loss, reference.effort)
+            restarts = self.scenarios.share_with(signals["restarted"][:, 0] != 0)
+            self.trials[recipe] = Trial(
+                recipe, replace(losses, whole=losses.whole * (1 + 2 * restarts)), reference.effort
+            )
             self._work += reference.effort * (len(self.scenarios.is_reset) + _WORK_TO_RECORD)
         return self.trials[recipe]
 
@@ -148,7 +168,9 @@ class Bench:
         best = self._switched(best, UNDERWEIGHTING, [OFF, -0.5, 0.25])
         if best.recipe.constants:
             best = self._switched(best, SETTLING, [OFF, 0.7, 1.3, 1.8])
-        best = self.along(self._with_jumps(best), [noise_knob(state) for state in plant.states], -step)
+        best = self.along(
+            self._with_jumps(self._with_relative_noise(best)), [noise_knob(state) for state in plant.states], -step
+        )
         for name in (*plant.states[:_MOST_KNOBS], *(wander.name for wander in best.recipe.structure.tracked)):
             best = self.along(best, [noise_knob(name)], -step)
         for name in (*plant.measured, *filter(self.survey.noise, plant.drivers)):
@@ -161,9 +183,18 @@ class Bench:
         """Supposing a cold start at first, if that gains something and costs next to nothing after a reset."""
         levels = [level for level in (1.3, 1.7, 2.0) if 10**level <= self.survey.spec.samples / 4 and not self.is_spent]
         trials = [self.trial(best.recipe.turned({PROBATION: level})) for level in levels]
-        safe = [trial for trial in trials if trial.reset_loss < _RESET_TOLL * best.reset_loss]
-        rival = min(safe, key=lambda trial: trial.reset_loss * trial.loss, default=best)
+        safe = [trial for trial in trials if trial.losses.reset < _RESET_TOLL * best.losses.reset]
+        rival = min(safe, key=lambda trial: trial.losses.reset * trial.loss, default=best)
         return rival if rival.loss < 0.98 * best.loss and self.fits(rival.recipe) else best
+
+    def _with_relative_noise(self, best: Trial) -> Trial:
+        """Where the model errs only while the plant moves fast, the noise of calm times can be lower."""
+        if best.recipe.factor(RELATIVE) or self.is_spent:
+            return self.along(best, [RELATIVE] if best.recipe.factor(RELATIVE) else [], -1.0)
+        calm = {knob: best.recipe.knobs.get(knob, 0.0) - 2 for knob in map(noise_knob, self.survey.states)}
+        trials = [self.trial(best.recipe.turned({RELATIVE: level, **calm})) for level in (-2.5, -0.5)]
+        rival = min(trials, key=lambda trial: trial.loss)
+        return self.along(rival, [RELATIVE], -1.0) if rival.loss < 0.98 * best.loss else best
 
     def _with_jumps(self, best: Trial) -> Trial:
         """A filter that notices a jump can be calmer between jumps."""
@@ -200,7 +231,7 @@ class Bench:
     def trimmed(self, best: Trial) -> Trial:
         """Without the noise terms that cost operations and bring nothing."""
         plant, enough = augment(self.survey.spec, best.recipe.structure), 1.007 * best.loss
-        for knob in (*map(noise_knob, plant.states[:_MOST_KNOBS]), UNDERWEIGHTING, SETTLING):
+        for knob in (*map(noise_knob, plant.states[:_MOST_KNOBS]), UNDERWEIGHTING, SETTLING, RELATIVE):
             if not self.is_spent and (trial := self.trial(best.recipe.turned({knob: OFF}))).loss < enough:
                 best = trial if trial.effort < best.effort else best
         return best

@@ -12,7 +12,7 @@ from estigen.estimators.kalman.augmented import augment, direct_sensors, relevan
 from estigen.estimators.kalman.bench import Bench, Scenarios, Trial
 from estigen.estimators.kalman.calibration import calibrated
 from estigen.estimators.kalman.core import KalmanCore
-from estigen.estimators.kalman.recipe import OFF, PRIOR, Recipe, noise_knob, settings_of
+from estigen.estimators.kalman.recipe import JUMP, OFF, PRIOR, RELATIVE, Recipe, noise_knob, settings_of
 from estigen.estimators.kalman.restoring import persisting
 from estigen.estimators.kalman.selection import Sensitivities
 from estigen.estimators.kalman.settings import Structure
@@ -127,9 +127,24 @@ class _Designer:
         for count in counts[:place]:
             self.found.append(bench.rebalanced(choice.applied(centre.recipe, choice.best(count)), _LEVELS[:2]))
         if best := self._best_within_budget():
-            self.found.append(self._swapped(choice, best))
-            if bench.fits(whole := choice.applied(best.recipe, list(range(len(choice.names))))) and not bench.is_spent:
-                self.found.append(bench.trimmed(bench.rebalanced(whole.turned({PRIOR: 0.0}), _LEVELS[2:])))
+            whole = choice.applied(best.recipe, list(range(len(choice.names)))).turned({PRIOR: 0.0})
+            if bench.fits(whole) and not bench.is_spent:
+                self._try_textbook(whole, best)
+            else:
+                self.found.append(self._swapped(choice, best))
+
+    def _try_textbook(self, whole: Recipe, best: Trial) -> None:
+        """A few wild scenarios can lead tuning to so much process noise that nothing is learnt in the calm ones."""
+        bench = self.bench
+        self.found.append(bench.trimmed(bench.rebalanced(whole)))
+        quiet = dict.fromkeys(map(noise_knob, self.survey.states), -2.0)
+        starts = [
+            replace(whole, knobs=self.first.knobs, jacobian_order=2, scheme=self.first.scheme).turned(quiet | aid)
+            for aid in ({}, {RELATIVE: -1.0}, {RELATIVE: -1.0, JUMP: 0.0})
+        ]
+        trials = [bench.trial(recipe) for recipe in starts if bench.fits(recipe)]
+        if promising := [trial for trial in trials if _TIE**5 * trial.losses.typical < best.losses.typical]:
+            self._cheapened(bench.tuned(min(promising, key=lambda trial: trial.loss), 1.0))
 
     def _counts(self, choice: Sensitivities, cheap: Recipe) -> list[int]:
         """The numbers of constants to try: up to all of them, or to what the budget may just allow."""
@@ -142,9 +157,9 @@ class _Designer:
         return counts
 
     def _swapped(self, choice: Sensitivities, best: Trial) -> Trial:
-        """The predicted best set of constants is put to the test, if it is one that leaves something to gain."""
+        """The predicted best set of constants, put to the test against its neighbours."""
         names = best.recipe.constants
-        for name in names if choice.shortfall(len(names)) > 1.01 else ():
+        for name in names:
             for recipe in () if self.bench.is_spent else choice.swaps(best.recipe, name, max(_SWAPS // len(names), 2)):
                 trial = self.bench.trial(recipe)
                 best = trial if _TIE * trial.loss < best.loss and self.bench.fits(recipe) else best

@@ -24,7 +24,7 @@ def observers(bench: Bench, recipe: Recipe, schemes: Sequence[Scheme], worst: fl
     spec, scenarios = bench.survey.spec, bench.scenarios
 
     def loss(settings: Settings) -> float:
-        return scenarios.losses(Reference(spec, settings).run(scenarios.readings, "targets")["targets"])[0]
+        return scenarios.losses(Reference(spec, settings).run(scenarios.readings, "targets")["targets"]).whole
 
     # A fixed gain must also serve the start, so gains from more process noise are tried too.
     knobs = [noise_knob(symbol) for symbol in augment(spec, recipe.structure).moving]

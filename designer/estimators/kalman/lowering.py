@@ -127,11 +127,13 @@ class _Step:
     def _propagate(self, transition: Tangent, driver_noises: Vector) -> None:
         self.b.section("Propagate the covariance U D U'")
         variables, moving = self.settings.variables, self.settings.moving
-        noisy = [index for index in range(moving) if variables[index].noise]
         noises = [
             self._tuning(f"process variance {v.name}", v.noise, f"The variance that a step adds to {v.name}")
             for v in variables
         ]
+        for j, change in enumerate(transition.values):
+            noises[j] = self.let("process variance", noises[j] + dot([variables[j].relative_noise], [change**2]))
+        noisy = [index for index in range(moving) if not is_zero(noises[index])]
         products = [self._times_u("FU", row) for row in transition.variables]
         rows = [
             [*products[i][:moving], *transition.drivers[i], *(int(i == index) for index in noisy)]

@@ -13,7 +13,7 @@ from estigen.estimators.kalman.survey import Spread, Survey
 from estigen.plant.schemes import Scheme
 
 DRIFT, PRIOR, START, PROBATION = "drift", "prior", "start", "probation"
-UNDERWEIGHTING, SETTLING = "underweighting", "settling"
+UNDERWEIGHTING, SETTLING, RELATIVE = "underweighting", "settling", "relative noise"
 JUMP, JUMP_MEMORY, JUMP_THRESHOLD = "jump", "jump memory", "jump threshold"
 OFF = -np.inf
 _LEAST_DRIFT = 1e-5
@@ -34,7 +34,7 @@ class Recipe:
     constants: tuple[str, ...] = ()
     prior: tuple[tuple[float, ...], ...] = ()
     knobs: Mapping[str, float] = field(
-        default_factory=lambda: dict.fromkeys((UNDERWEIGHTING, SETTLING, PROBATION, JUMP), OFF)
+        default_factory=lambda: dict.fromkeys((UNDERWEIGHTING, SETTLING, PROBATION, JUMP, RELATIVE), OFF)
     )
 
     def __hash__(self) -> int:
@@ -112,7 +112,7 @@ def _variable(name: str, spread: Spread, widening: float, noise: float) -> Varia
 
 def _states(survey: Survey, recipe: Recipe, plant: Augmented) -> list[Variable]:
     variables, spec = [], survey.spec
-    errors = survey.mismatch + survey.scheme_error(recipe.scheme) if plant.states else []
+    errors = survey.mismatch + survey.scheme_error(recipe.scheme) if plant.states else np.zeros(0)
     for symbol, error in zip(plant.states, errors, strict=True):
         spread, state = survey.signals[symbol.name], spec.states.get(symbol.name)
         stated = state.process_noise**2 * spec.sample_time if state else 0.0
@@ -120,11 +120,15 @@ def _states(survey: Survey, recipe: Recipe, plant: Augmented) -> list[Variable]:
         variable = _variable(symbol.name, spread, max(recipe.factor(START), 1.0), noise)
         is_slow = spread.creep < _SLOW * spread.largest or bool(state and state.persist)
         details: dict[str, object] = {"compensated": is_slow and spec.design.arithmetic == "float32"}
+        details["relative_noise"] = recipe.factor(RELATIVE)
         if recipe.factor(PROBATION):
             # The first step predicts too, and so moves the estimate away from where the plant is.
             variance = spread.first_variance + spread.step**2 + 1e-6 * spread.variance
             details["cold"] = spread.first_mean / variable.scale, variance / variable.scale**2
-        for key, ends in (("limits", state and state.bounds), ("wrap", state and state.wrap)):
+        for key, ends in (
+            ("limits", state and (state.bounds or survey.positive.get(symbol.name))),
+            ("wrap", state and state.wrap),
+        ):
             details[key] = tuple(np.clip(np.divide(ends, variable.scale), -1e30, 1e30).tolist()) if ends else None
         variables.append(variable.model_copy(update=details))
     return variables

@@ -64,7 +64,7 @@ def _terms(values: Any, *shape: int) -> Terms:
 
 
 def _scaled(vector: Terms, factor: Scalar) -> Terms:
-    return vector * _terms([factor])
+    return _terms([entry * factor for entry in vector])
 
 
 @dataclass
@@ -147,10 +147,11 @@ class _Step:
             u[place] = self._kept(factor, self.settings.prior_factor(*place), place[0])
         d = _terms([self._kept(self.before.variances[i], self._prior(v)[1], i) for i, v in enumerate(variables)])
         u[:m] = _terms(transition.variables, m, n) @ u
-        noisy = [index for index in range(m) if variables[index].noise]
+        noises = [v.noise + v.relative_noise * (step * step) for v, step in zip(variables[:m], change, strict=False)]
+        noisy = [index for index in range(m) if noises[index] != 0]
         drivers = _terms(transition.drivers, m, len(self.driver_variances))
         rows = np.hstack([u[:m, :m], drivers, np.eye(m, dtype=object)[:, noisy]])
-        weights = np.concatenate([d[:m], self.driver_variances, _terms([variables[index].noise for index in noisy])])
+        weights = np.concatenate([d[:m], self.driver_variances, _terms(noises)[noisy]])
         u[:m, :m] = np.eye(m, dtype=object)
         for j in reversed(range(m)):
             weighted = weights * rows[j]

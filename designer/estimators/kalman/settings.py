@@ -46,8 +46,8 @@ class Structure(Stored):
 class Variable(Stored):
     """One estimated quantity, counted in `scale`s. A parameter or a bias is counted from its nominal value.
 
-    `variance` is the prior's, given the later variables. `noise` is the variance that a step adds. `cold` is the mean
-    and variance at the start of a scenario.
+    `variance` is the prior's, given the later variables. A step adds the variance `noise`, and `relative_noise` times
+    the square of its change. `cold` is the mean and variance at the start of a scenario.
     """
 
     name: str
@@ -55,6 +55,7 @@ class Variable(Stored):
     start: float
     variance: Positive
     noise: NonNegative
+    relative_noise: NonNegative = 0.0
     jump: NonNegative = 0.0
     cold: tuple[float, Positive] | None = None
     limits: tuple[float, float] | None = None

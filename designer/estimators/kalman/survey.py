@@ -118,9 +118,23 @@ class Survey:
                 names.append(symbol.name)
         return tuple(names)
 
+    @cached_property
+    def positive(self) -> dict[str, tuple[float, float]]:
+        """Limits for states that come near zero, cannot pass it, and are divided by or under a root or logarithm."""
+        model, limits = self._model, {}
+        expressions = [*model.rates, *model.targets.values(), *(sensor.measures for sensor in model.sensors.values())]
+        singular = [part for e in expressions for part in e.atoms(sympy.Pow, sympy.log) if not _is_monomial(part)]
+        for index, symbol in enumerate(self.states):
+            least, spread = float(self._signals[symbol].min()), self.signals[symbol.name]
+            if least > 0 and spread.mean**2 < 25 * spread.variance and any(p.args[0].has(symbol) for p in singular):
+                at_zero = self._rates.tape({**self._point, symbol: 0.0}, (_POINTS,))[index]
+                if not (at_zero < 0).any():
+                    limits[symbol.name] = max(least / 10, 1e-6 * spread.mean), np.inf
+        return limits
+
     def exponential(self, substeps: int) -> Scheme:
         """With the weights for the median Jacobian. Those that hardly matter are dropped."""
-        slopes = np.median(self._slopes(self._nominal, [self._point[x] for x in self.states]), axis=-1)
+        slopes = np.median(np.array(self._slopes(self._nominal, [self._point[x] for x in self.states])), axis=-1)
         weights = exponential_weights(np.nan_to_num(slopes), self.spec.sample_time / substeps)
         sizes = np.sqrt(np.mean(self._rates.tape(self._point, (_POINTS,)) ** 2, axis=1))
         shares = np.abs(weights) * sizes
@@ -138,13 +152,13 @@ class Survey:
             moved = np.add(state, advance(scheme, dynamics, state, self.spec.sample_time).changes)
             bounds = [self._model.states[symbol].bounds or (-np.inf, np.inf) for symbol in self.states]
             errors = np.clip(moved.T, *np.transpose(bounds)).T - self._exact
-            self._errors[scheme] = np.mean(np.nan_to_num(errors, nan=1e100, posinf=1e100, neginf=1e100) ** 2, axis=1)
+            self._errors[scheme] = _usual_square(errors)
         return self._errors[scheme]
 
     @cached_property
     def mismatch(self) -> Floats:
         """The mean square error that nominal parameters make in each state in one sample."""
-        return np.array(np.nan_to_num(np.nanmean((self._integrated(self._nominal) - self._exact) ** 2, axis=1)))
+        return _usual_square(self._integrated(self._nominal) - self._exact)
 
     def freezable(self) -> list[tuple[str, float]]:
         """Costly calls in the rates that vary too little to matter much, each with its mean."""
@@ -189,3 +203,13 @@ class Survey:
         variance = max(float(np.nanvar(values)), float(np.nanmean((starts - mean) ** 2)), (1e-5 * largest) ** 2) or 1.0
         step, creep = float(np.sqrt(np.nanmean(steps**2))), float(np.nanmedian(steps))
         return Spread(mean, variance, largest, step, creep, float(np.mean(starts)), float(np.var(starts)))
+
+
+def _usual_square(errors: Floats) -> Floats:
+    """The mean square of each row, with its few worst capped: one runaway must not set the scale for all."""
+    squares = np.minimum(np.nan_to_num(errors, nan=np.inf) ** 2, 1e200)
+    return np.array(np.minimum(squares, np.quantile(squares, 0.99, axis=1, keepdims=True)).mean(axis=1))
+
+
+def _is_monomial(part: sympy.Expr) -> bool:
+    return bool(part.is_Pow and part.exp.is_Integer and part.exp > 0)
