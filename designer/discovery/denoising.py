@@ -164,6 +164,7 @@ def roughness(values: Floats) -> float:
     medians = []
     for axis in range(values.ndim):
         differences = np.abs(np.diff(values, 4, axis=axis))
-        if (finite := differences[np.isfinite(differences)]).size:
+        # A signal of time alone is repeated over space, noise and all.
+        if (finite := differences[np.isfinite(differences)]).any():
             medians.append(float(np.median(finite)))
     return min(medians, default=0.0) / (0.6745 * sqrt(70))
