@@ -10,7 +10,8 @@ from pydantic import model_validator
 from estigen.arrays import Floats
 from estigen.codegen.builder import Builder
 from estigen.estimators.core import Core, CoreRun, CoreValues, Description, Readings
-from estigen.estimators.kalman.augmented import augment, delay_samples, relevant
+from estigen.estimators.kalman.augmented import augment, relevant
+from estigen.estimators.kalman.describing import describe
 from estigen.estimators.kalman.layout import state_size
 from estigen.estimators.kalman.lowering import lower_filter
 from estigen.estimators.kalman.reference import RESULTS, Reference
@@ -45,34 +46,7 @@ class KalmanCore(Core):
         return lower_filter(builder, self.spec, self.settings, values, usable)
 
     def describe(self) -> Description:
-        settings, plant = self.settings, augment(self.spec, self.settings.structure)
-        constants = [variable.name for variable in settings.variables[settings.moving :]]
-        estimated = _counted(settings.moving, "state") + (
-            f" and {_counted(len(constants), 'parameter')}" * bool(constants)
-        )
-        if settings.gains is None:
-            summary = f"an extended Kalman filter over {estimated}"
-            update = "x += K (y - h(x, u)), K = P H' / (H P H' + R), P = U D U'"
-        else:
-            polynomial = settings.correction
-            terms = f" with a {np.count_nonzero(polynomial.coefficients)}-term correction" if polynomial else ""
-            summary, update = f"a fixed-gain observer of {estimated}{terms}", "x += K (y - h(x, u)), K fixed"
-        facts = {
-            "States": ", ".join(map(str, plant.moving)),
-            "Estimated parameters": ", ".join(constants),
-            "Held at their nominal values": ", ".join(str(c) for c in plant.constants if c.name not in constants),
-            "Sensors taken as inputs": ", ".join(plant.drivers),
-            "Sensors that correct": ", ".join(plant.measured),
-            "Delays": ", ".join(self._delay(*memory) for memory in settings.structure.memories),
-            "Replaced by numbers": ", ".join(f"{call} = {value:.4g}" for call, value in settings.structure.frozen),
-            "Discretisation": f"{settings.scheme} per sample",
-        }
-        equations = [f"x += the integral of f(x, u) over one sample, by {settings.scheme}", update]
-        return Description(summary, equations, {name: text for name, text in facts.items() if text})
-
-    def _delay(self, sensor: str, count: int) -> str:
-        kind = "past samples" if count >= delay_samples(self.spec, sensor) else "Legendre terms"
-        return f"{sensor} by {count} {kind}" if count else f"{sensor} by stepping back along the rates"
+        return describe(self.spec, self.settings)
 
     @model_validator(mode="after")
     def _fits_the_spec(self) -> Self:
@@ -101,7 +75,3 @@ def corrected_targets(settings: Settings, signals: Mapping[str, Floats]) -> Floa
     return signals["targets"] + combine(
         signals["features"] - polynomial.centre, polynomial.powers, polynomial.coefficients.T
     )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" + "s" * (count != 1)

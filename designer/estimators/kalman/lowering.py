@@ -48,7 +48,7 @@ class _Step:
             self._kept(x, self._first(i, 0, settings.variables[i].start), i) for i, x in enumerate(before.estimate)
         ]
         self.priors = [
-            self._tuning(f"prior variance {v.name}", v.variance, f"The variance of {v.name} at a start")
+            self._tuning(f"prior variance {v.name}", v.variance, v.scale, f"The variance of {v.name} at a start")
             for v in settings.variables[: len(before.variances)]
         ]
         self.d = [self._kept(d, self._first(i, 1, self.priors[i]), i) for i, d in enumerate(before.variances)]
@@ -91,7 +91,12 @@ class _Step:
                 surprises[name] = self._smoothed(name, error, usable[name])
         for j, variable in enumerate(settings.variables):
             if variable.jump and self.levels:
-                jump = self._tuning(f"jump variance {variable.name}", variable.jump, "Added when a jump is noticed")
+                jump = self._tuning(
+                    f"jump variance {variable.name}",
+                    variable.jump,
+                    variable.scale,
+                    f"What a jump adds to the variance of {variable.name}",
+                )
                 self.d[j] = self.let(f"D {variable.name} opened", self.d[j] + Select(sympy.And(*self.levels), 0, jump))
         return self._finish(changes, now, surprises)
 
@@ -103,13 +108,16 @@ class _Step:
         cold = self.settings.variables[row].cold
         return Select(self.hopeful, cold[moment], wide) if cold and self.before.refuted else wide
 
-    def _tuning(self, name: str, number: float, description: str) -> Scalar:
+    def _tuning(self, name: str, number: float, scale: float, description: str) -> Scalar:
         """A noise term, named so that it can be calibrated. Zero stays a number, which costs nothing."""
+        description += f", counted in units of {scale**2:.4g}" if scale != 1 else ""
         return self.b.constant(name, number, description=description) if number else 0
 
     def _sensor_noise(self, name: str) -> Scalar:
         sensor = self.settings.drivers.get(name) or self.settings.measurements[name]
-        return self._tuning(f"noise variance {name}", sensor.variance, f"The variance of the noise on {name}")
+        return self._tuning(
+            f"noise variance {name}", sensor.variance, sensor.scale, f"The variance of the noise on {name}"
+        )
 
     def _least(self, name: str, value: Scalar, limit: Scalar) -> Scalar:
         value = self.let(f"{name} free", value)
@@ -128,7 +136,7 @@ class _Step:
         self.b.section("Propagate the covariance U D U'")
         variables, moving = self.settings.variables, self.settings.moving
         noises = [
-            self._tuning(f"process variance {v.name}", v.noise, f"The variance that a step adds to {v.name}")
+            self._tuning(f"process variance {v.name}", v.noise, v.scale, f"The variance that a step adds to {v.name}")
             for v in variables
         ]
         for j, change in enumerate(transition.values):
