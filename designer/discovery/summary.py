@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from estigen.arrays import Bools
+from estigen.discovery.denoising import roughness
 from estigen.discovery.patches import Patch
 from estigen.discovery.pisf import Fit
 from estigen.discovery.result import Coefficient, Discovery, Record, Rival, SimulationCheck, term_text
@@ -45,10 +46,7 @@ def summarise(outcome: Outcome, stages: Stages, warnings: Sequence[str], *, held
         sample_time=sample_time(patches),
         coefficients=coefficients,
         covariance=tuple(map(tuple, covariance.tolist())),
-        noise={
-            name: float(np.sqrt(np.mean([p.signals[name].estimate ** 2 for p in patches])))
-            for name in patches[0].signals
-        },
+        noise={name: float(np.sqrt(np.mean([_noise(p, name) ** 2 for p in patches]))) for name in patches[0].signals},
         misfit=fit.misfit / fit.setting.freedom,
         unexplained=dict(zip(lefts, missed.rates.tolist(), strict=True)),
         process_noise=dict(zip(lefts, drift.tolist(), strict=True)),
@@ -107,6 +105,14 @@ def _warnings(fit: Fit, missed: Unexplained, rivals: tuple[Rival, ...], check: S
         yield "An equation is implicit, so it was not checked by simulation."
     elif check.departs:
         yield "A free run leaves the data. The system may be chaotic or unstable, or the equations ill-posed."
+
+
+def _noise(patch: Patch, name: str) -> float:
+    """A signal of time alone repeats its noise all over space, where a spline takes it for signal."""
+    values = patch.measured.signals[name]
+    history = values.reshape(-1, values.shape[-1])[0]
+    repeated = values.ndim > 1 and np.array_equal(values, np.broadcast_to(history, values.shape), equal_nan=True)
+    return roughness(history) if repeated else patch.signals[name].estimate
 
 
 def _record(trajectory: Trajectory) -> Record:
