@@ -42,9 +42,10 @@ def _obstacle(spec: Spec, method: str) -> str | None:
     design = spec.design
     if design.method == "auto" and design.window and method != "window":
         return "the spec fixes design.window"
+    if (method != "kalman" or spec.fields) and (physical := _physical_keys(spec)):
+        return f"it has no physical values for {physical[0]} to apply to"
     if method != "kalman":
-        physical = _physical_keys(spec)
-        return f"it has no physical values for {physical[0]} to apply to" if physical else None
+        return None
     if spec.from_logs:
         return "it needs a model, and the spec has logs"
     if design.arithmetic == "fixed":

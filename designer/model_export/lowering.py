@@ -11,7 +11,7 @@ from estigen.arrays import Floats
 from estigen.codegen.builder import Builder
 from estigen.codegen.functions import Concat, Largest, Pick, Select, Slice
 from estigen.codegen.names import Namer
-from estigen.codegen.program import Macro, Program
+from estigen.codegen.program import Arithmetic, Macro, Program
 from estigen.estimators.guards import lower_wrap
 from estigen.model_export.nominal import Runs
 from estigen.model_export.ports import c_name, outputs_of
@@ -64,7 +64,7 @@ class _Values:
 
 def model_program(runs: Runs, stepper: Stepper) -> Program:
     spec, lines = runs.spec, runs.lines
-    arithmetic = "float64" if spec.design.arithmetic == "float64" else "float32"
+    arithmetic: Arithmetic = "float64" if spec.design.arithmetic == "float64" else "float32"
     b = Builder(f"{spec.name}_model", arithmetic, inputs_name="inputs", outputs_name="outputs")
     values, given = _Values(b), _declare_given(b, runs)
     members = _declare_states(b, runs)
@@ -176,7 +176,8 @@ def _wrapped(b: Builder, angle: sympy.Expr, wrap: Wrap) -> sympy.Expr:
 def _notes(runs: Runs, stepper: Stepper) -> list[str]:
     spec = runs.spec
     notes = [f"The plant {spec.name}, at its nominal parameters and without noise.", ""]
-    notes += [f"d{name}/dt = {entry.rate}" for name, entry in (*spec.states.items(), *spec.fields.items())]
+    notes += [f"d{name}/dt = {state.rate}" for name, state in spec.states.items()]
+    notes += [f"d{name}/dt = {field.rate}" for name, field in spec.fields.items()]
     notes += [f"{name} = {text}" for name, text in spec.definitions.items()]
     notes += [f"{name} = {entry.mean:.9g}" for name, entry in spec.parameters.items()]
     for line in runs.lines.grid.lines:

@@ -65,7 +65,7 @@ class Dynamics:
         stages, error = np.empty((len(tableau.times), *states.shape)), np.zeros_like(states)
 
         def mixed(weights: Floats) -> Floats:
-            return np.dot(weights, stages[: len(weights)].reshape(len(weights), -1)).reshape(states.shape)
+            return np.reshape(np.dot(weights, stages[: len(weights)].reshape(len(weights), -1)), states.shape)
 
         for step in range(count):
             for i, share in enumerate(tableau.times):
@@ -97,7 +97,9 @@ class FieldIntegrator:
         self.dynamics, self._sample_time = Dynamics(lines), sample_time
         self._lows, self._highs = np.full((2, len(lines.groups), count), np.inf) * [[[1]], [[-1]]]
         self._tableau, self._rungs, self._lowest = IMPLICIT, {IMPLICIT: 1, EXPLICIT: 0}, 0
-        self._jacobian, self._age = np.empty((0, count)), _JACOBIAN_LIFE
+        self._jacobian: Floats = np.empty((0, count))
+        self._age = _JACOBIAN_LIFE
+        self._stable = 0.0  # The steps that the explicit scheme needs.
         self._factors: dict[int, Floats] = {}
 
     def advance(self, states: Floats, given: Floats, durations: Floats) -> Floats:
@@ -140,7 +142,7 @@ class FieldIntegrator:
     def _linearise(self, states: Floats, given: Floats) -> None:
         jacobians = self.dynamics.jacobians
         self._jacobian, self._age, self._factors = self.dynamics.jacobian(states, given), 0, {}
-        stable = jacobians.radius(self._jacobian) * self._sample_time / EXPLICIT_REACH
+        stable = self._stable = jacobians.radius(self._jacobian) * self._sample_time / EXPLICIT_REACH
         if self._tableau is EXPLICIT:
             # The implicit steps that a transient once took are no guide for ever.
             self._rungs[IMPLICIT] = max(self._rungs[IMPLICIT] - 1, 0)
@@ -153,9 +155,11 @@ class FieldIntegrator:
         self, count: int, lanes: Ints, states: Floats, given: Floats, durations: Floats
     ) -> tuple[Floats, Floats]:
         """The states of these scenarios, and their errors in tolerances."""
-        solve = self._solver(count, lanes)
+        # With steps this short there is nothing to gain from solving.
+        tableau = EXPLICIT if count >= self._stable and (self._tableau is EXPLICIT or count > 16) else IMPLICIT
+        solve = self._solver(count, lanes) if tableau is IMPLICIT else lambda vectors: None
         states, given = states.take(lanes, axis=1), given.take(lanes, axis=1)
-        states, error = self.dynamics.steps(self._tableau, count, states, given, durations[lanes], solve)
+        states, error = self.dynamics.steps(tableau, count, states, given, durations[lanes], solve)
         groups = self.dynamics.lines.groups
         lows = np.minimum(self._lows[:, lanes], [states[rows].min(axis=0) for rows in groups])
         highs = np.maximum(self._highs[:, lanes], [states[rows].max(axis=0) for rows in groups])
@@ -166,8 +170,6 @@ class FieldIntegrator:
         return states, (errors / scales).max(axis=0) / TOLERANCE
 
     def _solver(self, count: int, lanes: Ints) -> Callable[[Floats], None]:
-        if self._tableau is EXPLICIT:
-            return lambda vectors: None
         jacobians, scale = self.dynamics.jacobians, IMPLICIT.gamma * self._sample_time / count
         if 4 * len(lanes) < self._jacobian.shape[1] and not jacobians.shared(self._jacobian.shape[1]):
             factors = jacobians.factors(self._jacobian[:, lanes], scale)

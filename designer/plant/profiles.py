@@ -54,7 +54,7 @@ def _root(line: Line, length: float, pinned: list[bool]) -> Floats:
         waves = np.cos(np.outer(places, numbers) - np.pi / 2 * pinned[0])
     weights = np.exp(-(numbers**2 - numbers[0] ** 2) * length**2 / 4) / np.where(numbers == 0, np.sqrt(2), 1)
     root: Floats = (waves * weights)[:, weights > 1e-3]
-    return root / np.sqrt(np.median((root**2).sum(axis=1)))
+    return root / float(np.sqrt(np.median((root**2).sum(axis=1))))
 
 
 def _snapshots(profile: Profile, grid: Grid, dice: Dice) -> Floats:

@@ -50,7 +50,7 @@ class SimulatedSensor:
 
     def _positions(self, samples: slice) -> Floats:
         count, scenarios = self._history.shape
-        return np.add.outer(np.arange(*samples.indices(count)), np.full(scenarios, -1.0 * self._sensor.previous))
+        return np.arange(*samples.indices(count))[:, None] - np.full(scenarios, float(self._sensor.previous))
 
     def _when_sampled(self, expression: sympy.Basic, samples: slice) -> Floats:
         if self._sensor.previous:

@@ -110,10 +110,9 @@ class _Batch:
     ) -> None:
         self._spec, self._dice, self._model, self._formulas = spec, dice, model_of(spec), formulas_of(spec)
         constants = {sympy.Symbol(name): values for name, values in parameters.items()}
-        for name, entry in (*spec.inputs.items(), *spec.fields.items()):
-            constants |= {
-                draw_symbol(name, key): dice.within(f"{name}.{key}", *pair) for key, pair in entry.draw.items()
-            }
+        draws = {name: each.draw for name, each in spec.inputs.items()}
+        for name, ranges in (draws | {name: each.draw for name, each in spec.fields.items()}).items():
+            constants |= {draw_symbol(name, key): dice.within(f"{name}.{key}", *pair) for key, pair in ranges.items()}
         self._history = history = History(spec, constants, dice.scenarios)
         self._sensors = {name: SimulatedSensor(name, sensor, history, dice) for name, sensor in spec.sensors.items()}
         history.signals |= {sensor_symbol(name): sensor.reading for name, sensor in self._sensors.items()}

@@ -6,7 +6,7 @@ With f(z) = (z, chosen products of z, 1), a step is
 """
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import sympy
@@ -106,8 +106,8 @@ class ModalCore(Core):
         state, rows = np.array(state, dtype=np.float64, order="C"), len(readings.values)
         modes, restarted = np.empty((rows, len(self.reach))), np.zeros(rows, dtype=bool)
         model = (self.products, self.transition, self.sensing, self.gains, self._lengths, self.reach, self.limits)
-        given = (readings.values, readings.usable, readings.edges)
-        _filter(*map(np.ascontiguousarray, (*given, *model)), state, modes, restarted)
+        arguments: list[Any] = [readings.values, readings.usable, readings.edges, *model, state, modes, restarted]
+        _filter(*(np.ascontiguousarray(each) for each in arguments))
         terms = features(modes, self.products)
         return CoreRun(np.hstack([readout(terms) for readout in self.readouts]), state, restarted=restarted)
 

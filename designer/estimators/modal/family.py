@@ -22,10 +22,6 @@ def propose(problem: Problem) -> list[Proposal]:
     spec = problem.spec
     if any(entry.wrap for entry in (*spec.sensors.values(), *spec.targets.values())):
         raise Unsuitable("a filter on the modes of a field cannot follow an angle that wraps")
-    if any(entry.persist for entry in (*spec.states.values(), *spec.parameters.values())):
-        raise Unsuitable("a filter on the modes of a field has no single state or parameter to persist")
-    if any(entry.tunable for entry in (*spec.parameters.values(), *spec.tables.values())):
-        raise Unsuitable("a filter on the modes of a field keeps no parameter or table that could be tunable")
     designer = _Designer(problem)
     if not designer.modes.shape[1]:
         raise Unsuitable("the sensors and targets do not vary with the plant's state")

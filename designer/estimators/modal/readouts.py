@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from estigen.arrays import Floats
+from estigen.arrays import Floats, Ints
 from estigen.estimators.modal.core import Readout
 from estigen.estimators.modal.reduction import fitted
 from estigen.estimators.problem import Problem
@@ -27,7 +27,7 @@ class Goal:
         points = self.values.shape[1]
         return 2 * (modes + products) if points == 1 else 2 * min(points * modes, rank * (points + modes)) + 2 * points
 
-    def readout(self, terms: Floats, rows: Floats, modes: int, rank: int) -> Readout:
+    def readout(self, terms: Floats, rows: Ints, modes: int, rank: int) -> Readout:
         """A field uses only the modes themselves, and of those `rank` combinations where that is cheaper."""
         values = self.values[rows]
         if values.shape[1] == 1:
@@ -37,7 +37,7 @@ class Goal:
         weights[:, linear] = fitted(terms[:, linear], values)
         if rank * (len(weights) + modes) >= weights[:, :modes].size:
             return Readout(weights=weights, extreme=self.extreme)
-        spread = np.linalg.qr(terms[:, :modes] - terms[:, :modes].mean(axis=0), mode="r")
+        spread = np.linalg.qr(terms[:, :modes] - terms[:, :modes].mean(axis=0)).R
         shapes = np.linalg.svd(weights[:, :modes] @ spread.T, full_matrices=False)[0][:, :rank]
         level = values.mean(axis=0)
         shapes = np.column_stack([shapes, level - shapes @ (shapes.T @ level)])
@@ -64,7 +64,8 @@ def _peak(problem: Problem, name: str) -> Goal | None:
     field = Frame(lines, Numbers(lines.model.tables, {}, scenarios.shape), values.__getitem__).field(peak.args[0])
     sample = field[:, :: 1 + field.size // 500_000]
     shortfalls = sample.max(axis=0) - sample
-    places, left = [], np.full(sample.shape[1], np.inf)
+    places: list[int] = []
+    left = np.full(sample.shape[1], np.inf)
     while len(places) < _PEAK_PLACES and np.mean(left**2) > 1e-6 * sample.var():
         places.append(int((np.minimum(left, shortfalls) ** 2).sum(axis=1).argmin()))
         left = np.minimum(left, shortfalls[places[-1]])

@@ -80,7 +80,7 @@ def ranked_modes(problem: Problem) -> Floats:
         rows = rows_before(train, lead)
         # A little ridge keeps a faint component from explaining what is only chance in these scenarios.
         maps.append(fitted(whole[rows], told[rows + lead], 1e-6) / np.sqrt(len(leads) if lead else 1))
-    prediction = np.linalg.qr(np.vstack(maps), mode="r")
+    prediction = np.linalg.qr(np.vstack(maps)).R
     sample = whole[rows_before(train, 0)] @ prediction.T
     variances, directions = np.linalg.eigh(sample.T @ sample)
     kept = np.flatnonzero(variances > 1e-10 * variances.max(initial=0.0))[::-1][:MOST_MODES]
