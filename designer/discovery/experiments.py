@@ -81,7 +81,7 @@ def checked_experiments(
             if len(measured) == 1:
                 raise
             raise InputError(f"Experiment {index + 1}: {error}") from None
-    _check_content(experiments)
+    check_content(experiments)
     return experiments
 
 
@@ -186,7 +186,8 @@ def _on_grid(name: str, values: Floats, grid: Mapping[str, Floats]) -> Floats:
     )
 
 
-def _check_content(experiments: Sequence[Experiment]) -> None:
+def check_content(experiments: Sequence[Experiment]) -> None:
+    """Refuse too many values, too few, and signals that are constant or of a size whose powers would overflow."""
     limit = MOST_VALUES if len(experiments[0].axes) > 1 else MOST_VALUES // 10
     if (count := sum(values.size for each in experiments for values in each.signals.values())) > limit:
         raise InputError(f"{count:,} values are past the limit of {limit:,}. Average neighbours, or use a part.")
@@ -201,3 +202,5 @@ def _check_content(experiments: Sequence[Experiment]) -> None:
             )
         if np.ptp(values) <= 1e-12 * np.abs(values).max():
             raise InputError(f"{name!r} is constant ({values[0]:g}), so it says nothing of the dynamics. Leave it out.")
+        if not 1e-22 < (size := np.abs(values).max()) < 1e22:
+            raise InputError(f"{name!r} reaches {size:.2g}, outside the limits of 1e-22 and 1e22. Change its unit.")

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from estigen.arrays import Floats
 from estigen.discovery.denoising import spikes
-from estigen.discovery.experiments import Arrays, Experiment, checked_experiments, listed
+from estigen.discovery.experiments import Arrays, Experiment, check_content, checked_experiments, listed
 from estigen.discovery.library import Library, default_library
 from estigen.discovery.patches import Patch, prepare_patches
 from estigen.discovery.result import Discovery
@@ -77,6 +77,8 @@ def discover(
             if found := _from_fewer_samples(experiments, patches, library, stages, warnings):
                 return found
             raise
+        except np.linalg.LinAlgError as error:
+            raise NoResultError(f"The fit broke down on these data ({error}). Check them for jumps.") from error
 
 
 def _discovery(patches: Sequence[Patch], library: Library, stages: Stages, warnings: Sequence[str]) -> Discovery:
@@ -134,6 +136,7 @@ def _without_spikes(experiments: Sequence[Experiment], fields: Sequence[str]) ->
                 signals[name] = np.where(found, np.nan, signals[name])
                 counts[name] += int(found.sum())
         cleaned.append(replace(experiment, signals=signals))
+    check_content(cleaned)
     return cleaned, [f"Lone spikes in {name} were left out: {count}." for name, count in counts.items() if count]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import sympy
 
 from estigen.arrays import Floats
-from estigen.codegen.names import Namer
+from estigen.codegen.names import reserved
 from estigen.discovery.field_spec import FieldLayout, varies_in_space
 from estigen.discovery.result import Discovery, Record, times
 from estigen.discovery.spec_parts import Entry, excitation, rounded, toml
@@ -39,9 +39,8 @@ def plant_toml(found: Discovery, name: str, units: Mapping[str, str] | None = No
     inputs = {each: _input(found, records, each, None if each in drives else layout) for each in found.inputs}
     readings = {each: list(layout.sensors(each)) if layout else [each] for each in found.orders}
     whole = {"points": layout.target_points()} if layout else {}
-    sensor, target = Namer(), Namer()
     sensors = {
-        sensor(f"{each}_{index}" if len(texts) > 1 else each): _sensor(found, records, each, text, units)
+        _member(f"{each}_{index}" if len(texts) > 1 else each): _sensor(found, records, each, text, units)
         for each, texts in (readings | {drive: [drive] for drive in drives}).items()
         for index, text in enumerate(texts, 1)
     }
@@ -59,9 +58,14 @@ def plant_toml(found: Discovery, name: str, units: Mapping[str, str] | None = No
         states={f"{key}_held" if key in leads else key: entry for key, entry in states.items()},
         inputs=inputs | (layout.unknown_edges if layout else {}),
         sensors=sensors,
-        targets={target(key): {"equals": key, **whole, "unit": entry["unit"]} for key, entry in states.items()},
+        targets={_member(key): {"equals": key, **whole, "unit": entry["unit"]} for key, entry in states.items()},
         duration=_duration(found, records[0], step),
     )
+
+
+def _member(name: str) -> str:
+    """The name of a sensor or target: its own, unless C or a replay has taken that."""
+    return f"{name}_value" if reserved(name) or name == "status" else name
 
 
 def _check_possible(found: Discovery) -> None:

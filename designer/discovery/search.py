@@ -62,9 +62,8 @@ def search(patches: Sequence[Patch], library: Library, stages: Stages) -> Outcom
     if stages.swaps:
         # While the splines are rough, powers of derivatives can imitate much, so the first start does without them.
         # In a field, noise can then speak for a false term too, so that start asks more of every term.
-        strict = replace(
-            start, setting=replace(start.setting, prices=start.setting.prices * (4 if library.space else 1))
-        )
+        prices = start.setting.prices * (4 if library.space else 1)
+        strict = replace(start, setting=replace(start.setting, prices=prices))
         lean = _tighten(strict, offered & [_is_steady(term) for term in library.terms], stages)
         fits.append(replace(lean, setting=start.setting))
     # A PDE's fits are dear, so one that leaves only noise is not doubted here.
@@ -74,8 +73,9 @@ def search(patches: Sequence[Patch], library: Library, stages: Stages) -> Outcom
 
 
 def _is_steady(term: Term) -> bool:
+    """Whether a term is offered, needs no derivative of the splines, or is as plain as advection."""
     inner = term.conservative[1]
-    return isinstance(inner, Formula) or sum(bool(factor.by) for factor in inner.factors) <= (term.complexity <= 2)
+    return isinstance(inner, Formula) or term.complexity <= 2 or not any(factor.by for factor in inner.factors)
 
 
 def _tighten(fit: Fit, offered: Bools, stages: Stages) -> Fit:
@@ -106,7 +106,7 @@ def _setting(trajectories: Sequence[Trajectory], library: Library, stages: Stage
         return float(np.sqrt(np.mean(np.concatenate(values) ** 2)))
 
     scales, sizes = (np.array([*map(rms, terms)]) for terms in (map(Monomial.of, library.left_sides), library.terms))
-    # One run in a few hundred admits a false term by chance, and a complex term needs more evidence than a simple one.
+    # About one run in a hundred admits a false term by chance. A complex term needs more evidence than a simple one.
     significance = 6 + 2 * np.log(library.offered().sum())
     prices = significance + 1.5 * np.array([term.complexity for term in library.terms])
     prices = np.tile(prices, (len(scales), 1))

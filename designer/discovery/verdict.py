@@ -147,13 +147,13 @@ def _series_variable(terms: Sequence[Term]) -> Variable | None:
 
 
 def with_resolution_checked(found: Discovery) -> Discovery:
-    """Refuse equations that fail in simulation and passed only because fast signal was taken for noise."""
+    """Where fast signal was taken for noise, warn; and refuse equations that have rivals or fail in simulation."""
     if not found.barely_resolved:
         return found
-    if found.simulation and found.simulation.departs:
+    if found.rivals or (found.simulation and found.simulation.departs):
         raise NoResultError(
             "No sparse equation explains the data: the samples are too coarse for their sharpest features, and the "
-            "best one fails in simulation. Sample more finely."
+            "best one is in doubt. Sample more finely."
         )
     warning = "The samples barely resolve the signal. The noise level is overrated, and small terms are in doubt."
     return replace(found, warnings=(*found.warnings, warning))

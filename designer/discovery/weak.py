@@ -193,4 +193,4 @@ def _factored(bands: Floats) -> Floats:
             return np.asarray(cholesky_banded(bands, lower=True, check_finite=False))
         except LinAlgError:
             continue
-    raise LinAlgError("The covariance of the weak residual is not positive definite.")
+    raise LinAlgError("the covariance of the weak residual is not positive definite")
