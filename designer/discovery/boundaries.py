@@ -14,6 +14,8 @@ KINDS = ("value", "gradient", "curvature")
 # How far a fit's edge strays from a true condition, as a share of that derivative's RMS over the whole field.
 _ALLOWANCES = (0.08, 0.35, 1.0)
 _BALANCE_ALLOWANCE = 0.15
+_INDEPENDENT = 6
+"""The misfit at an edge is smooth in time, and worth about this many independent samples."""
 _SEAM = 1.5
 """Ends join up if they jump and kink less than this many times as much as the field does anywhere else."""
 
@@ -27,6 +29,8 @@ class Condition:
     weights: Mapping[str, float]
     doubt: float
     values: Floats  # of the quantity itself
+    sources: Mapping[str, Floats]  # the values of what is weighted
+    error: float  # the standard error of the quantity's mean
 
 
 @dataclass(frozen=True)
@@ -109,8 +113,8 @@ class Edges:
         constant, *weights = map(float, np.linalg.lstsq(design, edge)[0])
         if not sources and abs(constant) < max(0.2 * allowed, 0.5 * edge.std()):
             constant = 0.0
-        doubt = _rms(edge - design @ [constant, *weights]) / allowed
-        return Condition(KINDS[order], constant, dict(zip(sources, weights, strict=True)), doubt, edge)
+        misfit, named = _rms(edge - design @ [constant, *weights]), dict(zip(sources, weights, strict=True))
+        return Condition(KINDS[order], constant, named, misfit / allowed, edge, sources, misfit / _INDEPENDENT**0.5)
 
 
 def _lines(record: Record, axis: str, values: Floats) -> Floats:

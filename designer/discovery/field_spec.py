@@ -40,6 +40,7 @@ class FieldLayout:
     drives: Sequence[str]  # the inputs that vary in time alone
     axes: dict[str, Axis] = field(default_factory=dict)
     unknown_edges: dict[str, Entry] = field(default_factory=dict)
+    edge_parameters: dict[str, Entry] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         flat = len(self.found.space) == 1
@@ -109,17 +110,26 @@ class FieldLayout:
         from_low = (slope.is_negative is True) == (order == 1)
         return order // 2 + from_low, order // 2 + (not from_low)
 
-    def _stated(self, condition: Condition, disturbance: str) -> float | str:
+    def _stated(self, condition: Condition, edge: str) -> float | str:
         if condition.doubt > 1 and condition.kind == "value":
             spread, duration = float(condition.values.std()), float(np.ptp(self.records[0].axes[TIME]))
             mean, std = rounded([condition.values.mean(), spread], spread)
-            self.unknown_edges[disturbance] = {
-                "noise": {"mean": mean, "std": std, "bandwidth": float(f"{1 / duration:.2g}")}
-            }
-            return disturbance
+            self.unknown_edges[edge] = {"noise": {"mean": mean, "std": std, "bandwidth": float(f"{1 / duration:.2g}")}}
+            return edge
         if not condition.weights:
             return float(f"{condition.constant:.5g}")
-        return f"{condition.constant:.5g}" + "".join(f" {w:+.5g}*{name}" for name, w in condition.weights.items())
+        # About the means of its sources, the errors of a fit's level and slopes are independent.
+        parts = [self._uncertain(f"{edge}_{condition.kind}", float(condition.values.mean()), condition.error)]
+        for name, weight in condition.weights.items():
+            source = condition.sources[name]
+            slope = self._uncertain(f"{edge}_per_{name}", weight, condition.error / float(source.std() or np.inf))
+            parts.append(f"{slope}*({name} {'-' if source.mean() > 0 else '+'} {abs(source.mean()):.7g})")
+        return " + ".join(parts)
+
+    def _uncertain(self, hint: str, value: float, error: float) -> str:
+        name = hint if hint not in self.edge_parameters else f"{hint}_{len(self.edge_parameters)}"
+        self.edge_parameters[name] = {"nominal": float(f"{value:.6g}"), "std": float(f"{error:.2g}")}
+        return name
 
     def profile(self, variable: Variable) -> Entry:
         """Denoised profiles from the first half of each record, varied a little."""

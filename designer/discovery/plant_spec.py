@@ -53,6 +53,7 @@ def plant_toml(found: Discovery, name: str, units: Mapping[str, str] | None = No
         sample_time=step,
         parameters=dict(zip(names, found.coefficients, strict=True)),
         correlation=_correlation(np.array(found.covariance)),
+        edge_parameters=layout.edge_parameters if layout else {},
         space=layout.space() if layout else {},
         leads=leads,
         states={f"{key}_held" if key in leads else key: entry for key, entry in states.items()},

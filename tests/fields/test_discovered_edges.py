@@ -11,9 +11,12 @@ from estigen.plant.model import model_of
 
 
 def test_a_heater_and_an_insulated_end_are_found():
-    heated, insulated = model_of(discovered(HeatedBar().record(), seed=3)).fields["T"].conditions
+    spec = discovered(HeatedBar().record(), seed=3)
+    heated, insulated = model_of(spec).fields["T"].conditions
+    values = {sympy.Symbol(name): parameter.mean for name, parameter in spec.parameters.items()}
+    assert spec.sensors["power"].noise_std == pytest.approx(0.39, rel=0.15)
     assert (heated.order, insulated.order, insulated.equals) == (1, 1, 0)
-    assert float(heated.equals.subs(sympy.Symbol("power"), 6)) == pytest.approx(-240, rel=0.02)
+    assert float(heated.equals.subs(values | {sympy.Symbol("power"): 6})) == pytest.approx(-240, rel=0.02)
 
 
 def test_a_wave_that_crosses_the_ends_makes_them_periodic():
