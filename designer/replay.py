@@ -21,8 +21,10 @@ from estigen.hil.runner import Runner
 from estigen.logs import Log, read_log
 from estigen.logs.resample import stretches
 from estigen.logs.timing import TimeChoice
-from estigen.logs.wiring import Frame, Source, Wiring, units_differ, wiring_of
+from estigen.logs.wiring import Frame, Source, Wiring, channel_symbol, units_differ, wiring_of
+from estigen.logs.write import unused_name
 from estigen.recordings import edges_of
+from estigen.spec.log_keys import Channel
 from estigen.spec.schema import Spec
 
 _log = logging.getLogger(__name__)
@@ -44,7 +46,9 @@ def replay_of(spec: Spec, path: Path, time: TimeChoice = None) -> Replay:
     if time is None and spec.logs and (spec.logs.time is False or log.find(spec.logs.time or "")):
         time = spec.logs.time
     wiring, source, notes = _reading(spec, Source(log, time, max_gap=spec.logs.max_gap if spec.logs else None))
-    parts = [_part(wiring, replace(source, rows=rows), number) for number, rows in _scenarios(log)]
+    parts = [_part(wiring, replace(source, rows=rows), number) for number, rows in _scenarios(spec, log)]
+    if len(parts) > 1:
+        notes.append(f"The log holds {len(parts):,} scenarios; the estimator starts afresh in each.")
     inputs = parts[0].inputs if len(parts) == 1 else np.concatenate([part.inputs for part in parts])
     edges = edges_of(np.concatenate([np.diff(part.edges) for part in parts]))
     if len(edges) - 1 > len(parts):
@@ -66,7 +70,7 @@ def replayed(design: Design, replay: Replay, backend: Literal["python", "c", "on
             raise NoResultError(f"{design.folder}: {error}") from error
         estimates, status = trace.outputs, trace.status
     targets = dict(zip(design.spec.target_columns, estimates.T, strict=True))
-    labels = {f"{name}_" if name in targets else name: column for name, column in replay.labels.items()}
+    labels = {unused_name(name, targets, "_"): column for name, column in replay.labels.items()}
     return {**labels, **targets, "status": status}
 
 
@@ -86,13 +90,20 @@ def status_counts(status: Ints) -> dict[str, int]:
 
 def _reading(spec: Spec, source: Source) -> tuple[Wiring, Source, list[str]]:
     """Channels named as the sensors, or else the channels that the design's own logs had."""
-    direct = Wiring(spec, {name: sympy.Symbol(name) for name in spec.sensors})
+    direct = Wiring(spec, {name: channel_symbol(spec, name) for name in spec.sensors})
     if not spec.logs:
         return direct, source, []
     wiring = replace(wiring_of(spec), targets={}, conditions={}, keep=sympy.true)
+    # A code that stands for no value in a sensor's channel does so under the sensor's own name too.
+    codes = {
+        str(direct.sensors[name]): Channel(missing=channel.missing)
+        for name, expression in wiring.sensors.items()
+        if (channel := spec.logs.channels.get(str(expression)))
+    }
+    source = replace(source, aliases=codes)
     if set(spec.sensors) <= set(source.log.names):
-        for name in wiring.channels if spec.from_logs else ():
-            if name in spec.sensors and (wiring.sensors[name] != direct.sensors[name] or wiring.lags[name]):
+        for name in wiring.channels:
+            if name in spec.sensors and (wiring.sensors[name] != direct.sensors[name] or wiring.lags.get(name)):
                 _log.warning(
                     "The channel %r was taken as the sensor's own value. In the design's logs it is what the sensor is "
                     "computed or delayed from; to replay such a log, give the sensor another name.",
@@ -111,12 +122,13 @@ def _reading(spec: Spec, source: Source) -> tuple[Wiring, Source, list[str]]:
     return direct, source, []
 
 
-def _scenarios(log: Log) -> Iterator[tuple[float | None, tuple[int, int] | None]]:
+def _scenarios(spec: Spec, log: Log) -> Iterator[tuple[float | None, tuple[int, int] | None]]:
     """`estigen simulate` writes its scenarios one after another, each with its time from zero."""
-    if "scenario" not in log.names or len(log.blocks) > 1 or log.channel("scenario").kind != "number":
+    name = unused_name("scenario", spec.input_columns, "_")
+    if name not in log.names or len(log.blocks) > 1 or log.channel(name).kind != "number":
         yield None, None
         return
-    numbers = np.nan_to_num(log.channel("scenario").values)
+    numbers = np.nan_to_num(log.channel(name).values)
     for first, end in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(numbers)]):
         yield float(numbers[first]), (first, end)
 
@@ -132,13 +144,15 @@ def _part(wiring: Wiring, source: Source, scenario: float | None) -> Replay:
     if frame.sampling.timed:
         labels["time"] = frame.times[rows].round(9 if abs(frame.sampling.times[0]) < 1e8 else 6)
     notes = [frame.sampling.note]
-    for name, sensor in wiring.spec.sensors.items():
+    for index, (name, sensor) in enumerate(wiring.spec.sensors.items()):
         signal = frame.signals.get(str(wiring.sensors[name]))
         if signal and units_differ(sensor.unit, signal.unit):
             raise InputError(
                 f"{source.log.path}: {signal.name!r} is in {signal.unit!r}, but the design takes {name} in "
                 f"{sensor.unit!r}. Convert the channel or, if the two mean the same, spell its unit as the design does."
             )
+        if signal and signal.slow and not sensor.intermittent and np.isfinite(inputs[seen, index]).all():
+            notes.append(f"{signal.name!r} is empty in most rows. That was taken as a lower rate, and its value held.")
     if not seen.all():
         notes.append(f"Samples left out, since a sensor's channel had not started or had stopped: {np.sum(~seen):,}.")
     lengths = np.diff(stretches(seen, frame.sampling.starts)).ravel()

@@ -1,6 +1,5 @@
 """`estigen simulate`."""
 
-from collections.abc import Container
 from pathlib import Path
 from typing import Annotated
 
@@ -20,26 +19,29 @@ def simulate_command(
     """Write the spec's scenarios, with their sensors and true targets, as CSV."""
     import numpy as np
 
-    from estigen.logs.write import write_csv
+    from estigen.logs.write import unused_name, write_csv
     from estigen.output import check_apart
     from estigen.plant.simulator import simulate
     from estigen.spec.faults import naming_file
-    from estigen.spec.reader import read_spec
+    from estigen.spec.linked_files import linked_paths
+    from estigen.spec.reader import read_document, spec_from
+    from estigen.spec.schema import Spec
 
-    check_apart(output, spec)
-    plant = read_spec(spec)
+    document = read_document(spec)
+    plant = spec_from(document, spec)
+    check_apart(output, spec, *linked_paths(Spec.model_validate(document), spec.parent))
     with naming_file(spec):
         simulation = simulate(plant, count)
     runs = simulation.recordings
     sensors = dict(zip(plant.input_columns, runs.sensors.T, strict=True))
     # Sensors keep their names before all else, so that the file can be replayed.
     columns = {
-        _unused("scenario", sensors, "_"): np.array(runs.names, dtype=np.int64)[runs.run_of_row],
-        _unused("time", sensors, "_"): np.round(runs.sample_of_row * plant.sample_time, 12),
+        unused_name("scenario", sensors, "_"): np.array(runs.names, dtype=np.int64)[runs.run_of_row],
+        unused_name("time", sensors, "_"): np.round(runs.sample_of_row * plant.sample_time, 12),
         **sensors,
     }
     for name, column in zip(plant.target_columns, runs.targets.T, strict=True):
-        columns[_unused(name, columns, "_true")] = column
+        columns[unused_name(name, columns, "_true")] = column
     write_csv(output, columns)
     say(f"Wrote {len(runs)} of {simulation.count} scenarios, {len(runs.sensors):,} rows, to {output}.")
     if simulation.stopped:
@@ -48,7 +50,3 @@ def simulate_command(
         say(f"{len(simulation.blowups)} blew up and are left out:")
         for blowup in simulation.blowups[:_BLOWUPS_SHOWN]:
             say(f"  {blowup}")
-
-
-def _unused(name: str, taken: Container[str], suffix: str) -> str:
-    return _unused(name + suffix, taken, suffix) if name in taken else name

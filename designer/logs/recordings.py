@@ -1,44 +1,29 @@
 """A spec's `[logs]` as recordings for training and testing, with an account of what was done to each file."""
 
-import glob
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import pyarrow
 
 from estigen.arrays import Bools, Ints
 from estigen.errors import InputError, suggest
-from estigen.logs.leaks import giveaways, shared_share
+from estigen.logs.audit import FileNotes, Part, Role, check_parts, warnings_of
 from estigen.logs.read import read_log
 from estigen.logs.resample import stretches
-from estigen.logs.wiring import Frame, Source, Wiring, units_differ, wiring_of
+from estigen.logs.wiring import Frame, Source, Wiring, wiring_of
 from estigen.recordings import Recordings, condition_key, edges_of, wrapped
 from estigen.spec.faults import SpecError
 from estigen.spec.log_keys import Channel, LogFile, Logs
 from estigen.spec.schema import Spec
 
-Role = Literal["train", "test"]
-
 FEWEST_REFERENCES = 10
 _SHORTEST_RUN = 4
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class FileNotes:
-    """What became of one file: `samples` in `runs` unbroken recordings."""
-
-    file: str
-    role: Role
-    samples: int
-    runs: int
-    sentences: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -49,16 +34,6 @@ class LoggedData:
     test: Recordings | None
     notes: tuple[FileNotes, ...]
     warnings: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class _Part:
-    path: Path
-    rows: tuple[int, int]
-    references: frozenset[str]
-    units: dict[str, str]
-    recordings: Recordings
-    notes: FileNotes
 
 
 def logged_data(spec: Spec, folder: Path) -> LoggedData:
@@ -72,18 +47,15 @@ def logged_data(spec: Spec, folder: Path) -> LoggedData:
     # Arrow would otherwise keep the memory of the logs' text for the rest of the build.
     pyarrow.default_memory_pool().release_unused()
     train, test = ([part for part in parts if part.notes.role == role] for role in entries)
-    _check_units(parts)
-    _check_rows_apart(train, test)
+    check_parts(train, test)
     training, testing = _joined(wiring, train), _joined(wiring, test)
-    warnings = list(_unit_warnings(wiring, parts))
-    if training:
-        warnings += [*_copies(training, test), *giveaways(wiring, training)]
-    return LoggedData(training, testing, tuple(part.notes for part in parts), tuple(warnings))
+    warnings = tuple(warnings_of(wiring, parts, training, testing))
+    return LoggedData(training, testing, tuple(part.notes for part in parts), warnings)
 
 
 def _parts(
     wiring: Wiring, logs: Logs, folder: Path, files: Mapping[Role, Sequence[tuple[str, LogFile]]]
-) -> Iterator[_Part]:
+) -> Iterator[Part]:
     # One file often gives both training and test rows.
     read = lru_cache(maxsize=1)(read_log)
     for role, found in files.items():
@@ -104,11 +76,7 @@ def _own_aliases(shared: Mapping[str, Channel], entry: LogFile) -> dict[str, Cha
 def _files(folder: Path, role: Role, entries: Sequence[LogFile]) -> Iterator[tuple[str, LogFile]]:
     seen = []
     for entry in entries:
-        matches = (
-            [entry.file] if (folder / entry.file).is_file() else glob.glob(entry.file, root_dir=folder, recursive=True)
-        )
-        # Excel keeps a lock file, ~$name.xlsx, beside an open workbook.
-        names = sorted(name for name in matches if (folder / name).is_file() and not Path(name).name.startswith("~$"))
+        names = entry.matches(folder)
         if not names:
             home = (folder / entry.file).parent
             advice = suggest(Path(entry.file).name, sorted(os.listdir(home))) if home.is_dir() else "No such folder."
@@ -119,7 +87,7 @@ def _files(folder: Path, role: Role, entries: Sequence[LogFile]) -> Iterator[tup
                 yield Path(name).as_posix(), entry
 
 
-def _part(wiring: Wiring, source: Source, file: str, role: Role) -> _Part:
+def _part(wiring: Wiring, source: Source, file: str, role: Role) -> Part:
     spec, frame = wiring.spec, Frame(wiring, source, bridge=True)
     inputs = frame.inputs()
     targets = np.full((len(inputs), len(spec.target_columns)), np.nan)
@@ -143,12 +111,14 @@ def _part(wiring: Wiring, source: Source, file: str, role: Role) -> _Part:
     extras = {
         condition_key(text): np.nan_to_num(frame.evaluate(when))[rows] for text, when in wiring.conditions.items()
     }
-    return _Part(
+    return Part(
         source.log.path,
         source.rows or (0, np.iinfo(np.int64).max),
         frozenset(frame.signals[name].name for name in wiring.channels_in(*wiring.targets.values())),
         {name: signal.unit for name, signal in frame.signals.items()},
         Recordings(inputs[rows], targets[rows], edges, names, extras),
+        int(np.sum(kept)),
+        min((signal.clock.period for signal in frame.signals.values() if signal.clock), default=spec.sample_time),
         FileNotes(label, role, int(edges[-1]), len(runs), tuple(sentences)),
     )
 
@@ -175,7 +145,7 @@ def _account(frame: Frame, source: Source, complete: Bools, kept: Bools, used: i
     yield from (f"Samples left out because {reason}: {count:,}." for reason, count in left_out.items() if count)
 
 
-def _joined(wiring: Wiring, parts: Sequence[_Part]) -> Recordings | None:
+def _joined(wiring: Wiring, parts: Sequence[Part]) -> Recordings | None:
     if not parts:
         return None
     joined = parts[0].recordings if len(parts) == 1 else Recordings.join([part.recordings for part in parts])
@@ -191,44 +161,3 @@ def _joined(wiring: Wiring, parts: Sequence[_Part]) -> Recordings | None:
                 + " Check sample_time, `keep` and the channels, or add logs."
             )
     return joined
-
-
-def _check_units(parts: Sequence[_Part]) -> None:
-    first: dict[str, _Part] = {}
-    for part in parts:
-        for name, unit in part.units.items():
-            other = first.setdefault(name, part) if unit.strip("-") else part
-            if units_differ(unit, other.units[name]):
-                raise InputError(
-                    f"{part.path}: the unit of {name!r} is {unit!r}, but in {other.path} it is {other.units[name]!r}. "
-                    "Convert one of the files, so that all have the same unit."
-                )
-
-
-def _unit_warnings(wiring: Wiring, parts: Sequence[_Part]) -> Iterator[str]:
-    for entries, expressions in ((wiring.spec.sensors, wiring.sensors), (wiring.spec.targets, wiring.targets)):
-        for name, expression in expressions.items():
-            logged = next((unit for part in parts if (unit := part.units.get(str(expression)))), "")
-            if units_differ(entries[name].unit, logged):
-                yield f"The spec has {name} in {entries[name].unit!r}, the logs in {logged!r}. Nothing is converted."
-
-
-def _check_rows_apart(train: Sequence[_Part], test: Sequence[_Part]) -> None:
-    for tested in test:
-        for trained in train:
-            first, end = max(tested.rows[0], trained.rows[0]), min(tested.rows[1], trained.rows[1])
-            if first < end and tested.references == trained.references and tested.path.samefile(trained.path):
-                what = "it is" if tested.rows == trained.rows else f"its rows from {first} on overlap, and so are"
-                raise InputError(
-                    f"{tested.path}: {what} in both logs.train and logs.test, which would flatter the test. "
-                    "Take it out of one, or give each its own `rows`."
-                )
-
-
-def _copies(training: Recordings, test: Sequence[_Part]) -> Iterator[str]:
-    for part, found in zip(test, shared_share(training, [part.recordings for part in test]), strict=True):
-        message = f"{found.share:.0%} of the test log {part.notes.file} repeats the training log {found.run}"
-        if found.share > 0.5:
-            raise InputError(f"{part.path}: {message}. Remove the copy from train or test.")
-        if found.share > 0.02:
-            yield f"{message}, which flatters the test."

@@ -102,10 +102,13 @@ class Sampling:
     timed: bool = True
     _by_clock: dict[Clock | None, _Arrivals] = field(default_factory=dict)
 
-    def hold(self, signal: Signal, bridge: bool) -> Held:
-        """The newest value at each sample. With `bridge`, a few lost values are passed over as a slower rate is."""
+    def hold(self, signal: Signal, bridge: bool, may_be_slow: bool = True) -> Held:
+        """The newest value at each sample. With `bridge`, a few lost values are passed over as a slower rate is.
+
+        Where the rows are the samples, the empty rows of a signal that may not be slow are lost values, however many.
+        """
         own_rows = signal.clock is self.rows_of and len(signal.values) == len(self.times)
-        if own_rows and (signal.complete or not (bridge or signal.slow)):
+        if own_rows and (signal.complete or not (bridge or (signal.slow and may_be_slow))):
             return Held(signal.values, signal.known, np.ones(len(self.times), dtype=bool), self.sample_time)
         times, values = signal.clock.seconds if signal.clock else self.times, signal.values
         if not signal.complete and (bridge or signal.slow):

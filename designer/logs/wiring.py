@@ -47,24 +47,17 @@ class Wiring:
         return self.channels_in(self.keep, *(expression for group in groups for expression in group.values()))
 
 
+def channel_symbol(spec: Spec, name: str) -> sympy.Symbol:
+    """A channel by its name. A trailing space keeps it apart from the time `t` or a table of that name."""
+    return sympy.Symbol(f"{name} " if name == TIME.name or name in spec.tables else name)
+
+
 def wiring_of(spec: Spec) -> Wiring:
     """How `[logs]` feeds the sensors and targets: by their expressions, or with a model by their `log` keys."""
     keep = spec.logs.keep if spec.logs else None
-    lags = {name: int(sensor.previous) for name, sensor in spec.sensors.items()}
     if not spec.from_logs:
-        logged = {name: target.log for name, target in spec.targets.items() if target.log}
-        with at_key("logs.keep"):
-            names = {
-                name: Parsed(sympy.Symbol(name)) for name in names_in(keep or "1") if name not in ("and", "or", "not")
-            }
-            kept = as_condition(parse(keep, names).value) if keep else sympy.true
-        return Wiring(
-            spec,
-            {name: sympy.Symbol(sensor.log or name) for name, sensor in spec.sensors.items()},
-            lags=lags,
-            targets={name: sympy.Symbol(logged.get(name, name)) for name in logged or spec.targets},
-            keep=kept,
-        )
+        return _wiring_by_log_keys(spec, keep)
+    lags = {name: int(sensor.previous) for name, sensor in spec.sensors.items()}
     formulas = formulas_of(spec)
     numbers = {sympy.Symbol(name): sympy.Float(parameter.mean) for name, parameter in spec.parameters.items()}
     for name, sensor in formulas.sensors.items():
@@ -82,6 +75,23 @@ def wiring_of(spec: Spec) -> Wiring:
     )
 
 
+def _wiring_by_log_keys(spec: Spec, keep: str | None) -> Wiring:
+    """Without a `log` key, a sensor's channel has its name and holds its very value, as in a replay."""
+    sensors = {name: channel_symbol(spec, sensor.log or name) for name, sensor in spec.sensors.items()}
+    logged = {name: channel_symbol(spec, target.log) for name, target in spec.targets.items() if target.log}
+    targets = logged or {name: channel_symbol(spec, name) for name in spec.targets}
+    for name, channel in targets.items():
+        if not logged and channel in sensors.values():
+            raise SpecError(
+                f"targets.{name}", f'the channel {name!r} is a sensor, not a reference. Name one with log = "channel"'
+            )
+    with at_key("logs.keep"):
+        names = {name: Parsed(sympy.Symbol(name)) for name in names_in(keep or "1") if name not in ("and", "or", "not")}
+        kept = as_condition(parse(keep, names).value) if keep else sympy.true
+    lags = {name: int(sensor.previous) for name, sensor in spec.sensors.items() if sensor.log}
+    return Wiring(spec, sensors, lags=lags, targets=targets, keep=kept)
+
+
 @dataclass(frozen=True)
 class Source:
     """A log or some rows of it, with the spec's aliases and missing codes."""
@@ -93,7 +103,7 @@ class Source:
     max_gap: float | None = None
 
     def spellings(self, name: str) -> tuple[str, ...]:
-        return (self.aliases[name].sources if name in self.aliases else ()) or (name,)
+        return (self.aliases[name].sources if name in self.aliases else ()) or (name.rstrip(),)
 
     def channels(self, names: Iterable[str]) -> dict[str, Channel]:
         found = {name: self.log.channel(*self.spellings(name)) for name in names}
@@ -133,6 +143,9 @@ class Frame:
         }
         self.signals = source.signals([*wiring.channels, *self._flags.values()])
         self._steady = wiring.channels_in(*(e for name, e in wiring.sensors.items() if name not in self._spec.flagged))
+        # A model's sensor is due at every sample, and a flagged one whenever its flag says so.
+        self._due = wiring.channels_in(*(wiring.sensors[name] for name in self._flags))
+        self._due += [] if self._spec.from_logs else self._steady
         pacing = self._steady or list(self.signals)
         if not pacing:
             raise SpecError("sensors", "no sensor reads a channel of the logs. Name a channel in `measures`")
@@ -148,7 +161,7 @@ class Frame:
     def held(self, name: str, bridge: bool) -> Held:
         key = name, bridge or self.signals[name].complete
         if key not in self._held:
-            self._held[key] = self.sampling.hold(self.signals[name], bridge)
+            self._held[key] = self.sampling.hold(self.signals[name], bridge, name not in self._due)
         return self._held[key]
 
     def evaluate(self, expression: sympy.Basic, bridge: bool = True) -> Floats:
@@ -178,7 +191,9 @@ class Frame:
             values = self.evaluate(self._wiring.sensors[name], self._bridge and not sensor.intermittent)
             values = self._lagged(wrapped(values, *sensor.wrap) if sensor.wrap else values, name)
             if sensor.intermittent:
-                valid = self._lagged(self._validity(name), name) & np.isfinite(values)
+                valid = self._lagged(self._validity(name), name)
+                if self._bridge or name not in self._flags:
+                    valid = valid & np.isfinite(values)
                 next(flags)[:] = valid
                 # A bus holds the last value, and zero before the first.
                 last = self._latest(valid | self.sampling.starts)

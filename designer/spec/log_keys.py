@@ -1,5 +1,7 @@
 """The keys of `[logs]`."""
 
+import glob
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -30,6 +32,11 @@ class LogFile(Entry):
     file: str
     rows: tuple[Whole, Whole] | None = None
     channels: dict[str, Channel] = Field(default_factory=dict)
+
+    def matches(self, folder: Path) -> list[str]:
+        names = [self.file] if (folder / self.file).is_file() else glob.glob(self.file, root_dir=folder, recursive=True)
+        # Excel keeps a lock file, ~$name.xlsx, beside an open workbook.
+        return sorted(name for name in names if (folder / name).is_file() and not Path(name).name.startswith("~$"))
 
     @model_validator(mode="before")
     @classmethod

@@ -82,5 +82,7 @@ def ill_conditioned(
 ) -> bool:
     """Whether the rounding bound of some target exceeds both a tenth of its error and 0.1 % of its range."""
     ranges = np.nanmax(recordings.targets, axis=0) - np.nanmin(recordings.targets, axis=0)
+    # A target that never changes has no range, so its size stands in.
+    ranges = np.where(ranges > 0, ranges, np.fmax(np.nanmax(np.abs(recordings.targets), axis=0), 1.0))
     bound = rounding_bound(program, recordings, reference)
     return bool(((bound > 0.1 * np.asarray(errors)) & (bound > 1e-3 * ranges)).any())

@@ -7,6 +7,7 @@ import pytest
 from estigen.errors import InputError
 from estigen.logs.recordings import logged_data
 from estigen.recordings import condition_key
+from estigen.spec.faults import SpecError
 from tests.logs.helpers import spec_of, write_csv
 
 ROWS = 200
@@ -136,3 +137,44 @@ def test_a_model_is_scored_on_the_channels_that_log_names(tmp_path):
     assert data.train is None
     np.testing.assert_array_equal(data.test.sensors[:, 0], columns["u"])
     np.testing.assert_array_equal(data.test.targets.T, [np.arange(ROWS), np.full(ROWS, np.nan)])
+
+
+def test_training_rows_may_not_be_listed_twice(tmp_path):
+    bench(tmp_path / "a.csv")
+    with pytest.raises(InputError, match=r"rows from 150 on are in logs\.train twice"):
+        loaded(tmp_path, train=["*.csv", {"file": "a.csv", "rows": [150, 200]}])
+
+
+@pytest.mark.parametrize(
+    ("changes", "entries", "message"),
+    [
+        ({"time": 10 * np.arange(ROWS)}, {}, "The rows of a.csv are 10 s apart"),
+        ({"seed": 1}, {"train": "[ab].csv"}, "The training log b.csv repeats a.csv"),
+        ({"u": np.full(ROWS, 2.5)}, {}, "The sensor s is 2.5 throughout"),
+        ({"y": np.zeros(ROWS)}, {}, "The reference for out is 0 throughout"),
+        ({}, {"targets": {"out": {"equals": "y", "bounds": [10, 20]}}}, "100% of it is outside its bounds"),
+        ({"u": np.arange(ROWS) - 100}, {"sensors": {"s": {"measures": "sqrt(u)"}}}, "50% of the samples in the train"),
+        ({}, {"test": ["b.csv", {"file": "c.csv", "rows": [0, 40]}]}, "The errors leave out c.csv[0:40]:"),
+    ],
+)
+def test_data_that_is_lost_or_looks_wrong_gets_a_warning(tmp_path, changes, entries, message):
+    bench(tmp_path / "a.csv", **changes)
+    bench(tmp_path / "b.csv", seed=1)
+    bench(tmp_path / "c.csv", seed=2)
+    (warning,) = loaded(tmp_path, **{"train": "a.csv", **entries}).warnings
+    assert message in warning
+
+
+def test_a_sensor_is_not_taken_for_the_reference_of_its_namesake(tmp_path):
+    bench(tmp_path / "a.csv")
+    model = {"states": {"x": {"rate": "-x", "initial": 1}}, "scenarios": {"duration": 10}}
+    with pytest.raises(SpecError, match="is a sensor, not a reference"):
+        logged_data(spec_of(tmp_path, {"u": {"measures": "x"}}, {"u": {"equals": "x"}}, model, test="a.csv"), tmp_path)
+
+
+def test_previous_shifts_a_named_channel_but_not_the_sensor_itself(tmp_path):
+    u = bench(tmp_path / "a.csv")["u"]
+    model = {"states": {"x": {"rate": "-x", "initial": 1}}, "scenarios": {"duration": 10}}
+    sensors = {"u": {"measures": "x", "previous": True}, "last": {"measures": "x", "previous": True, "log": "u"}}
+    data = logged_data(spec_of(tmp_path, sensors, {"y": {"equals": "x"}}, model, test="a.csv"), tmp_path)
+    np.testing.assert_array_equal(data.test.sensors[1:].T, [u[1:], u[:-1]])
