@@ -167,3 +167,11 @@ def test_a_drain_far_below_the_resolution_of_float32_still_adds_up():
     with compiled(estimator(cell, "euler")) as runner:
         estimates = runner.run(np.full((360_001, 1), 0.02)).outputs[:, 0]
     assert estimates[0] - estimates[-1] == pytest.approx(0.02 * 3600 / 10440, rel=1e-3)
+
+
+def test_hours_of_noise_at_rest_teach_it_nothing(spring):
+    test = sources(SPRING).test.take([0])
+    rest = np.random.default_rng(0).normal(0, [0.05, 0.02], (2_000_000, 2))
+    learnt = spring.run(test.sensors).state
+    drift = (spring.run(rest, state=learnt).state - learnt)[0, column(spring, "x_stiffness") + column(spring, "x_gear")]
+    assert np.abs(drift).max() < 0.02

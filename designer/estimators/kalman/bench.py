@@ -10,6 +10,7 @@ from estigen.estimators import guards
 from estigen.estimators.kalman.augmented import augment
 from estigen.estimators.kalman.core import KalmanCore
 from estigen.estimators.kalman.recipe import (
+    DEAD_ZONE,
     DRIFT,
     JUMP,
     JUMP_MEMORY,
@@ -178,6 +179,13 @@ class Bench:
         if best.recipe.constants:
             best = self.along(self.along(best, [DRIFT], 2 * step), [PRIOR], -step / 2)
         return self.along(best, [START], -step / 2)
+
+    def wary(self, best: Trial) -> Trial:
+        """With the widest dead zone that costs nothing on the scenarios, or a narrower one where it costs much."""
+        if not best.recipe.constants or self.is_spent:
+            return best
+        trials = [self.trial(best.recipe.turned({DEAD_ZONE: level})) for level in (1.0, 0.5, 0.0, -1.0)]
+        return next(trial for trial in trials if trial.loss <= 1.01 * min(trial.loss for trial in trials))
 
     def hopeful(self, best: Trial) -> Trial:
         """Supposing a cold start at first, if that gains something and costs next to nothing after a reset."""

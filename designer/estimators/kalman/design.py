@@ -100,6 +100,12 @@ class _Designer:
             self._cheapened(bench.tuned(plain, 1.0))
         if best := self._best_within_budget():
             best = bench.trimmed(bench.tuned(self._varied(self._challenged(best), input_variants), 0.5))
+            best = bench.wary(best)
+            self.found = [
+                trial
+                for trial in self.found
+                if trial.effort < _SAVING * best.effort or trial.loss * _TIE**2 < best.loss
+            ]
             self.found += [best, bench.hopeful(best)]
         return self._observers(plain) + self._frontier()
 

@@ -123,7 +123,7 @@ class _Step:
         value = self.let(f"{name} free", value)
         return self.let(name, Select(sympy.Lt(value, limit, evaluate=False), value, limit))
 
-    def _weighted(self, row: Vector, weights: Vector) -> Vector:
+    def _weighted(self, row: Vector, weights: Vector) -> list[Scalar]:
         return [self.let("weighted", dot([entry], [weight])) for entry, weight in zip(row, weights, strict=True)]
 
     def _spread(self, row: Vector, weights: Vector) -> Scalar:
@@ -176,9 +176,14 @@ class _Step:
         shares = self._weighted(f, v)
         if self.settings.underweighting:
             noise = noise + self.settings.underweighting * let("HPH", sum(shares))
-        variance = let(f"{name} variance", Select(usable, noise, ABSENT))
+        variance = of_states = let(f"{name} variance", Select(usable, noise, ABSENT))
         gain: list[Scalar] = [0] * len(f)
         for j in (j for j in range(len(f)) if not is_zero(f[j])):
+            if j < self.settings.moving:
+                of_states = let(f"{name} variance", variance + shares[j])
+            elif zone := self.settings.variables[j].dead_zone:
+                v[j] = let("excited", Select(sympy.Lt(f[j] ** 2, zone * of_states, evaluate=False), 0, v[j]))
+                shares[j] = let("share", f[j] * v[j])
             smaller, variance = variance, let(f"{name} variance", variance + shares[j])
             self.d[j] = let(f"D {self.names[j]}", self.d[j] * let("ratio", smaller / variance))
             pull = let("pull", f[j] / smaller)

@@ -15,9 +15,12 @@ from estigen.plant.schemes import Scheme
 DRIFT, PRIOR, START, PROBATION = "drift", "prior", "start", "probation"
 UNDERWEIGHTING, SETTLING, RELATIVE = "underweighting", "settling", "relative noise"
 JUMP, JUMP_MEMORY, JUMP_THRESHOLD = "jump", "jump memory", "jump threshold"
+DEAD_ZONE = "dead zone"
 OFF = -np.inf
 _LEAST_DRIFT = 1e-5
 """The share of its prior variance that a constant regains over one scenario, so that its gain never dies out."""
+_DEAD_ZONE = 0.3
+"""A constant is unexcited if a whole scenario at that level would tell less than this share of what its prior does."""
 _LOST = 25.0
 """A held input is wrong in the same way for many samples, so it counts as noise this many times its variance."""
 _SLOW = 1e-4
@@ -162,8 +165,16 @@ def _constant(survey: Survey, recipe: Recipe, name: str, variance: float) -> Var
             edge = np.sign(nominal) * smallest / 4 - nominal
             low, high = (max(low, edge), high) if nominal > 0 else (low, min(high, edge))
     drift = _LEAST_DRIFT * max(recipe.factor(DRIFT), 1.0) / survey.spec.samples
+    # What persists is there to be learnt slowly, over many scenarios.
+    least = 0.0 if parameter and parameter.persist else _DEAD_ZONE * recipe.factor(DEAD_ZONE) / survey.spec.samples
     return Variable(
-        name=name, scale=scale, start=0.0, variance=variance, noise=drift * variance, limits=(low / scale, high / scale)
+        name=name,
+        scale=scale,
+        start=0.0,
+        variance=variance,
+        noise=drift * variance,
+        dead_zone=least / variance,
+        limits=(low / scale, high / scale),
     )
 
 

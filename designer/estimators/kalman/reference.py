@@ -180,8 +180,9 @@ class _Step:
             f = h @ u
             noise = sensor.variance + sum(_terms(through[row]) * _terms(through[row]) * self.driver_variances)
             noise = self.select(self.usable[name], noise + self.settings.underweighting * (f @ (d * f)), ABSENT)
-            variances = np.cumsum(_terms([noise, *(f * (d * f))]))
-            sums = np.cumsum(np.hstack([np.zeros((len(d), 1), dtype=object), u * (d * f)]), axis=1)
+            v = self._excited(f, d, noise)
+            variances = np.cumsum(_terms([noise, *(f * v)]))
+            sums = np.cumsum(np.hstack([np.zeros((len(d), 1), dtype=object), u * v]), axis=1)
             u = u - sums[:, :-1] * (f / variances[:-1])
             d = d * _terms([1 if a is b else a / b for a, b in pairwise(variances)])
             error = self._innovation(name, predicted, row) - h @ correction
@@ -201,6 +202,15 @@ class _Step:
         self._watch("corrections", *correction)
         d = d + _terms([self.select(steady, 0, variable.jump) for variable in self.settings.variables])
         return _Belief(u, d, belief.change + correction, surprises, leanings)
+
+    def _excited(self, f: Terms, d: Terms, noise: Scalar) -> Terms:
+        """D f, without the constants that are within their dead zones."""
+        v, m = d * f, self.settings.moving
+        variance = sum(f[:m] * v[:m], noise)
+        for j, variable in enumerate(self.settings.variables):
+            if variable.dead_zone:
+                v[j] = self.select(f[j] * f[j] < variable.dead_zone * variance, 0, v[j])
+        return _terms(v)
 
     def _smoothed(self, name: str, value: Scalar) -> Scalar:
         mean = self._kept(self.before.surprises[name], 0)

@@ -48,6 +48,9 @@ class Variable(Stored):
 
     `variance` is the prior's, given the later variables. A step adds the variance `noise`, and `relative_noise` times
     the square of its change. `cold` is the mean and variance at the start of a scenario.
+
+    A constant learns nothing from a reading whose squared sensitivity to it is below `dead_zone` times the reading's
+    variance. At rest only noise excites it, and hours of that would teach it a wrong value with confidence.
     """
 
     name: str
@@ -57,6 +60,7 @@ class Variable(Stored):
     noise: NonNegative
     relative_noise: NonNegative = 0.0
     jump: NonNegative = 0.0
+    dead_zone: NonNegative = 0.0
     cold: tuple[float, Positive] | None = None
     limits: tuple[float, float] | None = None
     wrap: tuple[float, float] | None = None
