@@ -1,6 +1,5 @@
 """A log through a finished design: in Python, in its C or in its ONNX model."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -26,8 +25,6 @@ from estigen.logs.write import unused_name
 from estigen.recordings import edges_of
 from estigen.spec.log_keys import Channel
 from estigen.spec.schema import Spec
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -93,33 +90,37 @@ def _reading(spec: Spec, source: Source) -> tuple[Wiring, Source, list[str]]:
     direct = Wiring(spec, {name: channel_symbol(spec, name) for name in spec.sensors})
     if not spec.logs:
         return direct, source, []
-    wiring = replace(wiring_of(spec), targets={}, conditions={}, keep=sympy.true)
+    full = wiring_of(spec)
+    wiring = replace(full, targets={}, conditions={}, keep=sympy.true)
+    named = set(spec.sensors) <= set(source.log.names)
+    # A sensor may have the name of a channel that it is computed from. A reference then tells a bench log.
+    derived = [name for name in spec.sensors if name in wiring.channels and not _is_plain(wiring, name)]
+    references = set(full.channels_in(*full.targets.values())) - set(spec.sensors)
+    if not named or (derived and references):
+        needed = {*wiring.channels, *(references if named else ())}
+        # Training and test files may each have names of their own for the channels.
+        for own in ({}, *(entry.channels for entry in (*spec.logs.test, *spec.logs.train))):
+            aliased = replace(source, aliases=spec.logs.aliases(own))
+            if all(any(map(source.log.find, aliased.spellings(name))) for name in needed):
+                used = ", ".join(repr(channel.name) for channel in aliased.channels(wiring.channels).values())
+                return wiring, aliased, [f"The sensors were read as the spec reads its logs, from {used}."]
+    notes = [
+        f"The channel {name!r} was taken as the sensor's own value, and not computed or delayed as in the spec's logs."
+        for name in derived
+    ]
     # A code that stands for no value in a sensor's channel does so under the sensor's own name too.
     codes = {
         str(direct.sensors[name]): Channel(missing=channel.missing)
         for name, expression in wiring.sensors.items()
         if (channel := spec.logs.channels.get(str(expression)))
     }
-    source = replace(source, aliases=codes)
-    if set(spec.sensors) <= set(source.log.names):
-        for name in wiring.channels:
-            if name in spec.sensors and (wiring.sensors[name] != direct.sensors[name] or wiring.lags.get(name)):
-                _log.warning(
-                    "The channel %r was taken as the sensor's own value. In the design's logs it is what the sensor is "
-                    "computed or delayed from; to replay such a log, give the sensor another name.",
-                    name,
-                )
-        return direct, source, []
-    # Training and test files may each have names of their own for the channels.
-    choices = [
-        spec.logs.channels,
-        *(spec.logs.channels | entry.channels for entry in (*spec.logs.test, *spec.logs.train)),
-    ]
-    for aliased in (replace(source, aliases=aliases) for aliases in choices):
-        if all(any(map(source.log.find, aliased.spellings(name))) for name in wiring.channels):
-            used = ", ".join(repr(channel.name) for channel in aliased.channels(wiring.channels).values())
-            return wiring, aliased, [f"The sensors were read as the spec reads its logs, from {used}."]
-    return direct, source, []
+    return direct, replace(source, aliases=codes), notes
+
+
+def _is_plain(wiring: Wiring, name: str) -> bool:
+    """Whether a sensor is simply the channel of its own name."""
+    always = wiring.valid_when.get(name, sympy.true) == sympy.true
+    return always and wiring.sensors[name] == sympy.Symbol(name) and not wiring.lags.get(name)
 
 
 def _scenarios(spec: Spec, log: Log) -> Iterator[tuple[float | None, tuple[int, int] | None]]:

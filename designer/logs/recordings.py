@@ -18,7 +18,7 @@ from estigen.logs.resample import stretches
 from estigen.logs.wiring import Frame, Source, Wiring, wiring_of
 from estigen.recordings import Recordings, condition_key, edges_of, wrapped
 from estigen.spec.faults import SpecError
-from estigen.spec.log_keys import Channel, LogFile, Logs
+from estigen.spec.log_keys import LogFile, Logs
 from estigen.spec.schema import Spec
 
 FEWEST_REFERENCES = 10
@@ -61,16 +61,8 @@ def _parts(
     for role, found in files.items():
         for name, entry in found:
             _log.info("Reading %s", name)
-            aliases = logs.channels | _own_aliases(logs.channels, entry)
+            aliases = logs.aliases(entry.channels)
             yield _part(wiring, Source(read(folder / name), logs.time, aliases, entry.rows, logs.max_gap), name, role)
-
-
-def _own_aliases(shared: Mapping[str, Channel], entry: LogFile) -> dict[str, Channel]:
-    """A file's own names for channels, which keep the shared missing codes unless they state theirs."""
-    return {
-        name: own.model_copy(update={"missing": shared[name].missing}) if name in shared and not own.missing else own
-        for name, own in entry.channels.items()
-    }
 
 
 def _files(folder: Path, role: Role, entries: Sequence[LogFile]) -> Iterator[tuple[str, LogFile]]:

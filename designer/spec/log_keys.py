@@ -57,3 +57,11 @@ class Logs(Entry):
     max_gap: Positive | None = None
     channels: dict[str, Channel] = Field(default_factory=dict)
     keep: Formula | None = None
+
+    def aliases(self, own: dict[str, Channel]) -> dict[str, Channel]:
+        """The channels with a file's own names, which keep the shared missing codes unless they state theirs."""
+        codes = {name: channel.missing for name, channel in self.channels.items()}
+        return self.channels | {
+            name: channel.model_copy(update={"missing": channel.missing or codes.get(name, ())})
+            for name, channel in own.items()
+        }

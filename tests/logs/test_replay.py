@@ -93,3 +93,18 @@ def test_a_pipe_or_a_link_is_written_through(tmp_path):
     write_columns(link, columns)
     assert pipe.is_fifo()
     assert (tmp_path / "log.csv").read_text() == "a\n0\n1\n"
+
+
+def test_a_reference_tells_a_bench_log_from_the_values_of_a_sensor_of_the_same_name(tmp_path):
+    spec = spec_of(tmp_path, {"u": {"measures": "2*u", "previous": True}}, train="a.csv")
+    bench = replay_of(spec, write_csv(tmp_path / "a.csv", u=ROWS, y=-ROWS))
+    np.testing.assert_array_equal(bench.inputs[1:, 0], 2 * ROWS[:-1])
+    sensors = replay_of(spec, write_csv(tmp_path / "a.csv", u=ROWS))
+    np.testing.assert_array_equal(sensors.inputs[:, 0], ROWS)
+    assert "the sensor's own value" in sensors.notes[0]
+
+
+def test_names_for_one_file_keep_the_shared_missing_codes_in_a_replay(tmp_path):
+    spec = spec_of(tmp_path, train={"file": "a.csv", "channels": {"u": "Spd"}}, channels={"u": {"missing": [7]}})
+    inputs = replay_of(spec, write_csv(tmp_path / "a.csv", Spd=ROWS)).inputs
+    assert np.flatnonzero(np.isnan(inputs)).tolist() == [7]
