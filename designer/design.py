@@ -133,7 +133,9 @@ def load(folder: str | PathLike[str]) -> Design:
         raise InputError(f"{path}: {error.strerror}. {remedy}") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON ({error}). {remedy}") from error
-    if isinstance(content, dict) and content.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: it holds no design. {remedy}")
+    if content.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise InputError(
             f"{path}: it has format {content['format_version']!r}, and this estigen reads format {FORMAT_VERSION}. "
             "Upgrade estigen."

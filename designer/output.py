@@ -46,8 +46,8 @@ def _swap(new: Path, folder: Path, previous: Path) -> None:
     moves: list[tuple[Path, Path]] = []
     for index, source in enumerate(sources):
         destination = folder / source.relative_to(new)
-        if destination.is_dir():
-            raise InputError(f"{destination}: a folder has the name of this output file. Move it or write elsewhere.")
+        if destination.exists() and not destination.is_file():
+            raise InputError(f"{destination}: a folder or a device has the name of this output file. Write elsewhere.")
         if destination.exists():
             moves.append((destination, previous / str(index)))
         moves.append((source, destination))

@@ -14,6 +14,7 @@ from estigen.hil.runner import Runner
 from estigen.plant.simulator import simulate
 from estigen.recordings import Recordings
 from estigen.sources import Sources
+from estigen.verification.stimulus import trimmed
 
 _CALIBRATION_SHARE, _STRESS_SHARE, _CAUSE_SHARE = 1.5, 0.25, 0.125
 """Further scenarios, as shares of the spec's count."""
@@ -51,7 +52,10 @@ def assess(sources: Sources, chosen: Candidate, runner: Runner) -> Assessment:
         after_reset = measure(test.restarted(np.random.default_rng(spec.seed)))
     assessment = Assessment(scored_on, errors, {}, judge(spec, errors), after_reset)
     if simulation is None:
-        return replace(assessment, bounds=_bounds(held_out_errors(sources.problem, chosen.proposal)))
+        # Cross-validation knows nothing of the C's rounding, which is all the error of a target that fits exactly.
+        held_out = _bounds(held_out_errors(sources.problem, chosen.proposal))
+        rounded = _bounds(_rounding(chosen, runner, trimmed(sources.problem.train)))
+        return replace(assessment, bounds={name: max(bound, rounded[name]) for name, bound in held_out.items()})
     fresh, count = trust.fresh_spec(spec, simulation), simulation.count
     calibration = measure(simulate(fresh, round(_CALIBRATION_SHARE * count)).recordings)
     return replace(
@@ -61,6 +65,12 @@ def assess(sources: Sources, chosen: Candidate, runner: Runner) -> Assessment:
         stress=trust.stress(fresh, calibration, max(4, round(_STRESS_SHARE * count)), measure),
         causes=trust.causes(fresh, max(4, round(_CAUSE_SHARE * count)), measure),
     )
+
+
+def _rounding(chosen: Candidate, runner: Runner, recordings: Recordings) -> Errors:
+    reference = chosen.estimator.run(recordings.sensors, recordings.edges).estimates
+    outputs = runner.run(recordings.sensors, recordings.edges).outputs
+    return Errors.of(chosen.estimator, replace(recordings, targets=reference), outputs)
 
 
 def _bounds(errors: Errors) -> dict[str, float]:

@@ -107,6 +107,12 @@ def _scenarios(sources: Sources, assessment: Assessment) -> Metrics | None:
     }
 
 
+def _share_out_of_bounds(sources: Sources, errors: Errors, name: str) -> float:
+    low, high = sources.problem.spec.targets[name].bounds or (-np.inf, np.inf)
+    truth = errors.recordings.targets[:, errors.columns[name]]
+    return float(((truth < low) | (truth > high)).sum() / max(np.isfinite(truth).sum(), 1))
+
+
 def _constant_p80(errors: Errors, name: str) -> float:
     truth = errors.recordings.targets[errors.rows[errors.scored], errors.columns[name]]
     return float(np.nanpercentile(np.abs(truth - np.nanmedian(truth)), 80))
@@ -114,8 +120,10 @@ def _constant_p80(errors: Errors, name: str) -> float:
 
 def _warnings(sources: Sources, errors: Errors, targets: Metrics) -> Iterator[str]:
     for name, target in targets.items():
+        if (share := _share_out_of_bounds(sources, errors, name)) > 0.01:
+            yield f"{name} is outside its bounds on {100 * share:.0f} % of the samples, where no estimate follows."
         # A few spikes can make up the whole RMS of a target that is followed well the rest of the time.
-        if target["rms"] > _BARELY_BETTER * target["spread"] > 0 and 2 * target["p80"] > _constant_p80(errors, name):
+        elif target["rms"] > _BARELY_BETTER * target["spread"] > 0 and 2 * target["p80"] > _constant_p80(errors, name):
             yield (
                 f"The sensors say little about {name}: its estimate is barely better than a constant "
                 f"(RMS error {target['rms']:.3g}, against {target['spread']:.3g} for its mean). "

@@ -58,3 +58,6 @@ def main() -> None:
     except (InputError, NoResultError) as error:
         say(f"error: {error}", error=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        say(f"error: {error.filename}: {error.strerror}." if error.filename else f"error: {error}", error=True)
+        sys.exit(2)

@@ -17,6 +17,7 @@ from estigen.estimators.problem import Problem, Proposal, Unsuitable
 from estigen.recordings import ErrorSummary, Recordings
 
 NEAR_TIE = 1.03
+_UNREQUIRED_SLACK = 2
 _RESET_WEIGHT = 0.2
 _MARGINS = {"rms": 1.15, "p99": 1.25, "max": 1.6, "under": 1.6, "over": 1.6}
 """How far inside a limit a design must be on validation data, to be expected inside it on other data too."""
@@ -47,6 +48,14 @@ class Candidate:
         return self.loss <= NEAR_TIE * best.loss and all(
             summary.p80 <= NEAR_TIE * best.summaries[target].p80 + 1e-6 * summary.spread
             for target, summary in self.summaries.items()
+        )
+
+    def keeps_up_with(self, best: "Candidate") -> bool:
+        """Whether the targets that have no requirement are not given up for the sake of cost."""
+        return all(
+            summary.rms <= _UNREQUIRED_SLACK * best.summaries[target].rms + 1e-6 * summary.spread
+            for target, summary in self.summaries.items()
+            if not self.estimator.spec.targets[target].require
         )
 
     @property
@@ -138,6 +147,7 @@ def _preferred(candidates: Sequence[Candidate]) -> Candidate:
         passing = [c for c in candidates if all(outcome.ratio <= 1 for outcome in c.outcomes)] or candidates
         enough = max(1.0, NEAR_TIE * min(candidate.strain for candidate in passing))
         shortlist = [candidate for candidate in passing if candidate.strain <= enough]
+        shortlist = [c for c in shortlist if c.keeps_up_with(min(shortlist, key=lambda other: other.loss))]
     else:
         best = min(candidates, key=lambda candidate: candidate.loss)
         shortlist = [candidate for candidate in candidates if candidate.ties_with(best)]
@@ -150,6 +160,8 @@ def _reason(problem: Problem, chosen: Candidate, candidates: Sequence[Candidate]
         why = f"it is the only design within the budget of {problem.spec.design.budget}"
     elif chosen.outcomes and chosen.strain <= 1:
         why = f"it is the cheapest {among} that meets the requirements with a margin on validation data"
+        if not all(target.require for target in problem.spec.targets.values()):
+            why += f" and keeps the other targets within {_UNREQUIRED_SLACK} times their best error"
     elif chosen.outcomes:
         why = f"{among} it does best against the requirements on validation data"
     elif chosen.loss <= min(candidate.loss for candidate in candidates):

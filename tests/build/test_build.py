@@ -193,3 +193,14 @@ def test_a_family_that_cannot_honour_a_key_is_left_out_or_refused(tmp_path):
     assert b"tank_save" in design.files()["tank.h"]
     with pytest.raises(estigen.InputError, match=r"design\.method.*states\.level\.persist"):
         estigen.build(written(tmp_path, kept + '[design]\nmethod = "window"'), tmp_path / "out")
+
+
+def test_a_requirement_on_one_target_does_not_ruin_another(tmp_path):
+    text = TANK.replace("[targets]", '[targets]\nfed = { equals = "inflow", require = { metric = "rms", limit = 9 } }')
+    targets = metrics_in(estigen.build(written(tmp_path, text), tmp_path / "out").folder)["targets"]
+    assert targets["outflow"]["rms"] < 0.2 * targets["outflow"]["spread"]
+
+
+def test_bounds_that_exclude_the_truth_are_named(tmp_path):
+    design = estigen.build(written(tmp_path, QUICK.replace('unit = "m/s"', "bounds = [10, 20]")), tmp_path / "out")
+    assert metrics_in(design.folder)["warnings"][0].startswith("outflow is outside its bounds on 100 %")

@@ -42,3 +42,11 @@ def test_an_interrupt_waits_until_all_files_are_in_place(tmp_path, monkeypatch):
         written_with_fault(tmp_path, monkeypatch, 2, lambda: signal.raise_signal(signal.SIGINT))
     signal.signal(signal.SIGINT, previous)
     assert contents(tmp_path) == NEW
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_only_a_regular_file_is_replaced(tmp_path):
+    os.mkfifo(tmp_path / "a")
+    with pytest.raises(InputError, match="device"):
+        write_files(tmp_path, NEW)
+    assert [path.is_fifo() for path in tmp_path.iterdir()] == [True]
