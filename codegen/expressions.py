@@ -180,10 +180,11 @@ class Expressions:
             raise CodegenError(f"The index {index} is a vector.")
         if index.is_Number and not 0 <= index <= last:
             raise CodegenError(f"{vector} has no element {index}.")
-        # The clamp removes NaN too, but a static analyser sees that only from the equality.
-        place, zero = self.whole(place), graph.literal(0)
+        # Unlike a clamp, each of these tests the value that it passes on, which a static analyser can follow.
+        place, zero, top = self.whole(place), graph.literal(0), graph.literal(last)
         number = graph.apply("select", graph.apply("eq", place, place), place, zero)
-        held = graph.apply("to_int", graph.clamp(number, zero, graph.literal(last)))
+        number = graph.apply("select", graph.apply("lt", zero, number), number, zero)
+        held = graph.apply("to_int", graph.apply("select", graph.apply("lt", number, top), number, top))
         fixed = graph.number(held) if last else 0
         if fixed is None:
             return graph.node("at", (self.whole(self.real(vector)), held), 0, "real", None)
