@@ -156,8 +156,13 @@ def test_rare_references_and_useless_columns_are_ordinary(family):
     assert rms_errors(estimator, test).max() < 1e-5
 
 
+def test_max_terms_holds_although_fits_are_averaged():
+    estimator, _ = designed(propose_window, heater, runs=1, max_terms=3)
+    assert len(estimator.core.readout.heads[0].numerator.factors) == 1 + 3
+
+
 def test_the_same_problem_gives_the_same_core():
-    first, second = (designed(propose_filters, heater, runs=1)[0].core.model_dump_json() for _ in range(2))
+    first, second = (designed(propose_filters, delayed_product, runs=1)[0].core.model_dump_json() for _ in range(2))
     assert first == second
 
 

@@ -45,22 +45,25 @@ def propose_window(problem: Problem) -> list[Proposal]:
 def propose_filters(problem: Problem) -> list[Proposal]:
     """Polynomials of a bank of low-pass filters."""
     _log.info("Fitting polynomials over a bank of filters")
-    samples = Samples.of(problem, restarts=True)
+    samples = Samples.of(problem, restarts=True, plenty=_effort(problem, "filters") == 2)
     integrals = Integrals.of(samples)
     designer = _Designer(samples, [integrals.drift(head) for head in range(samples.heads.shape[1])])
     ladders = _ladders(samples)
     middle = ladders[len(ladders) // 2]
     products = designer.better(designer.scout(middle), replace(middle, products=True)).bank.products
-    best = designer.climb(replace(bank, products=products) for bank in ladders)
-    # A quick fit cannot use all that a denser bank holds. With scenarios to spare, that one wins a near tie.
-    best = designer.better(best, _denser(best.bank), _WORTHWHILE if samples.logged else 1.05)
+    # A quick fit cannot use all that a longer or denser bank holds. With scenarios to spare, that one wins a near tie.
+    longer, denser = (_WORTHWHILE, _WORTHWHILE) if samples.logged else (1.07, 1.2)
+    best = designer.climb((replace(bank, products=products) for bank in ladders), longer)
+    best = designer.better(designer.scout(best.bank), _denser(best.bank), denser)
     best = designer.better(best, replace(best.bank, start="mean"))
     return proposals("filters", designer.trials(best.bank, _effort(problem, "filters")))
 
 
 def _effort(problem: Problem, family: str) -> int:
-    """How many sizes of projection to try. Where a model lets `auto` do better, a window gets the plain fit alone."""
-    if problem.spec.design.method == family or problem.spec.design.window:
+    """From 0 to 2, the sizes of projection to try. Little is spent where a Kalman filter will probably win."""
+    design = problem.spec.design
+    without_kalman = design.arithmetic == "fixed" or design.degree or design.max_terms
+    if design.method == family or design.window or (family == "filters" and without_kalman):
         return 2
     return (family == "filters") + (problem.simulation is None)
 
@@ -103,13 +106,14 @@ class _Designer:
     drifts: Sequence[Drift | None]
     _scouted: dict[Bank, _Scouted] = field(default_factory=dict)
 
-    def climb(self, banks: Iterable[Bank]) -> _Scouted:
-        """The best of ever longer memories. Gives up when two in a row do harm."""
+    def climb(self, banks: Iterable[Bank], ratio: float = _WORTHWHILE) -> _Scouted:
+        """The last of ever longer memories whose loss is below `ratio` times the best. Gives up after two do harm."""
         best, setbacks = _Scouted(Bank(), np.inf), 0
         for bank in banks:
             scouted = self.scout(bank)
             setbacks = setbacks + 1 if scouted.loss > best.loss else 0
-            best = scouted if scouted.loss < _WORTHWHILE * best.loss else best
+            if scouted.loss < ratio * best.loss:
+                best = _Scouted(bank, min(best.loss, scouted.loss))
             if setbacks == 2:
                 break
         return best
@@ -123,8 +127,8 @@ class _Designer:
         memory = self._memory(bank)
         features, design = self.samples.features(memory), self.samples.problem.spec.design
         styles = [Style(settings) for settings in self._direct_settings(memory.size)]
-        # A spec that fixes the degree gets a polynomial of that degree.
-        if effort and not design.degree and len(self.drifts) <= _SCOUTED_HEADS:
+        # A spec that fixes the polynomial's degree or size gets a polynomial.
+        if effort and not (design.degree or design.max_terms) and len(self.drifts) <= _SCOUTED_HEADS:
             styles.append(Style(styles[min(1, len(styles) - 1)].settings, rational=True))
         trials = [Trial(self.samples, memory, features, _as_they_are(memory), styles, self.drifts)]
         if design.degree != 1 and memory.size > 3:
@@ -161,11 +165,14 @@ class _Designer:
         learn = principal_components if whitened else _as_they_are(memory)
         # Without trackers, which would average away errors that another duty cycle turns into a bias.
         drifts = [None] * min(len(self.drifts), _SCOUTED_HEADS)
-        loss = Trial(samples, memory, samples.features(memory), learn, styles, drifts).loss
-        if samples.logged:
+        trial = Trial(samples, memory, samples.features(memory), learn, styles, drifts)
+        if not samples.logged:
+            loss = trial.typical_loss  # a rough fit's few large errors say little about the memory
+        else:
             # A log holds few stretches as long as a slow filter's memory, and a fit can learn to tell them apart.
             # So each memory is judged three standard errors on the bad side.
-            loss *= 1 + 3 * sqrt(max([0, *bank.lags, *bank.time_constants]) / samples.problem.train.edges[-1])
+            reach = max([0, *bank.lags, *bank.time_constants])
+            loss = trial.loss * (1 + 3 * sqrt(reach / samples.problem.train.edges[-1]))
         _log.debug("%s scores %.4g", bank, loss)
         return _Scouted(bank, loss)
 
@@ -178,7 +185,7 @@ class _Designer:
             max_cost=max(40, min(1, 1.5 / heads) * operations),
             cost=OperationCost(),
             ridge=_RIDGE[spec.design.arithmetic],
-            max_rows=8000 if self.samples.logged else 10_000,
+            max_rows=8000 if self.samples.logged else max(10_000, int(0.65 * len(self.samples.rows))),
             seed=spec.seed,
         )
 
@@ -204,7 +211,8 @@ class _Designer:
         degree = design.degree or (3 if self.samples.logged else _degree(count, 7, 1000, least=5))
         terms = min(design.max_terms or (60 if self.samples.logged else 140), max(8, operations // (4 * heads)))
         settings = self._settings(degree, terms, operations)
-        rough = replace(settings, max_rows=6000 if operations == design.budget else 4000)
+        rows = max(6000, int(0.65 * settings.max_rows)) if operations == design.budget else 4000
+        rough = replace(settings, max_rows=rows)
         robust = not self.samples.logged
         learn = Projection(count, most_features, memory.costs(), rough, self.samples.importance, robust)
         return [Trial(self.samples, memory, features, learn, [Style(settings)], self.drifts)]

@@ -9,11 +9,12 @@ import numpy as np
 from estigen.arrays import Floats
 from estigen.estimators.features.core import FeatureCore
 from estigen.estimators.features.trial import Option, Trial
-from estigen.estimators.problem import HeldOut, Proposal
+from estigen.estimators.problem import HeldOut, Problem, Proposal
 
 Family = Literal["window", "filters"]
 
 _NEAR_TIE = 1.01
+_CONTENDER = 1.15
 _SPACING = 0.5
 _MOST_PROPOSALS = 5
 
@@ -44,20 +45,35 @@ def proposals(family: Family, trials: Sequence[Trial]) -> list[Proposal]:
     designs = sorted((design for trial in trials for design in _designs(trial)), key=lambda design: design.cost)
     cheapest = _core(family, designs[0], averaged=False)
     overhead = problem.estimator(cheapest).operations - designs[0].cost
-    chosen: list[Proposal] = []
+    chosen: list[tuple[_Design, FeatureCore]] = []
     room, least = 1.1 * budget - overhead, np.inf
     while len(chosen) < _MOST_PROPOSALS - 1 and (design := _best(designs, room)) is not designs[0]:
         least = min(least, design.loss)
         # Only a contender for the best is worth the further terms of an average.
-        for averaged in [True, False] if problem.simulation is None and design.loss < 1.15 * least else [False]:
+        for averaged in [True, False] if problem.simulation is None and design.loss < _CONTENDER * least else [False]:
             core = _core(family, design, averaged)
-            if (not averaged and design.cost + overhead < 0.4 * budget) or problem.estimator(core).operations <= budget:
-                chosen.append(_proposal(design, core))
+            if _allowed(problem, core, surely_affordable=not averaged and design.cost + overhead < 0.4 * budget):
+                chosen.append((design, core))
                 room = _SPACING * design.cost
                 break
         else:
             room = 0.98 * design.cost
-    return [_proposal(designs[0], cheapest), *reversed(chosen)]
+    # The search has scenarios of its own, so a dearer contender that lost here gets a second hearing there.
+    for trial in trials if problem.simulation and chosen else ():
+        design = _best([design for design in designs if design.trial is trial], budget - overhead)
+        if design.cost > chosen[0][0].cost and design.loss < _CONTENDER * least:
+            core = _core(family, design, averaged=False)
+            if _allowed(problem, core, surely_affordable=False):
+                chosen.insert(0, (design, core))
+    return [_proposal(design, core) for design, core in [(designs[0], cheapest), *reversed(chosen)]]
+
+
+def _allowed(problem: Problem, core: FeatureCore, surely_affordable: bool) -> bool:
+    """Counting operations exactly takes time, so it is left out for a core far below the budget."""
+    design = problem.spec.design
+    if design.max_terms and any(len(head.numerator.factors) - 1 > design.max_terms for head in core.readout.heads):
+        return False
+    return surely_affordable or problem.estimator(core).operations <= design.budget
 
 
 def _best(designs: Sequence[_Design], room: float) -> _Design:

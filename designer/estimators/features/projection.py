@@ -15,8 +15,8 @@ from estigen.estimators.features.variables import Variables
 from estigen.plars import Polynomial, Settings, fit_path
 from estigen.plars.monomials import factors_of, tabulate, with_constant
 
-_LEAST_VARIANCE = 1e-6
-"""Whitening amplifies by at most its inverse root, which leaves float32 four digits."""
+_LEAST_VARIANCE = 1e-7
+"""Amplifying a component with less would amplify float32's rounding to a sizeable share of the error."""
 
 _PILOT_COMPONENTS = 28
 _MOST_HEADS = 6
@@ -24,9 +24,10 @@ _STEPS = (5, 4)
 
 
 def whitening(features: Floats) -> Floats:
-    """(features, components): to principal components of unit variance, the largest first."""
+    """(features, components): to the principal components that vary enough, the largest first, at unit variance."""
     variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(features.T)))
-    return np.asarray(directions[:, ::-1] / np.sqrt(variances[::-1].clip(0) + _LEAST_VARIANCE))
+    kept = np.arange(len(variances))[::-1][: max(1, np.count_nonzero(variances > _LEAST_VARIANCE))]
+    return np.asarray(directions[:, kept] / np.sqrt(variances[kept].clip(_LEAST_VARIANCE)))
 
 
 def principal_components(features: Floats, heads: Floats) -> Variables:
@@ -88,9 +89,7 @@ class Projection:
         for slope, polynomial in zip(slopes, polynomials, strict=True):
             slope[:, :_PILOT_COMPONENTS] += polynomial.gradient(leading)
         strengths, directions = np.linalg.eigh(_sensitivity(slopes, self._weights(errors, carriers)))
-        directions = directions[:, ::-1][:, : self.count]
-        directions *= (components @ directions).std(axis=0) > 1e-3  # along the others there is only rounding
-        return whiten @ directions, np.diag(strengths[::-1][: self.count])
+        return whiten @ directions[:, ::-1][:, : self.count], np.diag(strengths[::-1][: self.count])
 
     def _weights(self, errors: Floats, carriers: Floats) -> Floats:
         return self.importance(np.sum(errors**2, axis=1) / np.maximum(np.count_nonzero(carriers, axis=1), 1))
@@ -112,7 +111,8 @@ class Projection:
     ) -> tuple[Floats, list[Polynomial]]:
         """Levenberg-Marquardt steps on the directions and all coefficients, in whitened coordinates."""
         whiten = whitening(centred)
-        components = (centred @ whiten).T.astype(np.float32)
+        components = (centred @ whiten).T.astype(np.float32, order="C")
+        shared = len(components) * matrix.shape[1]
         errors = _errors(centred @ matrix, polynomials, targets, carriers)
         carriers = carriers * np.sqrt(self._weights(errors, carriers))[:, None]
         errors, damping = _errors(centred @ matrix, polynomials, targets, carriers), 1e-3
@@ -120,8 +120,8 @@ class Projection:
             hessian, gradient = _normal_equations(components, centred @ matrix, polynomials, carriers, errors)
             for _ in range(5):
                 step = _damped_step(hessian, gradient, damping)
-                turned = matrix + whiten @ step[: matrix.size].reshape(matrix.shape[1], -1).T
-                moved = _moved(polynomials, step[matrix.size :])
+                turned = matrix + whiten @ step[:shared].reshape(matrix.shape[1], -1).T
+                moved = _moved(polynomials, step[shared:])
                 reached = _errors(centred @ turned, moved, targets, carriers)
                 if (ratio := np.sum(reached**2) / (np.sum(errors**2) + 1e-300)) < 1:
                     matrix, polynomials, errors, damping = turned, moved, reached, max(damping / 5, 1e-5)
@@ -155,8 +155,7 @@ def _pruned(
     centred: Floats, kept: Ints, matrix: Floats, sensitivity: Floats, most: int, negligible: float
 ) -> tuple[Ints, Floats]:
     """Drop the features that the others best stand in for, down to `most` and while the error hardly grows."""
-    whiten = whitening(centred[:, kept])
-    inverse = whiten @ whiten.T
+    inverse = np.linalg.inv(np.cov(centred[:, kept].T) + _LEAST_VARIANCE * np.eye(len(kept)))
     while len(kept) > matrix.shape[1]:
         losses = np.sum(matrix @ sensitivity * matrix, axis=1) / inverse.diagonal()
         weakest = int(losses.argmin())

@@ -17,7 +17,7 @@ from estigen.estimators.problem import Problem, Unsuitable
 from estigen.recordings import Recordings, edges_of, fold_of_row, summarise
 
 _FOLDS = 5
-_SIMULATED_ROWS, _LOGGED_ROWS = 12_000, 60_000
+_SIMULATED_ROWS, _PLENTY_OF_ROWS, _LOGGED_ROWS = 12_000, 32_000, 60_000
 _FEWEST_ROWS = 10
 _FEWEST_RESTARTS = 30
 _RESTART_WEIGHT = 0.3
@@ -54,14 +54,19 @@ class Samples:
     splits: tuple[Split, ...]
 
     @classmethod
-    def of(cls, problem: Problem, restarts: bool) -> Self:
+    def of(cls, problem: Problem, restarts: bool, plenty: bool = False) -> Self:
         train, rng = problem.train, np.random.default_rng(problem.spec.seed)
         first_scored = int(train.sample_of_row[train.scored.argmax()])
-        count = _SIMULATED_ROWS if problem.simulation else _LOGGED_ROWS
+        count = (_PLENTY_OF_ROWS if plenty else _SIMULATED_ROWS) if problem.simulation else _LOGGED_ROWS
         pieces = np.column_stack([train.edges[:-1], train.edges[1:]])
         rows = _draw(train, pieces, first_scored, count, rng)
-        if len(rows) < _FEWEST_ROWS:
-            raise Unsuitable(f"the training data has only {len(rows)} samples with a reference past the warm-up")
+        known = np.isfinite(train.targets[rows]).sum(axis=0)
+        if known.min() < _FEWEST_ROWS:
+            name = list(problem.spec.target_columns)[known.argmin()]
+            raise Unsuitable(
+                f"{name} has a reference in only {known.min()} samples past the first {first_scored} of each run, "
+                f"and {_FEWEST_ROWS} are needed"
+            )
         if restarts:
             again = _restarts(train, rng)
             rows = np.append(rows, train.edges[-1] + _draw(train, again, first_scored, len(rows) // 3, rng))

@@ -87,6 +87,13 @@ class Trial:
         return self.samples.total_loss([options[-1].loss for options in self.options])
 
     @property
+    def typical_loss(self) -> float:
+        """At the best size, by mean absolute errors."""
+        truths = self.samples.heads[self.samples.judged].T
+        errors = [options[-1].estimates - truth for options, truth in zip(self.options, truths, strict=False)]
+        return self.samples.total_loss(np.nanmean(np.abs(errors), axis=1) + 1e-6)
+
+    @property
     def fixed_cost(self) -> float:
         return self._folds[0].variables.fixed_cost
 
