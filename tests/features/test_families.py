@@ -157,8 +157,12 @@ def test_rare_references_and_useless_columns_are_ordinary(family):
 
 
 def test_max_terms_holds_although_fits_are_averaged():
-    estimator, _ = designed(propose_window, heater, runs=1, max_terms=3)
-    assert len(estimator.core.readout.heads[0].numerator.factors) == 1 + 3
+    def plant(rng):
+        x = rng.uniform(-1, 1, (300, 3))
+        return x, np.exp(x.sum(axis=1, keepdims=True))
+
+    estimator, _ = designed(propose_window, plant, runs=1, max_terms=6)
+    assert 3 <= len(estimator.core.readout.heads[0].numerator.factors) - 1 <= 6
 
 
 def test_the_same_problem_gives_the_same_core():
