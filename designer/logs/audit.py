@@ -125,20 +125,14 @@ def _unscored(test: Sequence[Part], testing: Recordings) -> Iterator[str]:
 
 
 def _oddities(spec: Spec, training: Recordings) -> Iterator[str]:
-    """What points to a wrong channel or unit."""
+    """What points to a wrong channel."""
     for name, values in zip(spec.sensors, training.sensors.T, strict=False):
         if not np.ptp(values):
             yield f"The sensor {name} is {values[0]:g} throughout the training logs. Check its channel."
-    for (name, target), column in zip(spec.target_columns.items(), training.targets.T, strict=True):
+    for name, column in zip(spec.target_columns, training.targets.T, strict=True):
         values = column[np.isfinite(column)]
-        low, high = target.bounds or (-np.inf, np.inf)
         if not np.ptp(values):
             yield f"The reference for {name} is {values[0]:g} throughout the training logs. Check its channel."
-        elif (outside := np.mean((values < low) | (values > high))) > _NOTABLE_SHARE:
-            yield (
-                f"The reference for {name} runs from {values.min():.4g} to {values.max():.4g}, and {outside:.0%} of it "
-                "is outside its bounds, where no estimate can follow. Check the bounds and the unit."
-            )
 
 
 def _first_shared_row(one: Part, other: Part) -> int | None:

@@ -16,6 +16,7 @@ GAP_STEPS = 3.5
 """A pause is a gap when it exceeds this many of the channel's steps, and as many sample times."""
 
 _MOST_HELD = 50
+_STAMP_ROUNDING = 0.07
 _MOST_SAMPLES = 200_000_000
 
 
@@ -167,8 +168,10 @@ def sampling_of(path: Path, signals: Sequence[Signal], sample_time: float, max_g
     _check_rate(path, clock, signals, sample_time)
     origin = max(float(other.seconds[0]) for other in clocks)
     firsts, lasts = clock.seconds[np.append(True, gaps)], clock.seconds[np.append(gaps, True)]
-    times, starts = _following(clock, gaps, sample_time) or _instants(
-        path, np.maximum(firsts, origin), lasts, sample_time
+    times, starts = (
+        _following(clock, gaps, sample_time)
+        or (None if clocks[1:] else _every_nth(clock, gaps, sample_time))
+        or _instants(path, np.maximum(firsts, origin), lasts, sample_time)
     )
     rates = ", ".join(f"{period:g}" for period in sorted({float(f"{other.period:.3g}") for other in clocks}))
     note = (
@@ -200,6 +203,23 @@ def _following(clock: Clock, gaps: Bools, sample_time: float) -> tuple[Floats, B
     index = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     stretch = np.repeat(np.cumsum(np.append(True, gaps)), counts)
     return np.repeat(clock.seconds, counts) + index * sample_time, np.diff(stretch, prepend=0) > 0
+
+
+def _every_nth(clock: Clock, gaps: Bools, sample_time: float) -> tuple[Floats, Bools] | None:
+    """Every nth row's own instant, if the rows are regular at n times the sample rate but for rounded stamps.
+
+    A regular grid would take the row before wherever a stamp was rounded up.
+    """
+    steps = np.diff(clock.seconds)[~gaps]
+    if not len(steps) or (count := round(sample_time / steps.mean())) < 2:
+        return None
+    errors = steps * (count / sample_time) - 1
+    if not 1e-5 < np.abs(errors).max() < _STAMP_ROUNDING or abs(errors.sum()) > _STAMP_ROUNDING * (1 + gaps.sum()):
+        return None
+    rows = np.arange(len(clock.seconds))
+    ages = rows - np.maximum.accumulate(np.where(np.append(True, gaps), rows, 0))
+    taken = ages % count == 0
+    return clock.seconds[taken], ages[taken] == 0
 
 
 def _check_rate(path: Path, clock: Clock, signals: Sequence[Signal], sample_time: float) -> None:

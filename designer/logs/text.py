@@ -111,7 +111,9 @@ def _separator(lines: Sequence[str]) -> str:
         rows = [_split(line, separator) for line in sample]
         # Spaces also occur inside cells, so they must do clearly better.
         weight = 0.75 if separator == _SPACES else 1.0
-        return weight * sum(len(cell) + 1 for row in rows for cell in row if is_value(cell)), sum(map(len, rows))
+        # `20,` is sooner a number and an empty cell than a number with a decimal comma.
+        size = sum(len(cell.strip(",")) + 1 for row in rows for cell in row if is_value(cell))
+        return weight * size, sum(map(len, rows))
 
     return max(",;\t|" + _SPACES, key=merit)
 
@@ -151,8 +153,12 @@ def _body(file: TextFile, start: int, width: int, named: int) -> _Body:
     irregular = {start + number: text for number, text in irregular.items()}
     lines: Ints = np.arange(start + 1, start + 1 + len(table) + len(irregular))
     lines = np.delete(lines, np.array(list(irregular), dtype=np.int64) - start - 1)
+    all_lines = lines
     table, lines = _without_empty_rows(table, lines)
-    mended, notes = _mend(file, irregular, separator, width, named, int(lines.max(initial=0)))
+    last = int(lines.max(initial=0))
+    mended, notes = _mend(file, irregular, separator, width, named, last)
+    if empty := int(np.searchsorted(all_lines, last, side="right")) - len(lines):
+        notes.append(f"Empty rows among the data were left out: {empty:,}. Write NaN where a sample has no values.")
     if mended:
         cells = zip(*mended.values(), strict=True)
         table = pa.concat_tables([table, pa.table([pa.array(column) for column in cells], names=keys)])

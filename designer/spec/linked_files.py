@@ -14,7 +14,7 @@ from estigen.spec.schema import Spec
 def with_linked_files(spec: Spec, folder: Path) -> dict[str, Any] | None:
     """The spec's content with its table files and replayed logs read in, or None if it has none."""
     tables = {name: table.file for name, table in spec.tables.items() if table.file is not None}
-    replays = {name: entry.replay for name, entry in spec.inputs.items() if entry.replay and entry.replay.file}
+    replays = {name: i.replay for name, i in spec.inputs.items() if i.replay and i.replay.file is not None}
     if not tables and not replays:
         return None
     from estigen.logs import read_grid

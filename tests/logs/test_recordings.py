@@ -152,7 +152,6 @@ def test_training_rows_may_not_be_listed_twice(tmp_path):
         ({"seed": 1}, {"train": "[ab].csv"}, "The training log b.csv repeats a.csv"),
         ({"u": np.full(ROWS, 2.5)}, {}, "The sensor s is 2.5 throughout"),
         ({"y": np.zeros(ROWS)}, {}, "The reference for out is 0 throughout"),
-        ({}, {"targets": {"out": {"equals": "y", "bounds": [10, 20]}}}, "100% of it is outside its bounds"),
         ({"u": np.arange(ROWS) - 100}, {"sensors": {"s": {"measures": "sqrt(u)"}}}, "50% of the samples in the train"),
         ({}, {"test": ["b.csv", {"file": "c.csv", "rows": [0, 40]}]}, "The errors leave out c.csv[0:40]:"),
     ],

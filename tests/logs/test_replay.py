@@ -108,3 +108,19 @@ def test_names_for_one_file_keep_the_shared_missing_codes_in_a_replay(tmp_path):
     spec = spec_of(tmp_path, train={"file": "a.csv", "channels": {"u": "Spd"}}, channels={"u": {"missing": [7]}})
     inputs = replay_of(spec, write_csv(tmp_path / "a.csv", Spd=ROWS)).inputs
     assert np.flatnonzero(np.isnan(inputs)).tolist() == [7]
+
+
+@pytest.mark.parametrize(
+    ("times", "count"), [(np.round(ROWS / 3, 2), 3), ((ROWS / 10 + 30_000).astype(np.float32), 10)]
+)
+def test_rounded_stamps_still_give_every_nth_row(tmp_path, times, count):
+    log = write_csv(tmp_path / "a.csv", time=times + np.where(ROWS >= 30, 100, 0), s=ROWS)
+    replay = replay_of(read_spec(model(tmp_path)), log)
+    np.testing.assert_array_equal(replay.inputs[:, 0], ROWS[::count])
+    assert np.diff(replay.edges).tolist() == [30 // count] * 2
+
+
+def test_a_hole_among_whole_numbers_is_no_decimal_comma_and_an_empty_row_is_told(tmp_path):
+    replay = replay_of(read_spec(model(tmp_path)), saved(tmp_path, "k,s\n0,5\n,\n1,6\n2,\n3,8\n\n"))
+    np.testing.assert_array_equal(replay.inputs[:, 0], [5, 6, np.nan, 8])
+    assert replay.notes[0].startswith("Empty rows among the data were left out: 1.")
