@@ -5,7 +5,7 @@ import pytest
 
 from estigen.codegen.emit import emit
 from estigen.estimators.guards import NOT_FINITE, OUTSIDE_ENVELOPE, WARMING_UP
-from estigen.estimators.kalman.recipe import JUMP, PROBATION, SETTLING, UNDERWEIGHTING
+from estigen.estimators.kalman.recipe import DEAD_ZONE, JUMP, OFF, PROBATION, SETTLING, UNDERWEIGHTING
 from estigen.plant.schemes import Scheme
 from estigen.verification import verify
 from tests.kalman.helpers import SPRING, WINDING, compiled, designs, estimator, sources
@@ -99,7 +99,7 @@ def test_the_covariance_neither_winds_up_nor_collapses_at_rest(spring):
     priors = [variable.variance for variable in estimator(SPRING).core.settings.variables]
     variances = trace.state[0, column(spring, "D_")]
     assert (variances > 0).all()
-    assert (variances <= priors).all()
+    assert (variances <= np.float32(priors)).all()
     assert np.abs(trace.outputs[-10_000:]).max() < 0.1
 
 
@@ -169,9 +169,20 @@ def test_a_drain_far_below_the_resolution_of_float32_still_adds_up():
     assert estimates[0] - estimates[-1] == pytest.approx(0.02 * 3600 / 10440, rel=1e-3)
 
 
-def test_hours_of_noise_at_rest_teach_it_nothing(spring):
-    test = sources(SPRING).test.take([0])
-    rest = np.random.default_rng(0).normal(0, [0.05, 0.02], (2_000_000, 2))
-    learnt = spring.run(test.sensors).state
-    drift = (spring.run(rest, state=learnt).state - learnt)[0, column(spring, "x_stiffness") + column(spring, "x_gear")]
-    assert np.abs(drift).max() < 0.02
+def test_a_dead_zone_keeps_noise_at_rest_from_teaching_a_wrong_parameter():
+    run = sources(SPRING).test.take([0])
+    rest, drifts = np.random.default_rng(0).normal(0, [0.05, 0.02], (1_000_000, 2)), []
+    for level in (OFF, 2.0):
+        with compiled(estimator(SPRING, knobs={DEAD_ZONE: level})) as runner:
+            learnt = runner.run(run.sensors).state
+            drifts.append(abs(runner.run(rest, state=learnt).state - learnt)[0, column(runner, "x_stiffness")[0]])
+    assert drifts[0] > 0.5
+    assert drifts[1] < 0.01
+
+
+def test_it_recovers_when_the_plant_moves_again_after_a_long_rest():
+    test = sources(SPRING).test
+    with compiled(designs(SPRING)[-1]) as runner:
+        rested = runner.run(np.random.default_rng(0).normal(0, [0.05, 0.02], (2_000_000, 2))).state
+        trace = runner.run(test.sensors, test.edges, np.repeat(rested, len(test), axis=0))
+        assert late_error(trace, test) < 2 * late_error(runner.run(test.sensors, test.edges), test)

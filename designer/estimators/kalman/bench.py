@@ -39,6 +39,7 @@ _RESET_WEIGHT = 0.2
 _SCORED_ROWS = 12_000
 _GAIN = 0.997
 """A change is kept if it multiplies the loss by less than this."""
+_FREE = 1.007
 _LITTLE = 0.95
 _RESET_TOLL = 1.08
 _GUARDS = 25
@@ -181,11 +182,10 @@ class Bench:
         return self.along(best, [START], -step / 2)
 
     def wary(self, best: Trial) -> Trial:
-        """With the widest dead zone that costs nothing on the scenarios, or a narrower one where it costs much."""
-        if not best.recipe.constants or self.is_spent:
-            return best
-        trials = [self.trial(best.recipe.turned({DEAD_ZONE: level})) for level in (1.0, 0.5, 0.0, -1.0)]
-        return next(trial for trial in trials if trial.loss <= 1.01 * min(trial.loss for trial in trials))
+        """With the widest dead zone that costs next to nothing on the scenarios."""
+        levels = (2.0, 1.5, 1.0, 0.5) if best.recipe.constants and not self.is_spent else ()
+        trials = (self.trial(best.recipe.turned({DEAD_ZONE: level})) for level in levels)
+        return next((trial for trial in trials if trial.loss < _FREE * best.loss), best)
 
     def hopeful(self, best: Trial) -> Trial:
         """Supposing a cold start at first, if that gains something and costs next to nothing after a reset."""
@@ -238,7 +238,7 @@ class Bench:
 
     def trimmed(self, best: Trial) -> Trial:
         """Without the noise terms that cost operations and bring nothing."""
-        plant, enough = augment(self.survey.spec, best.recipe.structure), 1.007 * best.loss
+        plant, enough = augment(self.survey.spec, best.recipe.structure), _FREE * best.loss
         for knob in (*map(noise_knob, plant.states[:_MOST_KNOBS]), UNDERWEIGHTING, SETTLING, RELATIVE):
             if not self.is_spent and (trial := self.trial(best.recipe.turned({knob: OFF}))).loss < enough:
                 best = trial if trial.effort < best.effort else best

@@ -100,12 +100,6 @@ class _Designer:
             self._cheapened(bench.tuned(plain, 1.0))
         if best := self._best_within_budget():
             best = bench.trimmed(bench.tuned(self._varied(self._challenged(best), input_variants), 0.5))
-            best = bench.wary(best)
-            self.found = [
-                trial
-                for trial in self.found
-                if trial.effort < _SAVING * best.effort or trial.loss * _TIE**2 < best.loss
-            ]
             self.found += [best, bench.hopeful(best)]
         return self._observers(plain) + self._frontier()
 
@@ -228,7 +222,7 @@ class _Designer:
         front, chosen = self._front(), list[Trial]()
         for trial in front:
             if trial.effort < _SAVING * chosen[-1].effort if chosen else self.bench.fits(trial.recipe):
-                chosen.append(trial)
+                chosen.append(self.bench.wary(trial))
         if not chosen and front[-1].effort < _HOPELESS:
             chosen = front[-1:]
         return [calibrated(self.bench.scenarios, settings_of(self.survey, trial.recipe)) for trial in chosen[::-1]]

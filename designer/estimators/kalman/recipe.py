@@ -165,8 +165,8 @@ def _constant(survey: Survey, recipe: Recipe, name: str, variance: float) -> Var
             edge = np.sign(nominal) * smallest / 4 - nominal
             low, high = (max(low, edge), high) if nominal > 0 else (low, min(high, edge))
     drift = _LEAST_DRIFT * max(recipe.factor(DRIFT), 1.0) / survey.spec.samples
-    # What persists is there to be learnt slowly, over many scenarios.
-    least = 0.0 if parameter and parameter.persist else _DEAD_ZONE * recipe.factor(DEAD_ZONE) / survey.spec.samples
+    # Noise does not excite a bias, and what persists is there to be learnt slowly, over many scenarios.
+    least = 0.0 if not parameter or parameter.persist else _DEAD_ZONE * recipe.factor(DEAD_ZONE) / survey.spec.samples
     return Variable(
         name=name,
         scale=scale,
