@@ -50,7 +50,7 @@ class SimulatedSensor:
 
     def _positions(self, samples: slice) -> Floats:
         count, scenarios = self._history.shape
-        return np.arange(*samples.indices(count))[:, None] - np.full(scenarios, float(self._sensor.previous))
+        return np.tile(np.arange(*samples.indices(count))[:, None] - float(self._sensor.previous), scenarios)
 
     def _when_sampled(self, expression: sympy.Basic, samples: slice) -> Floats:
         if self._sensor.previous:

@@ -14,7 +14,7 @@ from pydantic import model_validator
 
 from estigen.arrays import Bools, Floats, Ints, compiled
 from estigen.codegen.builder import Builder
-from estigen.codegen.functions import Clamp, Largest, Pick, Select
+from estigen.codegen.functions import Clamp, Largest, Pick, Select, Slice
 from estigen.estimators.core import Core, CoreRun, CoreValues, Description, Readings, Stored, StoredFloats, StoredInts
 
 STAGE_LENGTHS = (1, 1, 1, 1, 2, 2, 4, 4, 8, 8, 16, 16, 32, 32, 64, 64)
@@ -166,10 +166,8 @@ class ModalCore(Core):
     def _correction(self, b: Builder, stage: sympy.Expr, innovations: Sequence[sympy.Expr]) -> list[sympy.Expr]:
         gains = b.constant("gains", np.moveaxis(self.gains, 0, -1).ravel(), description="By mode, sensor and stage")
         starts = len(self.gains) * np.arange(self.gains[0].size).reshape(self.gains[0].shape)
-        return [
-            sympy.Add(*(Pick(gains, stage + start) * each for start, each in zip(row, innovations, strict=True)))
-            for row in starts.tolist()
-        ]
+        now = [[Pick(Slice(gains, first, first + len(self.gains)), stage) for first in row] for row in starts.tolist()]
+        return [sympy.Add(*(gain * each for gain, each in zip(row, innovations, strict=True))) for row in now]
 
 
 def _affine(b: Builder, name: str, terms: Sequence[sympy.Expr], matrix: Floats) -> sympy.Expr:
