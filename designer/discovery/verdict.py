@@ -61,7 +61,7 @@ def check_signals(patches: Sequence[Patch], library: Library) -> None:
 
 
 def without_negligible(outcome: Outcome) -> Outcome:
-    """Drop each small term that barely moves the solution, or that is lost in what the equations miss anyway.
+    """Drop each small term that is barely significant, barely moves the solution, or is lost in what is missed.
 
     With enough precise samples, even the errors of a solver or a sensor's curvature are statistically significant.
     """
@@ -85,7 +85,7 @@ def _one_term_less(fit: Fit) -> Bools | None:
         for name in fit.setting.library.fields
     ]
     bar = np.maximum(4 * fit.excess, np.array(precision) * (_NEGLIGIBLE * SLACKS[-1] / fit.slack) ** 2)
-    worth = np.where(small, harm / bar[:, None], np.inf)
+    worth = np.where(small, harm / np.maximum(bar[:, None], 2 * fit.setting.prices), np.inf)
     return fit.support & (worth != worth.min()) if worth.min() < 1 else None
 
 
