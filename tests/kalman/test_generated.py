@@ -169,20 +169,24 @@ def test_a_drain_far_below_the_resolution_of_float32_still_adds_up():
     assert estimates[0] - estimates[-1] == pytest.approx(0.02 * 3600 / 10440, rel=1e-3)
 
 
+def resting(steps):
+    return np.random.default_rng(0).normal(0, [0.05, 0.02], (steps, 2))
+
+
 def test_a_dead_zone_keeps_noise_at_rest_from_teaching_a_wrong_parameter():
-    run = sources(SPRING).test.take([0])
-    rest, drifts = np.random.default_rng(0).normal(0, [0.05, 0.02], (1_000_000, 2)), []
+    drifts = []
     for level in (OFF, 2.0):
         with compiled(estimator(SPRING, knobs={DEAD_ZONE: level})) as runner:
-            learnt = runner.run(run.sensors).state
-            drifts.append(abs(runner.run(rest, state=learnt).state - learnt)[0, column(runner, "x_stiffness")[0]])
+            early = runner.run(resting(1000)).state
+            late = runner.run(resting(1_000_000), state=early).state
+            drifts.append(abs(late - early)[0, column(runner, "x_stiffness")[0]])
     assert drifts[0] > 0.5
     assert drifts[1] < 0.01
 
 
-def test_it_recovers_when_the_plant_moves_again_after_a_long_rest():
-    test = sources(SPRING).test
+def test_it_is_as_good_as_new_when_the_plant_moves_after_a_long_rest():
+    test = sources(SPRING.replace("initial = [-1, 1]", "initial = 0")).test
     with compiled(designs(SPRING)[-1]) as runner:
-        rested = runner.run(np.random.default_rng(0).normal(0, [0.05, 0.02], (2_000_000, 2))).state
-        trace = runner.run(test.sensors, test.edges, np.repeat(rested, len(test), axis=0))
-        assert late_error(trace, test) < 2 * late_error(runner.run(test.sensors, test.edges), test)
+        rested = np.repeat(runner.run(resting(2_000_000)).state, len(test), axis=0)
+        trace = runner.run(test.sensors, test.edges, rested)
+        assert late_error(trace, test) < 1.5 * late_error(runner.run(test.sensors, test.edges), test)
