@@ -111,7 +111,7 @@ def peer_grids():
     from sklearn.preprocessing import StandardScaler
     from xgboost import XGBRegressor
 
-    network = MLPRegressor((25,) * 6, max_iter=200, random_state=0)
+    network = MLPRegressor(hidden_layer_sizes=(25,) * 6, max_iter=200, random_state=0)
     return {
         "forest": [RandomForestRegressor(50, max_features=0.5, max_leaf_nodes=5000, random_state=0)],
         "XGBoost": [XGBRegressor(n_estimators=n, max_depth=d, learning_rate=0.1) for n, d in ((1000, 3), (100, 10))],
