@@ -38,9 +38,12 @@ def with_linked_files(spec: Spec, folder: Path) -> dict[str, Any] | None:
 
 def linked_paths(spec: Spec, folder: Path) -> list[Path]:
     """The files that a spec reads, as it is written: its tables, replayed inputs and logs."""
-    entries = [*spec.tables.values(), *(entry.replay for entry in spec.inputs.values() if entry.replay)]
     logs = [*spec.logs.train, *spec.logs.test] if spec.logs else []
-    names = [entry.file for entry in entries] + [name for entry in logs for name in entry.matches(folder)]
+    names = [
+        *(table.file for table in spec.tables.values()),
+        *(entry.replay.file for entry in spec.inputs.values() if entry.replay),
+        *(name for entry in logs for name in entry.matches(folder)),
+    ]
     return [folder / name for name in names if name]
 
 

@@ -12,6 +12,7 @@ from estigen.hil.runner import Runner
 from estigen.recordings import Recordings
 from estigen.verification.checks import Reference
 from estigen.verification.counts import bench_of
+from estigen.verification.macros import wrong_macros
 from estigen.verification.resources import Footprint, footprint, ill_conditioned, rounding_bound
 from estigen.verification.stimulus import STIMULUS_FILE, read_stimulus, stimulus_bytes
 from estigen.verification.verdict import Check, Verdict
@@ -48,7 +49,7 @@ def verify(
     if runners is None:
         runners = {kind.label: partial(kind, program, files) for kind in (HostRunner, OnnxRunner)}
     bench = bench_of(program, reference, recordings, most_rows)
-    checks: list[Check] = []
+    checks = list(wrong_macros(program, files))
     for label, start in runners.items():
         _log.info("Verifying the %s", label)
         try:

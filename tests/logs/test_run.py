@@ -1,4 +1,5 @@
 import csv
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,8 @@ from scipy.signal import lfilter
 
 import estigen
 from estigen.commands.run import Backend, run_command
-from estigen.errors import InputError
+from estigen.commands.verify import verify_command
+from estigen.errors import InputError, NoResultError
 from estigen.logs.write import write_csv as write_columns
 from tests.logs.helpers import saved, write_csv
 
@@ -101,3 +103,10 @@ def test_names_and_units_stay_text(built, tmp_path):
     assert HOSTILE not in (built / "lag.h").read_text(encoding="utf-8")
     write_columns(tmp_path / "a.csv", {"=1+1": TIME, 'a,"b"': TIME})
     assert next(csv.reader((tmp_path / "a.csv").read_text().splitlines())) == ["'=1+1", 'a,"b"']
+
+
+def test_verify_notices_a_changed_macro(built, tmp_path):
+    header = shutil.copytree(built, tmp_path / "copy") / "lag.h"
+    header.write_bytes(header.read_bytes().replace(b"SAMPLE_TIME 0.5F", b"SAMPLE_TIME 0.25F"))
+    with pytest.raises(NoResultError, match=r"LAG_SAMPLE_TIME is 0\.25, and the design has 0\.5"):
+        verify_command(header.parent)
