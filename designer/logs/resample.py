@@ -40,7 +40,10 @@ class Signal:
     @cached_property
     def slow(self) -> bool:
         """Whether its empty rows mean a lower rate than the clock's, rather than lost values."""
-        return not self.complete and typical_step(np.flatnonzero(self.known).astype(np.float64)) > 1
+        if self.complete:
+            return False
+        rows = np.flatnonzero(self.known).astype(np.float64)
+        return len(rows) == 1 or typical_step(rows) > 1
 
 
 def signals_of(

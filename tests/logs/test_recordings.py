@@ -177,3 +177,10 @@ def test_previous_shifts_a_named_channel_but_not_the_sensor_itself(tmp_path):
     sensors = {"u": {"measures": "x", "previous": True}, "last": {"measures": "x", "previous": True, "log": "u"}}
     data = logged_data(spec_of(tmp_path, sensors, {"y": {"equals": "x"}}, model, test="a.csv"), tmp_path)
     np.testing.assert_array_equal(data.test.sensors[1:].T, [u[1:], u[:-1]])
+
+
+def test_a_single_analysis_in_a_file_survives_resampling(tmp_path):
+    bench(tmp_path / "a.csv")
+    bench(tmp_path / "b.csv", seed=1, time=np.arange(ROWS) / 2, y=np.where(np.arange(ROWS) == 151, 7.0, np.nan))
+    reference = loaded(tmp_path, train="a.csv", test="b.csv").test.targets[:, 0]
+    np.testing.assert_array_equal(reference, np.where(np.arange(100) == 76, 7.0, np.nan))
