@@ -176,16 +176,21 @@ def _indented(value: Any, indent: str) -> str:
 
 def _input_rows(spec: Spec, sensors: Any) -> Floats:
     names, values = spec.input_columns, list(spec.sensors)
+    try:
+        columns = _named_columns(sensors, names)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The sensors are not a table of numbers ({error}). Give {', '.join(names)}.") from error
+    if missing := [name for name in values if name not in columns]:
+        raise InputError(f"The sensors have no column {missing[0]!r}. Give the columns {', '.join(names)}.")
+    fresh = {f"{name}_valid": ~np.isnan(columns[name]) for name in spec.flagged}
+    return np.column_stack([(fresh | columns)[name] for name in names])
+
+
+def _named_columns(sensors: Any, names: list[str]) -> dict[str, Floats]:
     if hasattr(sensors, "columns") and any(isinstance(label, str) for label in sensors.columns):
-        if missing := [name for name in values if name not in sensors.columns]:
-            raise InputError(f"The table has no column {missing[0]!r}. Name its columns {', '.join(values)}.")
-        sensors = sensors[names if set(names) <= set(sensors.columns) else values]
+        return {name: np.asarray(sensors[name].astype(float)) for name in names if name in sensors.columns}
     rows = np.asarray(sensors, dtype=np.float64)
-    rows = rows[:, None] if rows.ndim == 1 and len(values) == 1 else rows
-    if rows.ndim != 2 or rows.shape[1] not in (len(values), len(names)):
-        raise InputError(
-            f"The sensors have the shape {rows.shape}. Give (samples, {len(names)}), with columns {', '.join(names)}."
-        )
-    if rows.shape[1] == len(names):
-        return rows
-    return np.hstack([rows, ~np.isnan(rows[:, [values.index(name) for name in spec.flagged]])])
+    rows = rows[:, None] if rows.ndim == 1 else rows
+    if rows.ndim != 2 or rows.shape[1] > len(names):
+        raise ValueError(f"the shape is {rows.shape}, not (samples, sensors)")
+    return dict(zip(names, rows.T, strict=False))
