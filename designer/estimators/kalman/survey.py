@@ -134,7 +134,9 @@ class Survey:
 
     def exponential(self, substeps: int) -> Scheme:
         """With the weights for the median Jacobian. Those that hardly matter are dropped."""
-        slopes = np.median(np.array(self._slopes(self._nominal, [self._point[x] for x in self.states])), axis=-1)
+        slopes: Floats = np.median(
+            np.array(self._slopes(self._nominal, [self._point[x] for x in self.states])), axis=-1
+        )
         weights = exponential_weights(np.nan_to_num(slopes), self.spec.sample_time / substeps)
         sizes = np.sqrt(np.mean(self._rates.tape(self._point, (_POINTS,)) ** 2, axis=1))
         shares = np.abs(weights) * sizes
