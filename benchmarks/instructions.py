@@ -4,7 +4,9 @@ python -m benchmarks.instructions [--data DIR] [--only examples peers fixed]
 """
 
 import argparse
+import contextlib
 import re
+import tempfile
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
@@ -150,7 +152,9 @@ def learned_rows(sources):
 
     for layers in ((8,), (32,), (32, 32)):
         model = MLPRegressor(hidden_layer_sizes=layers, learning_rate_init=3e-3, max_iter=60, random_state=0).fit(x, y)
-        source = emlearn.convert(model, method="loadable").save(name="net") + UNUSED_TANH
+        # emlearn compiles the model in the working folder.
+        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+            source = emlearn.convert(model, method="loadable").save(name="net") + UNUSED_TANH
         body = f"eml_net_regress(&net, in, {x.shape[1]}, out, 1);"
         yield row(f"emlearn, network of {' + '.join(map(str, layers))} units", model, source, body)
     forest = RandomForestRegressor(20, max_depth=10, max_features=0.5, random_state=0).fit(x, y)

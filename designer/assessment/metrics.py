@@ -148,6 +148,6 @@ def _warnings(sources: Sources, errors: Errors, targets: Metrics) -> Iterator[st
             )
     if errors.status is not None:
         for bit, meaning in ((WARMING_UP, "warming up"), (OUTSIDE_ENVELOPE, "outside the envelope")):
-            if (share := np.mean(errors.status[errors.scored] & bit > 0)) > 0.5:
+            if (share := float(np.mean(errors.status[errors.scored] & bit > 0))) > 0.5:
                 yield f'The status is "{meaning}" on {100 * share:.0f} % of the test samples.'
     yield from sources.logs.warnings if sources.logs else ()
