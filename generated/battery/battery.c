@@ -4,10 +4,17 @@
  * The estimator is an extended Kalman filter over 2 states and 3 parameters. Step it every 0.5 s.
  * The error of soc was within 0.217 % on 95 % of held-out samples.
  *
- * x += the integral of f(x, u) over one sample, by 1 Euler step
- * x += K (y - h(x, u)), K = P H' / (H P H' + R), P = U D U'
+ * d(charge)/dt = -load/(3600*capacity)
+ * d(v_diffusion)/dt = (r_diffusion*load - v_diffusion)/tau
+ * sensor voltage = ocv(charge) - v_diffusion - ageing*resistance(charge, warmth)*load
+ * sensor current = load
+ * sensor temperature = warmth
+ * estimate soc = 100*charge
+ * Each step integrates the rates with 1 Euler step,
+ * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
+ *     U'.
  *
- * One step takes 296 operations in float. The state takes 120 bytes.
+ * One step takes 304 operations in float. The state takes 120 bytes.
  */
 #include "battery.h"
 
@@ -57,28 +64,28 @@ static const float battery_prior_variance_charge = 0.04207294F;
 static const float battery_prior_variance_v_diffusion = 0.0007735133F;
 
 /* The variance of capacity at a start */
-static const float battery_prior_variance_capacity = 0.013518627F;
+static const float battery_prior_variance_capacity = 0.013521656F;
 
 /* The variance of ageing at a start */
 static const float battery_prior_variance_ageing = 0.013452444F;
 
 /* The variance of r_diffusion at a start */
-static const float battery_prior_variance_r_diffusion = 3.2417672e-06F;
+static const float battery_prior_variance_r_diffusion = 3.2417188e-06F;
 
 /* The variance of the noise on current */
-static const float battery_noise_variance_current = 4e-05F;
+static const float battery_noise_variance_current = 0.00012649111F;
 
 /* The variance of the noise on temperature */
-static const float battery_noise_variance_temperature = 0.04F;
+static const float battery_noise_variance_temperature = 0.0126491105F;
 
 /* The variance that a step adds to capacity */
-static const float battery_process_variance_capacity = 4.5047074e-11F;
+static const float battery_process_variance_capacity = 4.505717e-11F;
 
 /* The variance that a step adds to ageing */
 static const float battery_process_variance_ageing = 4.482654e-11F;
 
 /* The variance that a step adds to r_diffusion */
-static const float battery_process_variance_r_diffusion = 1.080229e-14F;
+static const float battery_process_variance_r_diffusion = 1.0802128e-14F;
 
 /* The variance of the noise on voltage */
 static const float battery_noise_variance_voltage = 2.8725379e-05F;
@@ -243,11 +250,11 @@ battery_status battery_step(battery_state *state, const battery_sensors *sensors
     const float U_v_diffusion_capacity_now = is_running ? state->U_v_diffusion_capacity : 0.0F;
     const float U_charge_ageing_now = is_running ? state->U_charge_ageing : 0.0F;
     const float U_v_diffusion_ageing_now = is_running ? state->U_v_diffusion_ageing : 0.0F;
-    const float U_capacity_ageing_now = is_running ? state->U_capacity_ageing : 1.0979128e-05F;
+    const float U_capacity_ageing_now = is_running ? state->U_capacity_ageing : 1.0925214e-05F;
     const float U_charge_r_diffusion_now = is_running ? state->U_charge_r_diffusion : 0.0F;
     const float U_v_diffusion_r_diffusion_now = is_running ? state->U_v_diffusion_r_diffusion : 0.0F;
-    const float U_capacity_r_diffusion_now = is_running ? state->U_capacity_r_diffusion : (-0.09164612F);
-    const float U_ageing_r_diffusion_now = is_running ? state->U_ageing_r_diffusion : (-0.00022092846F);
+    const float U_capacity_r_diffusion_now = is_running ? state->U_capacity_r_diffusion : (-0.09228982F);
+    const float U_ageing_r_diffusion_now = is_running ? state->U_ageing_r_diffusion : (-0.00021095667F);
     const float current_before_now = is_running ? state->current_before : current_held;
     state->current_before = current_held;
     const float current_variance = current_usable ? battery_noise_variance_current : 178.29803F;
@@ -369,69 +376,73 @@ battery_status battery_step(battery_state *state, const battery_sensors *sensors
     const float ratio = voltage_variance / voltage_variance_2;
     const float D_charge_2 = D_charge_prior * ratio;
     state->D_charge = D_charge_2;
-    const float voltage_variance_3 = weighted_13 + voltage_variance_2;
-    const float ratio_2 = voltage_variance_2 / voltage_variance_3;
+    const float voltage_variance_4 = weighted_13 + voltage_variance_2;
+    const float ratio_2 = voltage_variance_2 / voltage_variance_4;
     const float D_v_diffusion_2 = D_v_diffusion_prior * ratio_2;
     state->D_v_diffusion = D_v_diffusion_2;
     const float pull_2 = HU / voltage_variance_2;
     const float U_charge_v_diffusion_2 = U_charge_v_diffusion_prior - (weighted_7 * pull_2);
     state->U_charge_v_diffusion = U_charge_v_diffusion_2;
     const float gain_charge = weighted_7 + (U_charge_v_diffusion_prior * weighted_8);
-    const float voltage_variance_4 = weighted_14 + voltage_variance_3;
-    const float ratio_3 = voltage_variance_3 / voltage_variance_4;
+    const float voltage_variance_6 = weighted_14 + voltage_variance_4;
+    const float ratio_3 = voltage_variance_4 / voltage_variance_6;
     const float D_capacity_2 = D_capacity_prior * ratio_3;
     state->D_capacity = D_capacity_2;
-    const float pull_3 = HU_2 / voltage_variance_3;
+    const float pull_3 = HU_2 / voltage_variance_4;
     const float U_charge_capacity_2 = FU - (gain_charge * pull_3);
     state->U_charge_capacity = U_charge_capacity_2;
     const float gain_charge_2 = gain_charge + (FU * weighted_9);
     const float U_v_diffusion_capacity_2 = FU_4 - (weighted_8 * pull_3);
     state->U_v_diffusion_capacity = U_v_diffusion_capacity_2;
     const float gain_v_diffusion = weighted_8 + (FU_4 * weighted_9);
-    const float voltage_variance_5 = weighted_15 + voltage_variance_4;
-    const float ratio_4 = voltage_variance_4 / voltage_variance_5;
+    const float excited = ((HU_3 * HU_3) < (0.07431116F * voltage_variance_4)) ? 0.0F : weighted_10;
+    const float share = HU_3 * excited;
+    const float voltage_variance_7 = voltage_variance_6 + share;
+    const float ratio_4 = voltage_variance_6 / voltage_variance_7;
     const float D_ageing_2 = D_ageing_prior * ratio_4;
     state->D_ageing = D_ageing_2;
-    const float pull_4 = HU_3 / voltage_variance_4;
+    const float pull_4 = HU_3 / voltage_variance_6;
     const float U_charge_ageing_2 = FU_2 - (gain_charge_2 * pull_4);
     state->U_charge_ageing = U_charge_ageing_2;
-    const float gain_charge_3 = gain_charge_2 + (FU_2 * weighted_10);
+    const float gain_charge_3 = gain_charge_2 + (FU_2 * excited);
     const float U_v_diffusion_ageing_2 = FU_5 - (gain_v_diffusion * pull_4);
     state->U_v_diffusion_ageing = U_v_diffusion_ageing_2;
-    const float gain_v_diffusion_2 = gain_v_diffusion + (FU_5 * weighted_10);
+    const float gain_v_diffusion_2 = gain_v_diffusion + (FU_5 * excited);
     const float U_capacity_ageing_2 = U_capacity_ageing_now - (weighted_9 * pull_4);
     state->U_capacity_ageing = U_capacity_ageing_2;
-    const float gain_capacity = weighted_9 + (U_capacity_ageing_now * weighted_10);
-    const float voltage_variance_6 = weighted_16 + voltage_variance_5;
-    const float ratio_5 = voltage_variance_5 / voltage_variance_6;
+    const float gain_capacity = weighted_9 + (U_capacity_ageing_now * excited);
+    const float excited_2 = ((HU_4 * HU_4) < (308.37555F * voltage_variance_4)) ? 0.0F : weighted_11;
+    const float share_2 = HU_4 * excited_2;
+    const float voltage_variance_8 = voltage_variance_7 + share_2;
+    const float ratio_5 = voltage_variance_7 / voltage_variance_8;
     const float D_r_diffusion_2 = D_r_diffusion_prior * ratio_5;
     state->D_r_diffusion = D_r_diffusion_2;
-    const float pull_5 = HU_4 / voltage_variance_5;
+    const float pull_5 = HU_4 / voltage_variance_7;
     const float U_charge_r_diffusion_2 = FU_3 - (gain_charge_3 * pull_5);
     state->U_charge_r_diffusion = U_charge_r_diffusion_2;
-    const float gain_charge_4 = gain_charge_3 + (FU_3 * weighted_11);
+    const float gain_charge_4 = gain_charge_3 + (FU_3 * excited_2);
     const float U_v_diffusion_r_diffusion_2 = FU_6 - (gain_v_diffusion_2 * pull_5);
     state->U_v_diffusion_r_diffusion = U_v_diffusion_r_diffusion_2;
-    const float gain_v_diffusion_3 = gain_v_diffusion_2 + (FU_6 * weighted_11);
+    const float gain_v_diffusion_3 = gain_v_diffusion_2 + (FU_6 * excited_2);
     const float U_capacity_r_diffusion_2 = U_capacity_r_diffusion_now - (gain_capacity * pull_5);
     state->U_capacity_r_diffusion = U_capacity_r_diffusion_2;
-    const float gain_capacity_2 = gain_capacity + (U_capacity_r_diffusion_now * weighted_11);
-    const float U_ageing_r_diffusion_2 = U_ageing_r_diffusion_now - (weighted_10 * pull_5);
+    const float gain_capacity_2 = gain_capacity + (U_capacity_r_diffusion_now * excited_2);
+    const float U_ageing_r_diffusion_2 = U_ageing_r_diffusion_now - (excited * pull_5);
     state->U_ageing_r_diffusion = U_ageing_r_diffusion_2;
-    const float gain_ageing = weighted_10 + (U_ageing_r_diffusion_now * weighted_11);
+    const float gain_ageing = excited + (U_ageing_r_diffusion_now * excited_2);
     const float voltage_innovation = voltage_usable ? voltage_error : 0.0F;
-    const float voltage_step = voltage_innovation / voltage_variance_6;
+    const float voltage_step = voltage_innovation / voltage_variance_8;
     const float voltage_surprise_now = voltage_innovation * voltage_step;
-    const bool voltage_ordinary = voltage_surprise_now < 42.14418F;
-    const float voltage_weight = 42.14418F / (voltage_ordinary ? 42.14418F : voltage_surprise_now);
+    const bool voltage_ordinary = voltage_surprise_now < 42.779995F;
+    const float voltage_weight = 42.779995F / (voltage_ordinary ? 42.779995F : voltage_surprise_now);
     const float voltage_weighted_step = voltage_step * voltage_weight;
     const float charge_correction = gain_charge_4 * voltage_weighted_step;
     const float v_diffusion_correction = gain_v_diffusion_3 * voltage_weighted_step;
     const float capacity_correction = gain_capacity_2 * voltage_weighted_step;
     const float ageing_correction = gain_ageing * voltage_weighted_step;
-    const float r_diffusion_correction = weighted_11 * voltage_weighted_step;
+    const float r_diffusion_correction = excited_2 * voltage_weighted_step;
     const float voltage_surprise_now_2 = is_running ? state->voltage_surprise : 0.0F;
-    const float voltage_rise = (voltage_ordinary ? voltage_surprise_now : 42.14418F) - voltage_surprise_now_2;
+    const float voltage_rise = (voltage_ordinary ? voltage_surprise_now : 42.779995F) - voltage_surprise_now_2;
     const float voltage_mean = voltage_surprise_now_2 + (voltage_rise * (voltage_usable ? 0.03125F : 0.0F));
     state->voltage_surprise = voltage_mean;
 
@@ -449,14 +460,15 @@ battery_status battery_step(battery_state *state, const battery_sensors *sensors
     const float v_diffusion_new = x_v_diffusion_now + whole_change_2;
     state->x_v_diffusion = v_diffusion_new;
     const float capacity_new = x_capacity_now + capacity_correction;
-    const float capacity_limited = (capacity_new > (-0.9301575F)) ? ((capacity_new < 0.9301575F) ? capacity_new : 0.9301575F) : (-0.9301575F);
+    const float capacity_limited_part = (capacity_new < 0.93026173F) ? capacity_new : 0.93026173F;
+    const float capacity_limited = (capacity_new > (-0.93026173F)) ? capacity_limited_part : (-0.93026173F);
     state->x_capacity = capacity_limited;
     const float ageing_new = x_ageing_now + ageing_correction;
     const float ageing_limited = (ageing_new > (-0.4F)) ? ((ageing_new < 0.6F) ? ageing_new : 0.6F) : (-0.4F);
     state->x_ageing = ageing_limited;
     const float r_diffusion_new = x_r_diffusion_now + r_diffusion_correction;
-    const float r_diffusion_limited_part = (r_diffusion_new < 0.01440392F) ? r_diffusion_new : 0.01440392F;
-    const float r_diffusion_limited = (r_diffusion_new > (-0.01440392F)) ? r_diffusion_limited_part : (-0.01440392F);
+    const float r_diffusion_limited_part = (r_diffusion_new < 0.014403812F) ? r_diffusion_new : 0.014403812F;
+    const float r_diffusion_limited = (r_diffusion_new > (-0.014403812F)) ? r_diffusion_limited_part : (-0.014403812F);
     state->x_r_diffusion = r_diffusion_limited;
     const float total_change_part = whole_change + (capacity_correction + r_diffusion_correction);
     const float total_change = ageing_correction + (whole_change_2 + total_change_part);
@@ -499,7 +511,7 @@ battery_status battery_step(battery_state *state, const battery_sensors *sensors
 
     /* Results */
     estimates->soc = soc;
-    if (warming || (!(target_variance < 0.016770119F))) {
+    if (warming || (!(target_variance < 0.032959756F))) {
         status |= BATTERY_WARMING_UP;
     }
     if (alarmed || outside) {
@@ -605,8 +617,8 @@ bool battery_restore(battery_state *state, const battery_record *record, float s
         /* Keep what persists, and start the rest from the prior */
         const float x_charge_next_2 = (charge_resting > 0.0F) ? ((charge_resting < 1.0F) ? charge_resting : 1.0F) : 0.0F;
         state->x_charge = x_charge_next_2;
-        const float x_capacity_next_2_part = (state->x_capacity < 0.9301575F) ? state->x_capacity : 0.9301575F;
-        const float x_capacity_next_2 = (state->x_capacity > (-0.9301575F)) ? x_capacity_next_2_part : (-0.9301575F);
+        const float x_capacity_next_2_part = (state->x_capacity < 0.93026173F) ? state->x_capacity : 0.93026173F;
+        const float x_capacity_next_2 = (state->x_capacity > (-0.93026173F)) ? x_capacity_next_2_part : (-0.93026173F);
         state->x_capacity = x_capacity_next_2;
         const float grown_part = charge_remembered * charge_remembered;
         const float grown_part_2 = state->D_capacity * (state->U_charge_capacity * state->U_charge_capacity);
@@ -622,14 +634,14 @@ bool battery_restore(battery_state *state, const battery_record *record, float s
         const float grown_3_part_2 = state->D_ageing * (state->U_capacity_ageing * state->U_capacity_ageing);
         const float grown_3_part_3 = state->D_capacity + (state->D_r_diffusion * grown_3_part);
         const float grown_3 = grown_3_part_2 + grown_3_part_3;
-        const float D_capacity_next_2 = (grown_3 < 0.013518654F) ? grown_3 : 0.013518654F;
+        const float D_capacity_next_2 = (grown_3 < 0.013521684F) ? grown_3 : 0.013521684F;
         state->x_v_diffusion = 0.026155906F;
         state->x_ageing = 0.0F;
         state->x_r_diffusion = 0.0F;
         state->D_v_diffusion = 0.0007735133F;
         state->D_capacity = D_capacity_next_2;
         state->D_ageing = 0.013452444F;
-        state->D_r_diffusion = 3.2417672e-06F;
+        state->D_r_diffusion = 3.2417188e-06F;
         state->U_charge_v_diffusion = 0.0F;
         state->U_charge_capacity = 0.0F;
         state->U_v_diffusion_capacity = 0.0F;

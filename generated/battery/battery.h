@@ -4,10 +4,17 @@
  * The estimator is an extended Kalman filter over 2 states and 3 parameters. Step it every 0.5 s.
  * The error of soc was within 0.217 % on 95 % of held-out samples.
  *
- * x += the integral of f(x, u) over one sample, by 1 Euler step
- * x += K (y - h(x, u)), K = P H' / (H P H' + R), P = U D U'
+ * d(charge)/dt = -load/(3600*capacity)
+ * d(v_diffusion)/dt = (r_diffusion*load - v_diffusion)/tau
+ * sensor voltage = ocv(charge) - v_diffusion - ageing*resistance(charge, warmth)*load
+ * sensor current = load
+ * sensor temperature = warmth
+ * estimate soc = 100*charge
+ * Each step integrates the rates with 1 Euler step,
+ * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
+ *     U'.
  *
- * One step takes 296 operations in float. The state takes 120 bytes.
+ * One step takes 304 operations in float. The state takes 120 bytes.
  */
 #ifndef BATTERY_H
 #define BATTERY_H
@@ -26,7 +33,7 @@ extern "C" {
 #define BATTERY_SENSOR_COUNT 3U
 #define BATTERY_TARGET_COUNT 1U
 #define BATTERY_SAMPLE_TIME 0.5F /* Seconds between steps */
-#define BATTERY_TARGET_soc_ERROR_BOUND 0.2171346F /* Holds on 95 % of samples */
+#define BATTERY_TARGET_soc_ERROR_BOUND 0.21688251F /* Holds on 95 % of samples */
 
 /* A set of the status bits above. */
 typedef uint32_t battery_status;
