@@ -11,7 +11,7 @@
  * estimates = D f(z)
  * next z = A f(z)
  *
- * One step takes 1689 operations in float. The state takes 72 bytes.
+ * One step takes 1542 operations in float. The state takes 72 bytes.
  */
 #ifndef HEATED_BAR_H
 #define HEATED_BAR_H
@@ -31,9 +31,9 @@ extern "C" {
 #define HEATED_BAR_TARGET_COUNT 3U
 #define HEATED_BAR_TARGET_profile_SIZE 41U
 #define HEATED_BAR_SAMPLE_TIME 2.0F /* Seconds between steps */
-#define HEATED_BAR_TARGET_core_ERROR_BOUND 0.20951614F /* Holds on 95 % of samples */
-#define HEATED_BAR_TARGET_hottest_ERROR_BOUND 0.35605106F /* Holds on 95 % of samples */
-#define HEATED_BAR_TARGET_profile_ERROR_BOUND 0.38606036F /* Holds on 95 % of samples */
+#define HEATED_BAR_TARGET_core_ERROR_BOUND 0.20951748F /* Holds on 95 % of samples */
+#define HEATED_BAR_TARGET_hottest_ERROR_BOUND 0.35606867F /* Holds on 95 % of samples */
+#define HEATED_BAR_TARGET_profile_ERROR_BOUND 0.38606012F /* Holds on 95 % of samples */
 
 /* A set of the status bits above. */
 typedef uint32_t heated_bar_status;

@@ -4,8 +4,15 @@
  * The estimator is an extended Kalman filter over 2 states and 3 parameters. Step it every 0.01 s.
  * The error of speed was within 0.00886 m/s on 95 % of held-out samples.
  *
- * x += the integral of f(x, u) over one sample, by 1 linearly implicit trapezoid step
- * x += K (y - h(x, u)), K = P H' / (H P H' + R), P = U D U'
+ * spring = stiffness*x + hardening*x**3
+ * d(x)/dt = v
+ * d(v)/dt = (force - spring - damping*v)/mass
+ * sensor position = x
+ * sensor command = force
+ * estimate speed = v
+ * Each step integrates the rates with 1 linearly implicit trapezoid step,
+ * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
+ *     U'.
  *
  * One step takes 227 operations in float. The state takes 108 bytes.
  */
@@ -258,8 +265,8 @@ starter_status starter_step(starter_state *state, const starter_sensors *sensors
     const float D_x_2 = D_x_prior * ratio;
     state->D_x = D_x_2;
     const float gain_v = D_x_prior * U_v_x_prior;
-    const float position_variance_3 = weighted_10 + position_variance_2;
-    const float ratio_2 = position_variance_2 / position_variance_3;
+    const float position_variance_4 = weighted_10 + position_variance_2;
+    const float ratio_2 = position_variance_2 / position_variance_4;
     const float D_mass_2 = D_mass_prior * ratio_2;
     state->D_mass = D_mass_2;
     const float pull_2 = FU_6 / position_variance_2;
@@ -269,11 +276,11 @@ starter_status starter_step(starter_state *state, const starter_sensors *sensors
     const float U_x_mass_2 = FU_6 - (D_x_prior * pull_2);
     state->U_x_mass = U_x_mass_2;
     const float gain_x = D_x_prior + weighted_10;
-    const float position_variance_4 = weighted_11 + position_variance_3;
-    const float ratio_3 = position_variance_3 / position_variance_4;
+    const float position_variance_5 = weighted_11 + position_variance_4;
+    const float ratio_3 = position_variance_4 / position_variance_5;
     const float D_stiffness_2 = D_stiffness_prior * ratio_3;
     state->D_stiffness = D_stiffness_2;
-    const float pull_3 = FU_7 / position_variance_3;
+    const float pull_3 = FU_7 / position_variance_4;
     const float U_v_stiffness_2 = FU_3 - (gain_v_2 * pull_3);
     state->U_v_stiffness = U_v_stiffness_2;
     const float gain_v_3 = gain_v_2 + (FU_3 * weighted_8);
@@ -283,11 +290,11 @@ starter_status starter_step(starter_state *state, const starter_sensors *sensors
     const float U_mass_stiffness_2 = U_mass_stiffness_now - (weighted_7 * pull_3);
     state->U_mass_stiffness = U_mass_stiffness_2;
     const float gain_mass = weighted_7 + (U_mass_stiffness_now * weighted_8);
-    const float position_variance_5 = weighted_12 + position_variance_4;
-    const float ratio_4 = position_variance_4 / position_variance_5;
+    const float position_variance_6 = weighted_12 + position_variance_5;
+    const float ratio_4 = position_variance_5 / position_variance_6;
     const float D_damping_2 = D_damping_prior * ratio_4;
     state->D_damping = D_damping_2;
-    const float pull_4 = FU_8 / position_variance_4;
+    const float pull_4 = FU_8 / position_variance_5;
     const float U_v_damping_2 = FU_4 - (gain_v_3 * pull_4);
     state->U_v_damping = U_v_damping_2;
     const float gain_v_4 = gain_v_3 + (FU_4 * weighted_9);
@@ -301,7 +308,7 @@ starter_status starter_step(starter_state *state, const starter_sensors *sensors
     state->U_stiffness_damping = U_stiffness_damping_2;
     const float gain_stiffness = weighted_8 + (U_stiffness_damping_now * weighted_9);
     const float position_innovation = position_usable ? position_error : 0.0F;
-    const float position_step = position_innovation / position_variance_5;
+    const float position_step = position_innovation / position_variance_6;
     const float position_surprise_now = position_innovation * position_step;
     const bool position_ordinary = position_surprise_now < 97.221115F;
     const float position_weight = 97.221115F / (position_ordinary ? 97.221115F : position_surprise_now);

@@ -4,8 +4,15 @@
  * The estimator is an extended Kalman filter over 2 states and 3 parameters. Step it every 0.01 s.
  * The error of speed was within 0.00886 m/s on 95 % of held-out samples.
  *
- * x += the integral of f(x, u) over one sample, by 1 linearly implicit trapezoid step
- * x += K (y - h(x, u)), K = P H' / (H P H' + R), P = U D U'
+ * spring = stiffness*x + hardening*x**3
+ * d(x)/dt = v
+ * d(v)/dt = (force - spring - damping*v)/mass
+ * sensor position = x
+ * sensor command = force
+ * estimate speed = v
+ * Each step integrates the rates with 1 linearly implicit trapezoid step,
+ * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
+ *     U'.
  *
  * One step takes 227 operations in float. The state takes 108 bytes.
  */
