@@ -1,6 +1,7 @@
 """The main job: a spec to a verified design in a folder."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -10,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from estigen.assessment.assess import Assessment, assess
 from estigen.assessment.metrics import METRICS_FILE, Metrics, metrics_of
+from estigen.assessment.studies import studies_of
 from estigen.codegen.errors import CodegenError
 from estigen.design import DESIGN_FILE, Design, json_bytes
 from estigen.errors import InputError, NoResultError
@@ -120,7 +122,11 @@ def _designed(sources: Sources, folder: Path, threads: int) -> Built:
         errors = np.repeat(list(candidate.rms.values()), widths)
         return not ill_conditioned(estimator.program, sources.validation or problem.train, errors, estimator.run)
 
-    choice = search(problem, sources.validation, survives_rounding, threads)
+    with ThreadPoolExecutor(1) as beside:
+        pending = problem.simulation and beside.submit(studies_of, problem.spec, problem.simulation)
+        if pending and threads == 1:
+            wait([pending])
+        choice = search(problem, sources.validation, survives_rounding, threads)
     design = Design(choice.chosen.estimator, folder)
     if problem.spec.design.arithmetic == "fixed":
         design = replace(
@@ -128,7 +134,7 @@ def _designed(sources: Sources, folder: Path, threads: int) -> Built:
         )
     _log.info("Generating C and ONNX")
     with HostRunner(design.program, design.generated()) as runner:
-        assessment = assess(sources, choice.chosen, runner)
+        assessment = assess(sources, choice.chosen, runner, pending.result() if pending else None)
     design = replace(design, error_bounds=assessment.bounds)
     files = design.generated()
     verdict = verify(design.program, files, design.estimator.run, assessment.errors.recordings)

@@ -46,7 +46,7 @@ class Image:
             if section["sh_flags"] & _ALLOCATED
         }
         symbols = {
-            symbol.name: Region(symbol["st_value"] & ~(symbol["st_info"]["type"] == "STT_FUNC"), symbol["st_size"])
+            symbol.name: Region(symbol["st_value"] & ~int(symbol["st_info"]["type"] == "STT_FUNC"), symbol["st_size"])
             for symbol in parsed.get_section_by_name(".symtab").iter_symbols()
             if symbol["st_info"]["type"] in ("STT_FUNC", "STT_OBJECT")
         }

@@ -9,15 +9,12 @@ import numpy as np
 from estigen.assessment import trust
 from estigen.assessment.errors import Errors
 from estigen.assessment.requirements import Outcome, judge
+from estigen.assessment.studies import Studies
 from estigen.estimators.search import Candidate, held_out_errors
 from estigen.hil.runner import Runner
-from estigen.plant.simulator import simulate
 from estigen.recordings import Recordings
 from estigen.sources import Sources
 from estigen.verification.stimulus import trimmed
-
-_CALIBRATION_SHARE, _STRESS_SHARE, _CAUSE_SHARE = 1.5, 0.25, 0.125
-"""Further scenarios, as shares of the spec's count."""
 
 _log = logging.getLogger(__name__)
 
@@ -36,8 +33,9 @@ class Assessment:
     causes: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
 
-def assess(sources: Sources, chosen: Candidate, runner: Runner) -> Assessment:
-    spec, simulation, test = sources.problem.spec, sources.problem.simulation, sources.test
+def assess(sources: Sources, chosen: Candidate, runner: Runner, studies: Studies | None) -> Assessment:
+    """A design from logs has no `studies`."""
+    spec, test = sources.problem.spec, sources.test
 
     def measure(recordings: Recordings) -> Errors:
         trace = runner.run(recordings.sensors, recordings.edges)
@@ -48,22 +46,21 @@ def assess(sources: Sources, chosen: Candidate, runner: Runner) -> Assessment:
     scored_on = "held-out parts of the training logs, as the spec has no test files"
     after_reset = None
     if test:
-        scored_on = f"{len(test)} test scenarios" if simulation else "the test logs"
+        scored_on = f"{len(test)} test scenarios" if studies else "the test logs"
         after_reset = measure(test.restarted(np.random.default_rng(spec.seed)))
     assessment = Assessment(scored_on, errors, {}, judge(spec, errors), after_reset)
-    if simulation is None:
+    if studies is None:
         # Cross-validation knows nothing of the C's rounding, which is all the error of a target that fits exactly.
         held_out = _bounds(held_out_errors(sources.problem, chosen.proposal))
         rounded = _bounds(_rounding(chosen, runner, trimmed(sources.problem.train)))
         return replace(assessment, bounds={name: max(bound, rounded[name]) for name, bound in held_out.items()})
-    fresh, count = trust.fresh_spec(spec, simulation), simulation.count
-    calibration = measure(simulate(fresh, round(_CALIBRATION_SHARE * count)).recordings)
+    calibration = measure(studies.calibration)
     return replace(
         assessment,
         bounds=_bounds(calibration),
         measured=measure(sources.logs.test) if sources.logs and sources.logs.test else None,
-        stress=trust.stress(fresh, calibration, max(4, round(_STRESS_SHARE * count)), measure),
-        causes=trust.causes(fresh, max(4, round(_CAUSE_SHARE * count)), measure),
+        stress=studies.doubled and trust.stress(studies.doubled, calibration, measure),
+        causes=trust.causes(studies, measure),
     )
 
 

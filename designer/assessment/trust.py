@@ -1,6 +1,5 @@
 """How far an estimate can be trusted: its bound, the causes of its error, and what a worse plant does to it."""
 
-import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
@@ -8,19 +7,13 @@ import numpy as np
 
 from estigen.arrays import Bools
 from estigen.assessment.errors import Errors
-from estigen.assessment.scaling import with_dispersion, with_noise
-from estigen.errors import NoResultError
-from estigen.plant.simulator import Simulation, simulate
+from estigen.assessment.studies import Studies
+from estigen.plant.simulator import Simulation
 from estigen.recordings import Recordings
-from estigen.spec.schema import Spec
 
 COVERAGE = 0.95
-_STUDY_VALUES = 1_500_000
-"""Target values simulated for the study of causes. Each cause sees the same scenarios, so few are enough."""
 
 Measure = Callable[[Recordings], Errors]
-
-_log = logging.getLogger(__name__)
 
 
 def error_bound(errors: Errors, target: str) -> float:
@@ -45,15 +38,6 @@ def coverage(errors: Errors, target: str, bound: float) -> float:
     return float(np.average(shares, weights=counts)) if counts.any() else float("nan")
 
 
-def fresh_spec(spec: Spec, simulation: Simulation) -> Spec:
-    """The same plant and the same sensor noise, with scenarios that the design has not seen."""
-    sensors = {
-        name: sensor.model_copy(update={"noise_std": simulation.noise_std[name], "noise_rel": None})
-        for name, sensor in spec.sensors.items()
-    }
-    return spec.model_copy(update={"sensors": sensors, "seed": spec.seed + 2**32})
-
-
 @dataclass(frozen=True)
 class Stress:
     """With dispersion and noise doubled: each target's RMS error, and how many times the usual one that is."""
@@ -64,38 +48,29 @@ class Stress:
     growth: Mapping[str, float]
 
 
-def stress(fresh: Spec, usual: Errors, count: int, measure: Measure) -> Stress | None:
-    """`usual` has the errors on `fresh`. None if most scenarios of the doubled plant blow up."""
-    _log.info("Doubling dispersion and noise")
-    try:
-        harder = simulate(with_noise(with_dispersion(fresh, 2), 2), count)
-    except NoResultError:
-        return None
+def stress(harder: Simulation, usual: Errors, measure: Measure) -> Stress:
+    """`usual` has the errors on the scenarios of which `harder` doubles the first."""
     # The first scenarios of a batch have the same draws whatever its size.
     same = np.isin(usual.recordings.names, harder.recordings.names)[usual.recordings.run_of_row[usual.rows]]
     before, after = usual.summaries(usual.scored & same), measure(harder.recordings).summaries()
     return Stress(
-        count,
+        harder.count,
         len(harder.blowups),
         {name: summary.rms for name, summary in after.items()},
         {name: summary.rms / before[name].rms if before[name].rms else float("nan") for name, summary in after.items()},
     )
 
 
-def causes(fresh: Spec, most_scenarios: int, measure: Measure) -> dict[str, dict[str, float]]:
+def causes(studies: Studies, measure: Measure) -> dict[str, dict[str, float]]:
     """For each target, the share of the mean square error that goes when one cause is taken away, largest first."""
-    _log.info("Finding the causes of the error")
-    uncertain = [name for name, parameter in fresh.parameters.items() if parameter.deviation]
-    affordable = _STUDY_VALUES // (fresh.samples * len(fresh.target_columns) ** 0.5 * (len(uncertain) + 1))
-    count = min(max(4, int(affordable)), most_scenarios)
-    try:
-        study = simulate(fresh, count, pinned=uncertain).recordings
-    except NoResultError:
-        return {name: {} for name in fresh.targets}
+    if studies.pinned is None:
+        return {}
+    fresh, uncertain, study = studies.spec, studies.uncertain, studies.pinned.recordings
+    count = studies.pinned.count // (len(uncertain) + 1)
     copy, scenario = np.divmod(np.array(study.names, dtype=np.int64), count)
     in_every_copy = (np.bincount(scenario, minlength=count) == len(uncertain) + 1)[scenario]
     if not in_every_copy.any():
-        return {name: {} for name in fresh.targets}
+        return {}
     pinned, base = measure(study), study.take(np.flatnonzero((copy == 0) & in_every_copy))
     cleaned = {
         f"sensor {name}": measure(_without_noise(base, column))

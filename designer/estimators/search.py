@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -81,16 +82,18 @@ def search(
     families, left_out = families_for(problem.spec)
     resets = validation and validation.restarted(np.random.default_rng(problem.spec.seed))
 
-    def explore(method: str) -> list[Candidate]:
+    def explore(method: str) -> list[Proposal]:
         _log.info("Designing %s estimators", method)
         try:
-            return [_scored(problem, proposal, validation, resets) for proposal in families[method](problem)]
+            return families[method](problem)
         except Unsuitable as reason:
             left_out[method] = str(reason).rstrip(".")
             return []
 
-    explored = Parallel(n_jobs=threads, prefer="threads")(delayed(explore)(method) for method in families)
-    candidates = [candidate for family in explored for candidate in family if np.isfinite(candidate.loss)]
+    with Parallel(n_jobs=threads, prefer="threads") as parallel:
+        proposals = chain.from_iterable(parallel(delayed(explore)(method) for method in families))
+        scored = parallel(delayed(_scored)(problem, proposal, validation, resets) for proposal in proposals)
+    candidates = [candidate for candidate in scored if np.isfinite(candidate.loss)]
     left_out = dict(sorted(left_out.items()))
     eligible = _within_budget(problem, candidates, left_out)
     while eligible:
