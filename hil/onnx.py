@@ -56,5 +56,6 @@ class OnnxRunner(BatchRunner):
             state.shape,
         ):
             raise RunnerError(f"{self._file} has other outputs than this design. Build again.")
-        following = following.reshape(len(inputs), self._pieces, self.state_width).sum(axis=1, dtype=self.dtype)
+        with np.errstate(invalid="ignore"):
+            following = following.reshape(len(inputs), self._pieces, self.state_width).sum(axis=1, dtype=self.dtype)
         return Step(outputs, status[:, 0].astype(np.int64), following)

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -53,6 +55,9 @@ def _start(
 
 
 def main() -> None:
+    # The libraries load a million objects that live to the end. Searching them for garbage takes most of a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="estigen")
     except (InputError, NoResultError) as error:

@@ -25,6 +25,7 @@ from estigen.spec.formulas import formulas_of
 from estigen.spec.schema import Spec
 from estigen.spec.scope import draw_symbol, sensor_symbol
 
+_CACHED_VALUES = 100_000
 _LARGEST = 1e30
 _RUNAWAY = 1e4
 """A state that ends this many times larger than in most scenarios, and is still growing, has blown up."""
@@ -157,11 +158,13 @@ class _Batch:
         return Recordings(self._rows(columns), self._rows(self._targets), edges, tuple(map(str, numbers)), extras)
 
     def _rows(self, signals: Sequence[Floats | Bools]) -> Floats:
-        rows = np.empty((self._lengths.sum(), len(signals)))
-        # Several columns at a time, so that each row's memory is visited less often.
-        for first in range(0, len(signals), 16):
-            rows[:, first : first + 16] = np.array(signals[first : first + 16]).T[self._kept]
-        return rows
+        scenarios, samples = self._kept.shape
+        rows = np.empty((scenarios, samples, len(signals)))
+        # Turned a few samples at a time, which stay in the cache meanwhile.
+        block = max(4, _CACHED_VALUES // (scenarios * len(signals) + 1))
+        for first in range(0, samples if signals else 0, block):
+            rows[:, first : first + block] = np.array([signal[first : first + block] for signal in signals]).T
+        return rows.reshape(scenarios * samples, len(signals)) if self._kept.all() else rows[self._kept]
 
     def _excite(self) -> None:
         history = self._history

@@ -1147,12 +1147,12 @@ heated_bar_status heated_bar_step(heated_bar_state *state, const heated_bar_sens
     const float settled_now = lost_track ? 0.0F : state->settled;
     const bool warming = settled_now < 45.0F;
     const bool alarmed = state->alarm > 0.0F;
-    const float settled_next_part = settled_now - 1.0F;
+    const float settled_next_part = settled_now - 3.0F;
     const float settled_next_part_2 = 1.0F + settled_now;
-    const float settled_next = lost ? ((settled_now > 1.0F) ? settled_next_part : 0.0F) : (warming ? settled_next_part_2 : settled_now);
+    const float settled_next = lost ? ((settled_now > 3.0F) ? settled_next_part : 0.0F) : (warming ? settled_next_part_2 : settled_now);
     state->settled = settled_next;
     const float alarm_next_part = state->alarm - 1.0F;
-    const float alarm_next = outside ? 1.0F : (alarmed ? alarm_next_part : state->alarm);
+    const float alarm_next = outside ? 3.0F : (alarmed ? alarm_next_part : state->alarm);
     state->alarm = alarm_next;
 
     /* Keep each estimate within its bounds */

@@ -88,7 +88,8 @@ class _Designer:
         core = ModalCore(
             spec=self._problem.spec,
             warm_up=warm_up,
-            setback=1,
+            # A lost input goes on disturbing the field for longer than it was lost.
+            setback=3,
             pairs=products.ravel(),
             transition=model.transition,
             sensing=model.sensing,
