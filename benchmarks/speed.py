@@ -1,7 +1,8 @@
 """Every feature through the Python API and the command line, on a small input and on one ten times larger.
 
-`python -m benchmarks.speed [WORD...]` runs the jobs whose names hold one of the words. Each job runs in a process of
-its own, after a first call that loads its compiled loops. Peak memory is the command's.
+`python -m benchmarks.speed [WORD...]` runs the jobs whose names hold one of the words, and the
+tables `examples` and `logs`. Each job runs in a process of its own, after a first call that loads its compiled loops.
+Peak memory is the command's.
 """
 
 import os
@@ -28,6 +29,8 @@ from estigen.plant.simulator import simulate
 from estigen.replay import replay_of, replayed
 from estigen.spec.reader import read_spec
 from estigen.verification import read_stimulus, verify
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 @dataclass
@@ -162,6 +165,16 @@ def command_cost(*arguments):
     return [float(figure) for figure in subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()]
 
 
+def example_builds():
+    with tempfile.TemporaryDirectory() as scratch:
+        for spec in sorted(EXAMPLES.glob("*.toml")):
+            yield [spec.stem, *command_cost("build", str(spec), "-o", scratch)]
+        os.environ["NUMBA_CACHE_DIR"] = scratch
+        first = command_cost("build", str(EXAMPLES / "throttle.toml"), "-o", scratch)
+        del os.environ["NUMBA_CACHE_DIR"]
+        yield ["throttle, as the first build after installing", *first]
+
+
 def measured(name):
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
@@ -185,6 +198,8 @@ def main():
             yield from pool.map(measured, [name for name in JOBS if not words or any(word in name for word in words)])
 
     table(["job", "API (s)", "x10", "floor (s)", "x10", "command (s)", "x10", "peak (MB)", "x10"], rows())
+    if not words or "examples" in words:
+        table(["example", "build (s)", "peak (MB)"], example_builds())
     if not words or "logs" in words:
         subprocess.run([sys.executable, "-m", "benchmarks.log_speed"], check=True)
 
