@@ -17,4 +17,4 @@ def compiled(kernel: _Kernel) -> _Kernel:
     """Compile a loop with Numba: cached on disk, free of the GIL, and with IEEE results for division by zero."""
     import numba
 
-    return cast(_Kernel, numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)(kernel))
+    return cast(_Kernel, numba.njit(cache=True, nogil=True, error_model="numpy")(kernel))

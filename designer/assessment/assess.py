@@ -59,7 +59,7 @@ def assess(sources: Sources, chosen: Candidate, runner: Runner, studies: Studies
         assessment,
         bounds=_bounds(calibration),
         measured=measure(sources.logs.test) if sources.logs and sources.logs.test else None,
-        stress=studies.doubled and trust.stress(studies.doubled, calibration, measure),
+        stress=trust.stress(studies.doubled, calibration, measure) if studies.doubled else None,
         causes=trust.causes(studies, measure),
     )
 

@@ -35,7 +35,7 @@ def estimate_plot(errors: Errors, target: str, unit: str, bound: float, sample_t
             truth, error = recordings.targets[errors.rows[shown], column], errors.errors[shown, column]
             top.plot(*_thinned(times, truth + error), color=ESTIMATE, label="estimate")
             top.plot(*_thinned(times, truth), color=TRUTH, linewidth=0.8, label="truth")
-            top.set_title(f"{rank}: {recordings.names[run][-28:]}")
+            top.set_title(f"{rank}: " * (len(runs) > 1) + recordings.names[run][-28:])
             bottom.axhspan(-bound, bound, color=MUTED, alpha=0.25, linewidth=0, label="95 % bound")
             scored = errors.scored[shown]
             bottom.plot(*_thinned(times[scored], error[scored]), color=ALERT, linewidth=0.7)
