@@ -42,7 +42,6 @@ def coverage(errors: Errors, target: str, bound: float) -> float:
 class Stress:
     """With dispersion and noise doubled: each target's RMS error, and how many times the usual one that is."""
 
-    scenarios: int
     blowups: int
     rms: Mapping[str, float]
     growth: Mapping[str, float]
@@ -54,7 +53,6 @@ def stress(harder: Simulation, usual: Errors, measure: Measure) -> Stress:
     same = np.isin(usual.recordings.names, harder.recordings.names)[usual.recordings.run_of_row[usual.rows]]
     before, after = usual.summaries(usual.scored & same), measure(harder.recordings).summaries()
     return Stress(
-        harder.count,
         len(harder.blowups),
         {name: summary.rms for name, summary in after.items()},
         {name: summary.rms / before[name].rms if before[name].rms else float("nan") for name, summary in after.items()},

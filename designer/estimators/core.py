@@ -96,11 +96,6 @@ class Core(Stored):
     def state_size(self) -> int:
         """The length of the states that `lower` declares, in that order. All zero is the initial state."""
 
-    @property
-    @abstractmethod
-    def has_feedback(self) -> bool:
-        """Whether rounding can grow from step to step, so that free runs agree only in their error."""
-
     @abstractmethod
     def run(self, readings: Readings, state: Floats) -> CoreRun:
         """The float64 reference, written without the program. `state` is (runs, size) and is not changed.

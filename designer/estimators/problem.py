@@ -18,6 +18,9 @@ from estigen.plant.simulator import Simulation
 from estigen.recordings import ErrorSummary, Recordings
 from estigen.spec.schema import Spec
 
+RESET_WEIGHT = 0.2
+"""The share of a score that comes from resets in mid-run. The rest comes from cold starts."""
+
 
 class Unsuitable(Exception):
     """A family cannot serve this spec. The message completes the sentence "It was left out because ..."."""

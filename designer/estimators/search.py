@@ -14,12 +14,11 @@ from estigen.errors import NoResultError
 from estigen.estimators import guards
 from estigen.estimators.estimator import Estimator
 from estigen.estimators.families import families_for
-from estigen.estimators.problem import Problem, Proposal, Unsuitable
+from estigen.estimators.problem import RESET_WEIGHT, Problem, Proposal, Unsuitable
 from estigen.recordings import ErrorSummary, Recordings
 
 NEAR_TIE = 1.03
 _UNREQUIRED_SLACK = 2
-_RESET_WEIGHT = 0.2
 _MARGINS = {"rms": 1.15, "p99": 1.25, "max": 1.6, "under": 1.6, "over": 1.6}
 """How far inside a limit a design must be on validation data, to be expected inside it on other data too."""
 
@@ -127,7 +126,7 @@ def _scored(
     summaries = errors.summaries()
     loss = problem.loss(list(summaries.values()))
     if resets:
-        loss *= (problem.loss(list(errors_on(resets).summaries().values())) / loss) ** _RESET_WEIGHT
+        loss *= (problem.loss(list(errors_on(resets).summaries().values())) / loss) ** RESET_WEIGHT
     return Candidate(estimator, proposal, loss, summaries, judge(problem.spec, errors))
 
 

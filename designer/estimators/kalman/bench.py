@@ -30,12 +30,11 @@ from estigen.estimators.kalman.recipe import (
 )
 from estigen.estimators.kalman.reference import RESULTS, Reference
 from estigen.estimators.kalman.survey import Survey
-from estigen.estimators.problem import Problem
+from estigen.estimators.problem import RESET_WEIGHT, Problem
 from estigen.plant.tape import LANES
 from estigen.recordings import SCORED_FROM, errors_of, summarise
 
 _RESET_SHARE = 0.3
-_RESET_WEIGHT = 0.2
 _SCORED_ROWS = 12_000
 _GAIN = 0.997
 """A change is kept if it multiplies the loss by less than this."""
@@ -106,7 +105,7 @@ class Scenarios:
 
     def losses(self, estimates: Floats) -> Losses:
         (cold, typical), (reset, _) = (self._loss(estimates, rows) for rows in self._groups)
-        return Losses(cold ** (1 - _RESET_WEIGHT) * reset**_RESET_WEIGHT, reset, typical)
+        return Losses(cold ** (1 - RESET_WEIGHT) * reset**RESET_WEIGHT, reset, typical)
 
     def _loss(self, estimates: Floats, rows: Ints) -> tuple[float, float]:
         if not len(rows):

@@ -31,10 +31,6 @@ class KalmanCore(Core):
     def state_size(self) -> int:
         return state_size(self.spec, self.settings)
 
-    @property
-    def has_feedback(self) -> bool:
-        return True
-
     def run(self, readings: Readings, state: Floats) -> CoreRun:
         state, polynomial = np.array(state, dtype=np.float64, order="C"), self.settings.correction
         names = [*RESULTS, *(["features"] if polynomial else [])]

@@ -95,10 +95,6 @@ class ModalCore(Core):
         return len(self.reach) + 3
 
     @property
-    def has_feedback(self) -> bool:
-        return True
-
-    @property
     def _lengths(self) -> Floats:
         return np.array([*STAGE_LENGTHS[: len(self.gains) - 1], 1], dtype=np.float64)
 
