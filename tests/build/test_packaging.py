@@ -10,7 +10,8 @@ import pytest
 
 from tests.helpers import ROOT
 
-PACKAGES = {"designer": "estigen", **{name: f"estigen/{name}" for name in ("codegen", "examples", "hil", "templates")}}
+# Where each folder's files go in the wheel.
+PACKAGES = {"designer": "", "codegen": "", "hil": "", "templates": "", "examples": "estigen/examples/"}
 
 
 def run(*command, **options):
@@ -41,7 +42,7 @@ def test_a_wheel_from_a_git_url_holds_every_file_and_builds_an_estimator(sources
     run(*pip, "wheel", "--no-deps", "--no-build-isolation", "--no-index", "-w", tmp_path, f"git+{sources.as_uri()}")
     (wheel,) = tmp_path.glob("*.whl")
     wanted = {
-        f"{package}/{path.relative_to(sources / name).as_posix()}"
+        f"{package}{path.relative_to(sources / name).as_posix()}"
         for name, package in PACKAGES.items()
         for path in (sources / name).rglob("*")
         if path.is_file()

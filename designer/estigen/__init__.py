@@ -6,7 +6,11 @@
 """
 
 from importlib import import_module
+from pkgutil import extend_path
 from typing import TYPE_CHECKING, Any
+
+# In a checkout the package is spread over several source roots.
+__path__[:] = extend_path(__path__, __name__)
 
 if TYPE_CHECKING:
     from estigen.design import Design, load
