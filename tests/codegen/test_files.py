@@ -195,6 +195,14 @@ def test_the_onnx_model_has_the_documented_form():
     assert [entry.name for entry in model.graph.output] == ["estimates", "status", "next_state"]
 
 
+def test_every_onnx_node_has_a_name_of_its_own():
+    graph = onnx.load_from_string(emit(everything())["every.onnx"]).graph
+    (loop,) = (node for node in graph.node if node.op_type == "Loop")
+    names = [node.name for node in (*graph.node, *loop.attribute[0].g.node)]
+    assert all(names)
+    assert len(set(names)) == len(names)
+
+
 def test_a_model_without_inputs_or_status_has_its_own_struct_names(tmp_path):
     b = Builder("clock", inputs_name="inputs", outputs_name="outputs")
     ticks = b.state("ticks", 100)

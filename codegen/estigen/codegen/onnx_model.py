@@ -35,6 +35,11 @@ def state_pieces(program: Program) -> int:
     return 3 if program.arithmetic == "float64" else 1
 
 
+def _node(op: str, inputs: Sequence[str], outputs: Sequence[str], **attributes: Any) -> onnx.NodeProto:
+    """ONNX Runtime's optimiser names new nodes after old ones, and refuses a model in which those names clash."""
+    return helper.make_node(op, inputs, outputs, name=f"{op}_{outputs[0]}", **attributes)
+
+
 class _Tensors:
     """Collects ONNX nodes. A tensor is its name; those in `batched` have a column for every row."""
 
@@ -50,7 +55,7 @@ class _Tensors:
 
     def add(self, op: str, *inputs: str, **attributes: Any) -> str:
         name = f"t{next(self.serial)}"
-        self.nodes.append(helper.make_node(op, inputs, [name], **attributes))
+        self.nodes.append(_node(op, inputs, [name], **attributes))
         if not self.batched.isdisjoint(inputs):
             self.batched.add(name)
         return name
@@ -102,7 +107,7 @@ class _Tensors:
         while len(blocks) < pieces:
             rest = self.add("Sub", rest, self.add("Cast", blocks[-1], to=self.type))
             blocks.append(self.add("Cast", rest, to=TensorProto.FLOAT))
-        self.nodes.append(helper.make_node("Transpose", [self.concat(blocks)], [name]))
+        self.nodes.append(_node("Transpose", [self.concat(blocks)], [name]))
 
 
 class _Translation(Walk[str]):
@@ -211,7 +216,7 @@ class _Translation(Walk[str]):
         )
         tensors.nodes = outer
         limits = [tensors.integers(self.graph.loops[loop].count), tensors.array(np.array(True))]
-        outer.append(helper.make_node("Loop", [*limits, *starts], finals, body=body))
+        outer.append(_node("Loop", [*limits, *starts], finals, body=body))
         return finals
 
 
@@ -235,7 +240,7 @@ def onnx_model(program: Program) -> bytes:
     if following:
         tensors.finish("next_state", following, state_pieces(program))
     else:
-        tensors.nodes.append(helper.make_node("Identity", ["state"], ["next_state"]))
+        tensors.nodes.append(_node("Identity", ["state"], ["next_state"]))
     return bytes(_model(program, tensors).SerializeToString(deterministic=True))
 
 

@@ -17,7 +17,7 @@ _FATAL_ONLY = 4
 
 
 class OnnxRunner(BatchRunner):
-    """Runs `NAME.onnx` among the files."""
+    """Runs `NAME.onnx` among the files, with the graph optimisations that users get by default."""
 
     label = "ONNX"
     unroll = WHOLE_TENSORS
@@ -31,8 +31,6 @@ class OnnxRunner(BatchRunner):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = _FATAL_ONLY
-        # The graph is optimised already, and trying again takes longer than most runs.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         try:
             self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's errors have no common base.
