@@ -8,6 +8,7 @@ from estigen.errors import NoResultError
 from estigen.estimators.guards import Envelope
 from estigen.estimators.problem import Problem
 from estigen.plant.model import check_no_clock, model_of
+from estigen.plant.settling import late_steady_states
 from estigen.plant.simulator import simulate
 from estigen.recordings import Recordings, split_runs
 from estigen.spec.faults import SpecError
@@ -51,5 +52,6 @@ def sources_of(spec: Spec, folder: Path) -> Sources:
             "Raise scenarios.count, or check stop_when and the initial states."
         )
     train, validation, test = map(scenarios.take, split_runs(len(scenarios), SHARES))
-    problem = Problem(spec, train, Envelope.of(spec, train), replace(simulation, recordings=train))
+    training = replace(simulation, recordings=train)
+    problem = Problem(spec, train, Envelope.of(spec, train), training, late_steady_states(spec, training))
     return Sources(problem, validation, test, logs)

@@ -15,6 +15,8 @@
  * sensor injected = fuel
  * sensor exhaust = richness
  * estimate air = air_out
+ * lag is not estimated, and stays at 0.12.
+ * The code models the delay of exhaust by 2 Legendre terms.
  * Each step integrates the rates with 1 linearly implicit trapezoid step,
  * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
  *     U'.
@@ -707,7 +709,8 @@ air_path_status air_path_step(air_path_state *state, const air_path_sensors *sen
     const float whole_change_3 = change_3 + exhaust_memory_1_correction_2;
     const float whole_change_4 = change_4 + exhaust_memory_2_correction_2;
     const float p_new = x_p_now + whole_change;
-    const float p_limited = (p_new > 1.7233778F) ? ((p_new < 1e+30F) ? p_new : 1e+30F) : 1.7233778F;
+    const bool p_limited_part = p_new > 1.7233778F;
+    const float p_limited = p_limited_part ? ((p_new < 1e+30F) ? p_new : 1e+30F) : 1.7233778F;
     state->x_p = p_limited;
     const float richness_new = x_richness_now + whole_change_2;
     state->x_richness = richness_new;
@@ -716,11 +719,14 @@ air_path_status air_path_step(air_path_state *state, const air_path_sensors *sen
     const float exhaust_memory_2_new = x_exhaust_memory_2_now + whole_change_4;
     state->x_exhaust_memory_2 = exhaust_memory_2_new;
     const float breathing_new = x_breathing_now + breathing_correction_2;
-    const float breathing_limited_part = (breathing_new < 0.4800248F) ? breathing_new : 0.4800248F;
-    const float breathing_limited = (breathing_new > (-0.4800248F)) ? breathing_limited_part : (-0.4800248F);
+    const bool breathing_limited_part = breathing_new < 0.4800248F;
+    const bool breathing_limited_part_2 = breathing_new > (-0.4800248F);
+    const float breathing_limited = breathing_limited_part_2 ? (breathing_limited_part ? breathing_new : 0.4800248F) : (-0.4800248F);
     state->x_breathing = breathing_limited;
     const float flow_new = x_flow_now + flow_correction_2;
-    const float flow_limited = (flow_new > (-0.48002514F)) ? ((flow_new < 0.48002514F) ? flow_new : 0.48002514F) : (-0.48002514F);
+    const bool flow_limited_part = flow_new < 0.48002514F;
+    const bool flow_limited_part_2 = flow_new > (-0.48002514F);
+    const float flow_limited = flow_limited_part_2 ? (flow_limited_part ? flow_new : 0.48002514F) : (-0.48002514F);
     state->x_flow = flow_limited;
     const float total_change_part = whole_change_3 + (whole_change_2 + (flow_correction_2 + whole_change));
     const float total_change = breathing_correction_2 + (whole_change_4 + total_change_part);
@@ -787,22 +793,26 @@ air_path_status air_path_step(air_path_state *state, const air_path_sensors *sen
     state->alarm = alarm_next;
 
     /* Keep each estimate within its bounds */
-    const float air_part = (target < air_path_air_bounds[1]) ? target : air_path_air_bounds[1];
-    const float air = (air_path_air_bounds[0] < target) ? air_part : air_path_air_bounds[0];
+    const bool air_part = target < air_path_air_bounds[1];
+    const bool air_part_2 = air_path_air_bounds[0] < target;
+    const float air = air_part_2 ? (air_part ? target : air_path_air_bounds[1]) : air_path_air_bounds[0];
 
     /* Status */
-    const bool status_part = ((!pressure_finite) || (!throttle_finite)) || (!speed_finite);
-    const bool status_part_2 = (status_part || (!injected_finite)) || (sensors->exhaust_valid && (!exhaust_finite));
+    const bool status_part = (flow_limited_part_2 && breathing_limited_part_2) && p_limited_part;
+    const bool status_part_2 = (status_part && breathing_limited_part) && flow_limited_part;
+    const bool status_part_3 = ((alarmed || outside) || (!status_part_2)) || (!(air_part && air_part_2));
+    const bool status_part_4 = ((!pressure_finite) || (!throttle_finite)) || (!speed_finite);
+    const bool status_part_5 = (status_part_4 || (!injected_finite)) || (sensors->exhaust_valid && (!exhaust_finite));
 
     /* Results */
     estimates->air = air;
     if (warming || (!(target_variance < 0.03156978F))) {
         status |= AIR_PATH_WARMING_UP;
     }
-    if (alarmed || outside) {
+    if (status_part_3) {
         status |= AIR_PATH_OUTSIDE_ENVELOPE;
     }
-    if (status_part_2) {
+    if (status_part_5) {
         status |= AIR_PATH_NOT_FINITE;
     }
 

@@ -15,6 +15,8 @@
  * sensor injected = fuel
  * sensor exhaust = richness
  * estimate air = air_out
+ * lag is not estimated, and stays at 0.12.
+ * The code models the delay of exhaust by 2 Legendre terms.
  * Each step integrates the rates with 1 linearly implicit trapezoid step,
  * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
  *     U'.
@@ -33,7 +35,7 @@ extern "C" {
 
 #define AIR_PATH_VALID 0U /* The status when no bit is set */
 #define AIR_PATH_WARMING_UP 1U /* The estimate cannot be trusted yet */
-#define AIR_PATH_OUTSIDE_ENVELOPE 2U /* A sensor left the design envelope */
+#define AIR_PATH_OUTSIDE_ENVELOPE 2U /* A sensor or an estimate left the design envelope */
 #define AIR_PATH_NOT_FINITE 4U /* A sensor value was not finite */
 #define AIR_PATH_SENSOR_COUNT 5U
 #define AIR_PATH_TARGET_COUNT 1U

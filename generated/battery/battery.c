@@ -10,6 +10,7 @@
  * sensor current = load
  * sensor temperature = warmth
  * estimate soc = 100*charge
+ * current bias is not estimated, and stays at 0.
  * Each step integrates the rates with 1 Euler step,
  * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
  *     U'.
@@ -460,15 +461,18 @@ battery_status battery_step(battery_state *state, const battery_sensors *sensors
     const float v_diffusion_new = x_v_diffusion_now + whole_change_2;
     state->x_v_diffusion = v_diffusion_new;
     const float capacity_new = x_capacity_now + capacity_correction;
-    const float capacity_limited_part = (capacity_new < 0.93026173F) ? capacity_new : 0.93026173F;
-    const float capacity_limited = (capacity_new > (-0.93026173F)) ? capacity_limited_part : (-0.93026173F);
+    const bool capacity_limited_part = capacity_new < 0.93026173F;
+    const bool capacity_limited_part_2 = capacity_new > (-0.93026173F);
+    const float capacity_limited = capacity_limited_part_2 ? (capacity_limited_part ? capacity_new : 0.93026173F) : (-0.93026173F);
     state->x_capacity = capacity_limited;
     const float ageing_new = x_ageing_now + ageing_correction;
     const float ageing_limited = (ageing_new > (-0.4F)) ? ((ageing_new < 0.6F) ? ageing_new : 0.6F) : (-0.4F);
     state->x_ageing = ageing_limited;
     const float r_diffusion_new = x_r_diffusion_now + r_diffusion_correction;
-    const float r_diffusion_limited_part = (r_diffusion_new < 0.014403812F) ? r_diffusion_new : 0.014403812F;
-    const float r_diffusion_limited = (r_diffusion_new > (-0.014403812F)) ? r_diffusion_limited_part : (-0.014403812F);
+    const bool r_diffusion_limited_part = r_diffusion_new < 0.014403812F;
+    const float r_diffusion_limited_part_2 = r_diffusion_limited_part ? r_diffusion_new : 0.014403812F;
+    const bool r_diffusion_limited_part_3 = r_diffusion_new > (-0.014403812F);
+    const float r_diffusion_limited = r_diffusion_limited_part_3 ? r_diffusion_limited_part_2 : (-0.014403812F);
     state->x_r_diffusion = r_diffusion_limited;
     const float total_change_part = whole_change + (capacity_correction + r_diffusion_correction);
     const float total_change = ageing_correction + (whole_change_2 + total_change_part);
@@ -507,17 +511,19 @@ battery_status battery_step(battery_state *state, const battery_sensors *sensors
     const float soc = (battery_soc_bounds[0] < target) ? soc_part : battery_soc_bounds[0];
 
     /* Status */
-    const bool status_part = ((!voltage_finite) || (!current_finite)) || (!temperature_finite);
+    const bool status_part = (capacity_limited_part_2 && r_diffusion_limited_part_3) && capacity_limited_part;
+    const bool status_part_2 = (alarmed || outside) || (!(status_part && r_diffusion_limited_part));
+    const bool status_part_3 = ((!voltage_finite) || (!current_finite)) || (!temperature_finite);
 
     /* Results */
     estimates->soc = soc;
     if (warming || (!(target_variance < 0.032959756F))) {
         status |= BATTERY_WARMING_UP;
     }
-    if (alarmed || outside) {
+    if (status_part_2) {
         status |= BATTERY_OUTSIDE_ENVELOPE;
     }
-    if (status_part) {
+    if (status_part_3) {
         status |= BATTERY_NOT_FINITE;
     }
 

@@ -10,6 +10,7 @@
  * sensor current = load
  * sensor temperature = warmth
  * estimate soc = 100*charge
+ * current bias is not estimated, and stays at 0.
  * Each step integrates the rates with 1 Euler step,
  * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
  *     U'.
@@ -28,7 +29,7 @@ extern "C" {
 
 #define BATTERY_VALID 0U /* The status when no bit is set */
 #define BATTERY_WARMING_UP 1U /* The estimate cannot be trusted yet */
-#define BATTERY_OUTSIDE_ENVELOPE 2U /* A sensor left the design envelope */
+#define BATTERY_OUTSIDE_ENVELOPE 2U /* A sensor or an estimate left the design envelope */
 #define BATTERY_NOT_FINITE 4U /* A sensor value was not finite */
 #define BATTERY_SENSOR_COUNT 3U
 #define BATTERY_TARGET_COUNT 1U

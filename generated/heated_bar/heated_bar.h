@@ -25,7 +25,7 @@ extern "C" {
 
 #define HEATED_BAR_VALID 0U /* The status when no bit is set */
 #define HEATED_BAR_WARMING_UP 1U /* The estimate cannot be trusted yet */
-#define HEATED_BAR_OUTSIDE_ENVELOPE 2U /* A sensor left the design envelope */
+#define HEATED_BAR_OUTSIDE_ENVELOPE 2U /* A sensor or an estimate left the design envelope */
 #define HEATED_BAR_NOT_FINITE 4U /* A sensor value was not finite */
 #define HEATED_BAR_SENSOR_COUNT 3U
 #define HEATED_BAR_TARGET_COUNT 3U

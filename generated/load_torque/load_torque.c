@@ -10,6 +10,10 @@
  * sensor current = i
  * sensor speed = omega
  * estimate torque = load
+ * L is not estimated, and stays at 0.0004.
+ * viscous is not estimated, and stays at 2e-05.
+ * current bias is not estimated, and stays at 0.
+ * The input load is estimated as a random walk.
  * Each step integrates the rates with 1 exponential Euler step,
  * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
  *     U'.
@@ -552,13 +556,19 @@ load_torque_status load_torque_step(load_torque_state *state, const load_torque_
     const float load_new = x_load_now + load_correction_2;
     state->x_load = load_new;
     const float R_new = x_R_now + R_correction_2;
-    const float R_limited = (R_new > (-0.6401283F)) ? ((R_new < 0.6401283F) ? R_new : 0.6401283F) : (-0.6401283F);
+    const bool R_limited_part = R_new < 0.6401283F;
+    const bool R_limited_part_2 = R_new > (-0.6401283F);
+    const float R_limited = R_limited_part_2 ? (R_limited_part ? R_new : 0.6401283F) : (-0.6401283F);
     state->x_R = R_limited;
     const float k_new = x_k_now + k_correction_2;
-    const float k_limited = (k_new > (-0.024016766F)) ? ((k_new < 0.024016766F) ? k_new : 0.024016766F) : (-0.024016766F);
+    const bool k_limited_part = k_new < 0.024016766F;
+    const bool k_limited_part_2 = k_new > (-0.024016766F);
+    const float k_limited = k_limited_part_2 ? (k_limited_part ? k_new : 0.024016766F) : (-0.024016766F);
     state->x_k = k_limited;
     const float J_new = x_J_now + J_correction_2;
-    const float J_limited = (J_new > (-10.488533F)) ? ((J_new < 10.488533F) ? J_new : 10.488533F) : (-10.488533F);
+    const bool J_limited_part = J_new < 10.488533F;
+    const bool J_limited_part_2 = J_new > (-10.488533F);
+    const float J_limited = J_limited_part_2 ? (J_limited_part ? J_new : 10.488533F) : (-10.488533F);
     state->x_J = J_limited;
     const float total_change_part = whole_change + (load_correction_2 + (R_correction_2 + k_correction_2));
     const float total_change = J_correction_2 + (whole_change_2 + total_change_part);
@@ -590,21 +600,25 @@ load_torque_status load_torque_step(load_torque_state *state, const load_torque_
     state->alarm = alarm_next;
 
     /* Keep each estimate within its bounds */
-    const float torque_part = (load_new < load_torque_torque_bounds[1]) ? load_new : load_torque_torque_bounds[1];
-    const float torque = (load_torque_torque_bounds[0] < load_new) ? torque_part : load_torque_torque_bounds[0];
+    const bool torque_part = load_new < load_torque_torque_bounds[1];
+    const bool torque_part_2 = load_torque_torque_bounds[0] < load_new;
+    const float torque = torque_part_2 ? (torque_part ? load_new : load_torque_torque_bounds[1]) : load_torque_torque_bounds[0];
 
     /* Status */
-    const bool status_part = ((!voltage_finite) || (!current_finite)) || (!speed_finite);
+    const bool status_part = (J_limited_part_2 && R_limited_part_2) && k_limited_part_2;
+    const bool status_part_2 = ((status_part && J_limited_part) && R_limited_part) && k_limited_part;
+    const bool status_part_3 = ((alarmed || outside) || (!status_part_2)) || (!(torque_part && torque_part_2));
+    const bool status_part_4 = ((!voltage_finite) || (!current_finite)) || (!speed_finite);
 
     /* Results */
     estimates->torque = torque;
     if (warming || (!(target_variance < 6.8863825e-05F))) {
         status |= LOAD_TORQUE_WARMING_UP;
     }
-    if (alarmed || outside) {
+    if (status_part_3) {
         status |= LOAD_TORQUE_OUTSIDE_ENVELOPE;
     }
-    if (status_part) {
+    if (status_part_4) {
         status |= LOAD_TORQUE_NOT_FINITE;
     }
 

@@ -10,6 +10,10 @@
  * sensor current = i
  * sensor speed = omega
  * estimate torque = load
+ * L is not estimated, and stays at 0.0004.
+ * viscous is not estimated, and stays at 2e-05.
+ * current bias is not estimated, and stays at 0.
+ * The input load is estimated as a random walk.
  * Each step integrates the rates with 1 exponential Euler step,
  * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
  *     U'.
@@ -28,7 +32,7 @@ extern "C" {
 
 #define LOAD_TORQUE_VALID 0U /* The status when no bit is set */
 #define LOAD_TORQUE_WARMING_UP 1U /* The estimate cannot be trusted yet */
-#define LOAD_TORQUE_OUTSIDE_ENVELOPE 2U /* A sensor left the design envelope */
+#define LOAD_TORQUE_OUTSIDE_ENVELOPE 2U /* A sensor or an estimate left the design envelope */
 #define LOAD_TORQUE_NOT_FINITE 4U /* A sensor value was not finite */
 #define LOAD_TORQUE_SENSOR_COUNT 3U
 #define LOAD_TORQUE_TARGET_COUNT 1U

@@ -432,13 +432,19 @@ lorenz_status lorenz_step(lorenz_state *state, const lorenz_sensors *sensors, lo
     const float x1_new = x_x1_now + whole_change_3;
     state->x_x1 = x1_new;
     const float sigma_new = x_sigma_now + sigma_correction;
-    const float sigma_limited = (sigma_new > (-8.0004F)) ? ((sigma_new < 8.0004F) ? sigma_new : 8.0004F) : (-8.0004F);
+    const bool sigma_limited_part = sigma_new < 8.0004F;
+    const bool sigma_limited_part_2 = sigma_new > (-8.0004F);
+    const float sigma_limited = sigma_limited_part_2 ? (sigma_limited_part ? sigma_new : 8.0004F) : (-8.0004F);
     state->x_sigma = sigma_limited;
     const float rho_new = x_rho_now + rho_correction;
-    const float rho_limited = (rho_new > (-22.40112F)) ? ((rho_new < 22.40112F) ? rho_new : 22.40112F) : (-22.40112F);
+    const bool rho_limited_part = rho_new < 22.40112F;
+    const bool rho_limited_part_2 = rho_new > (-22.40112F);
+    const float rho_limited = rho_limited_part_2 ? (rho_limited_part ? rho_new : 22.40112F) : (-22.40112F);
     state->x_rho = rho_limited;
     const float beta_new = x_beta_now + beta_correction;
-    const float beta_limited = (beta_new > (-2.6721337F)) ? ((beta_new < 2.6721337F) ? beta_new : 2.6721337F) : (-2.6721337F);
+    const bool beta_limited_part = beta_new < 2.6721337F;
+    const bool beta_limited_part_2 = beta_new > (-2.6721337F);
+    const float beta_limited = beta_limited_part_2 ? (beta_limited_part ? beta_new : 2.6721337F) : (-2.6721337F);
     state->x_beta = beta_limited;
     const float total_change_part = whole_change_2 + (whole_change + (sigma_correction + rho_correction));
     const float total_change = beta_correction + (whole_change_3 + total_change_part);
@@ -476,13 +482,18 @@ lorenz_status lorenz_step(lorenz_state *state, const lorenz_sensors *sensors, lo
     state->alarm = alarm_next;
 
     /* Keep each estimate within its bounds */
-    const float x2_hat_part = (x2_new < lorenz_x2_hat_bounds[1]) ? x2_new : lorenz_x2_hat_bounds[1];
-    const float x2_hat = (lorenz_x2_hat_bounds[0] < x2_new) ? x2_hat_part : lorenz_x2_hat_bounds[0];
-    const float x3_hat_part = (x3_new < lorenz_x3_hat_bounds[1]) ? x3_new : lorenz_x3_hat_bounds[1];
-    const float x3_hat = (lorenz_x3_hat_bounds[0] < x3_new) ? x3_hat_part : lorenz_x3_hat_bounds[0];
+    const bool x2_hat_part = x2_new < lorenz_x2_hat_bounds[1];
+    const bool x2_hat_part_2 = lorenz_x2_hat_bounds[0] < x2_new;
+    const float x2_hat = x2_hat_part_2 ? (x2_hat_part ? x2_new : lorenz_x2_hat_bounds[1]) : lorenz_x2_hat_bounds[0];
+    const bool x3_hat_part = x3_new < lorenz_x3_hat_bounds[1];
+    const bool x3_hat_part_2 = lorenz_x3_hat_bounds[0] < x3_new;
+    const float x3_hat = x3_hat_part_2 ? (x3_hat_part ? x3_new : lorenz_x3_hat_bounds[1]) : lorenz_x3_hat_bounds[0];
 
     /* Status */
     const bool status_part = (target_variance < 0.4907685F) && (target_variance_2 < 10.788249F);
+    const bool status_part_2 = (rho_limited_part_2 && sigma_limited_part_2) && beta_limited_part_2;
+    const bool status_part_3 = ((status_part_2 && beta_limited_part) && rho_limited_part) && sigma_limited_part;
+    const bool status_part_4 = ((alarmed || outside) || (!status_part_3)) || (!(x2_hat_part && x2_hat_part_2));
 
     /* Results */
     estimates->x2_hat = x2_hat;
@@ -490,7 +501,7 @@ lorenz_status lorenz_step(lorenz_state *state, const lorenz_sensors *sensors, lo
     if (warming || (!status_part)) {
         status |= LORENZ_WARMING_UP;
     }
-    if (alarmed || outside) {
+    if (status_part_4 || (!(x3_hat_part && x3_hat_part_2))) {
         status |= LORENZ_OUTSIDE_ENVELOPE;
     }
     if (!y_finite) {

@@ -29,7 +29,7 @@ extern "C" {
 
 #define LORENZ_VALID 0U /* The status when no bit is set */
 #define LORENZ_WARMING_UP 1U /* The estimate cannot be trusted yet */
-#define LORENZ_OUTSIDE_ENVELOPE 2U /* A sensor left the design envelope */
+#define LORENZ_OUTSIDE_ENVELOPE 2U /* A sensor or an estimate left the design envelope */
 #define LORENZ_NOT_FINITE 4U /* A sensor value was not finite */
 #define LORENZ_SENSOR_COUNT 1U
 #define LORENZ_TARGET_COUNT 2U

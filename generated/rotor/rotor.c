@@ -16,6 +16,7 @@
  * sensor voltage_b = v_b
  * estimate angle = theta
  * estimate speed = omega
+ * The input load is estimated as a random walk.
  * Each step integrates the rates with 1 fourth-order Runge-Kutta step,
  * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
  *     U'.
@@ -1122,16 +1123,24 @@ rotor_status rotor_step(rotor_state *state, const rotor_sensors *sensors, rotor_
     const float load_new = x_load_now + load_correction_2;
     state->x_load = load_new;
     const float R_new = x_R_now + R_correction_2;
-    const float R_limited = (R_new > (-0.320016F)) ? ((R_new < 0.320016F) ? R_new : 0.320016F) : (-0.320016F);
+    const bool R_limited_part = R_new < 0.320016F;
+    const bool R_limited_part_2 = R_new > (-0.320016F);
+    const float R_limited = R_limited_part_2 ? (R_limited_part ? R_new : 0.320016F) : (-0.320016F);
     state->x_R = R_limited;
     const float L_new = x_L_now + L_correction_2;
-    const float L_limited = (L_new > (-7.864713F)) ? ((L_new < 7.864713F) ? L_new : 7.864713F) : (-7.864713F);
+    const bool L_limited_part = L_new < 7.864713F;
+    const bool L_limited_part_2 = L_new > (-7.864713F);
+    const float L_limited = L_limited_part_2 ? (L_limited_part ? L_new : 7.864713F) : (-7.864713F);
     state->x_L = L_limited;
     const float flux_new = x_flux_now + flux_correction_2;
-    const float flux_limited = (flux_new > (-0.0080004F)) ? ((flux_new < 0.0080004F) ? flux_new : 0.0080004F) : (-0.0080004F);
+    const bool flux_limited_part = flux_new < 0.0080004F;
+    const bool flux_limited_part_2 = flux_new > (-0.0080004F);
+    const float flux_limited = flux_limited_part_2 ? (flux_limited_part ? flux_new : 0.0080004F) : (-0.0080004F);
     state->x_flux = flux_limited;
     const float J_new = x_J_now + J_correction_2;
-    const float J_limited = (J_new > (-10.486284F)) ? ((J_new < 10.486284F) ? J_new : 10.486284F) : (-10.486284F);
+    const bool J_limited_part = J_new < 10.486284F;
+    const bool J_limited_part_2 = J_new > (-10.486284F);
+    const float J_limited = J_limited_part_2 ? (J_limited_part ? J_new : 10.486284F) : (-10.486284F);
     state->x_J = J_limited;
     const float total_change_part = load_correction_2 + (flux_correction_2 + (R_correction_2 + L_correction_2));
     const float total_change_part_2 = whole_change_3 + (whole_change_2 + (whole_change + total_change_part));
@@ -1188,12 +1197,17 @@ rotor_status rotor_step(rotor_state *state, const rotor_sensors *sensors, rotor_
     const float angle_part = theta_wrapped - (6.2831855F * rotor_fn_floor(angle_turns));
     const float angle_part_2 = (angle_part < rotor_angle_bounds[1]) ? angle_part : rotor_angle_bounds[1];
     const float angle = (rotor_angle_bounds[0] < angle_part) ? angle_part_2 : rotor_angle_bounds[0];
-    const float speed_part = (omega_new < rotor_speed_bounds[1]) ? omega_new : rotor_speed_bounds[1];
-    const float speed = (rotor_speed_bounds[0] < omega_new) ? speed_part : rotor_speed_bounds[0];
+    const bool speed_part = omega_new < rotor_speed_bounds[1];
+    const bool speed_part_2 = rotor_speed_bounds[0] < omega_new;
+    const float speed = speed_part_2 ? (speed_part ? omega_new : rotor_speed_bounds[1]) : rotor_speed_bounds[0];
 
     /* Status */
     const bool status_part = (target_variance < 4.9790884e-05F) && (target_variance_2 < 2.5400193F);
-    const bool status_part_2 = ((!current_a_finite) || (!current_b_finite)) || (!voltage_a_finite);
+    const bool status_part_2 = (J_limited_part_2 && L_limited_part_2) && R_limited_part_2;
+    const bool status_part_3 = ((status_part_2 && flux_limited_part_2) && J_limited_part) && L_limited_part;
+    const bool status_part_4 = !((status_part_3 && R_limited_part) && flux_limited_part);
+    const bool status_part_5 = ((alarmed || outside) || status_part_4) || (!(speed_part && speed_part_2));
+    const bool status_part_6 = ((!current_a_finite) || (!current_b_finite)) || (!voltage_a_finite);
 
     /* Results */
     estimates->angle = angle;
@@ -1201,10 +1215,10 @@ rotor_status rotor_step(rotor_state *state, const rotor_sensors *sensors, rotor_
     if (warming || (!status_part)) {
         status |= ROTOR_WARMING_UP;
     }
-    if (alarmed || outside) {
+    if (status_part_5) {
         status |= ROTOR_OUTSIDE_ENVELOPE;
     }
-    if (status_part_2 || (!voltage_b_finite)) {
+    if (status_part_6 || (!voltage_b_finite)) {
         status |= ROTOR_NOT_FINITE;
     }
 

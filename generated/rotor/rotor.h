@@ -16,6 +16,7 @@
  * sensor voltage_b = v_b
  * estimate angle = theta
  * estimate speed = omega
+ * The input load is estimated as a random walk.
  * Each step integrates the rates with 1 fourth-order Runge-Kutta step,
  * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
  *     U'.
@@ -34,7 +35,7 @@ extern "C" {
 
 #define ROTOR_VALID 0U /* The status when no bit is set */
 #define ROTOR_WARMING_UP 1U /* The estimate cannot be trusted yet */
-#define ROTOR_OUTSIDE_ENVELOPE 2U /* A sensor left the design envelope */
+#define ROTOR_OUTSIDE_ENVELOPE 2U /* A sensor or an estimate left the design envelope */
 #define ROTOR_NOT_FINITE 4U /* A sensor value was not finite */
 #define ROTOR_SENSOR_COUNT 4U
 #define ROTOR_TARGET_COUNT 2U

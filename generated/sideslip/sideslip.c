@@ -15,6 +15,7 @@
  * sensor steering = 15*steer
  * sensor speed = v
  * estimate slip = beta*180/pi
+ * stiffness_front is not estimated, and stays at 80000.
  * Each step integrates the rates with 1 linearly implicit trapezoid step,
  * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
  *     U'.
@@ -919,25 +920,36 @@ sideslip_status sideslip_step(sideslip_state *state, const sideslip_sensors *sen
     const float r_new = x_r_now + whole_change_2;
     state->x_r = r_new;
     const float mass_new = x_mass_now + mass_correction_2;
-    const float mass_limited = (mass_new > (-1189.5884F)) ? ((mass_new < 1527.0815F) ? mass_new : 1527.0815F) : (-1189.5884F);
+    const bool mass_limited_part = mass_new < 1527.0815F;
+    const bool mass_limited_part_2 = mass_new > (-1189.5884F);
+    const float mass_limited = mass_limited_part_2 ? (mass_limited_part ? mass_new : 1527.0815F) : (-1189.5884F);
     state->x_mass = mass_limited;
     const float inertia_new = x_inertia_now + inertia_correction_2;
-    const float inertia_limited = (inertia_new > (-1968.9486F)) ? ((inertia_new < 2461.1199F) ? inertia_new : 2461.1199F) : (-1968.9486F);
+    const bool inertia_limited_part = inertia_new < 2461.1199F;
+    const bool inertia_limited_part_2 = inertia_new > (-1968.9486F);
+    const float inertia_limited = inertia_limited_part_2 ? (inertia_limited_part ? inertia_new : 2461.1199F) : (-1968.9486F);
     state->x_inertia = inertia_limited;
     const float stiffness_rear_new = x_stiffness_rear_now + stiffness_rear_correction_2;
-    const float stiffness_rear_limited_part = (stiffness_rear_new < 8.269092F) ? stiffness_rear_new : 8.269092F;
-    const float stiffness_rear_limited = (stiffness_rear_new > (-5.161773F)) ? stiffness_rear_limited_part : (-5.161773F);
+    const bool stiffness_rear_limited_part = stiffness_rear_new < 8.269092F;
+    const float stiffness_rear_limited_part_2 = stiffness_rear_limited_part ? stiffness_rear_new : 8.269092F;
+    const bool stiffness_rear_limited_part_3 = stiffness_rear_new > (-5.161773F);
+    const float stiffness_rear_limited = stiffness_rear_limited_part_3 ? stiffness_rear_limited_part_2 : (-5.161773F);
     state->x_stiffness_rear = stiffness_rear_limited;
     const float grip_new = x_grip_now + grip_correction_2;
-    const float grip_limited = (grip_new > (-0.72469616F)) ? ((grip_new < 1.2084843F) ? grip_new : 1.2084843F) : (-0.72469616F);
+    const bool grip_limited_part = grip_new < 1.2084843F;
+    const bool grip_limited_part_2 = grip_new > (-0.72469616F);
+    const float grip_limited = grip_limited_part_2 ? (grip_limited_part ? grip_new : 1.2084843F) : (-0.72469616F);
     state->x_grip = grip_limited;
     const float yaw_rate_bias_new = x_yaw_rate_bias_now + yaw_rate_bias_correction_2;
-    const float yaw_rate_bias_limited_part = (yaw_rate_bias_new < 0.0240012F) ? yaw_rate_bias_new : 0.0240012F;
-    const float yaw_rate_bias_limited = (yaw_rate_bias_new > (-0.0240012F)) ? yaw_rate_bias_limited_part : (-0.0240012F);
+    const bool yaw_rate_bias_limited_part = yaw_rate_bias_new < 0.0240012F;
+    const float yaw_rate_bias_limited_part_2 = yaw_rate_bias_limited_part ? yaw_rate_bias_new : 0.0240012F;
+    const bool yaw_rate_bias_limited_part_3 = yaw_rate_bias_new > (-0.0240012F);
+    const float yaw_rate_bias_limited = yaw_rate_bias_limited_part_3 ? yaw_rate_bias_limited_part_2 : (-0.0240012F);
     state->x_yaw_rate_bias = yaw_rate_bias_limited;
     const float lateral_bias_new = x_lateral_bias_now + lateral_bias_correction_2;
-    const float lateral_bias_limited_part = (lateral_bias_new < 0.40002F) ? lateral_bias_new : 0.40002F;
-    const float lateral_bias_limited = (lateral_bias_new > (-0.40002F)) ? lateral_bias_limited_part : (-0.40002F);
+    const bool lateral_bias_limited_part = lateral_bias_new < 0.40002F;
+    const bool lateral_bias_limited_part_2 = lateral_bias_new > (-0.40002F);
+    const float lateral_bias_limited = lateral_bias_limited_part_2 ? (lateral_bias_limited_part ? lateral_bias_new : 0.40002F) : (-0.40002F);
     state->x_lateral_bias = lateral_bias_limited;
     const float total_change_part = mass_correction_2 + (inertia_correction_2 + lateral_bias_correction_2);
     const float total_change_part_2 = whole_change + (stiffness_rear_correction_2 + total_change_part);
@@ -983,21 +995,28 @@ sideslip_status sideslip_step(sideslip_state *state, const sideslip_sensors *sen
     state->alarm = alarm_next;
 
     /* Keep each estimate within its bounds */
-    const float slip_part = (target < sideslip_slip_bounds[1]) ? target : sideslip_slip_bounds[1];
-    const float slip = (sideslip_slip_bounds[0] < target) ? slip_part : sideslip_slip_bounds[0];
+    const bool slip_part = target < sideslip_slip_bounds[1];
+    const bool slip_part_2 = sideslip_slip_bounds[0] < target;
+    const float slip = slip_part_2 ? (slip_part ? target : sideslip_slip_bounds[1]) : sideslip_slip_bounds[0];
 
     /* Status */
-    const bool status_part = ((!yaw_rate_finite) || (!lateral_finite)) || (!steering_finite);
+    const bool status_part = (inertia_limited_part_2 && mass_limited_part_2) && stiffness_rear_limited_part_3;
+    const bool status_part_2 = (status_part && grip_limited_part_2) && lateral_bias_limited_part_2;
+    const bool status_part_3 = (status_part_2 && yaw_rate_bias_limited_part_3) && grip_limited_part;
+    const bool status_part_4 = (status_part_3 && inertia_limited_part) && lateral_bias_limited_part;
+    const bool status_part_5 = (status_part_4 && mass_limited_part) && stiffness_rear_limited_part;
+    const bool status_part_6 = (alarmed || outside) || (!(status_part_5 && yaw_rate_bias_limited_part));
+    const bool status_part_7 = ((!yaw_rate_finite) || (!lateral_finite)) || (!steering_finite);
 
     /* Results */
     estimates->slip = slip;
     if (warming || (!(target_variance < 0.0019274874F))) {
         status |= SIDESLIP_WARMING_UP;
     }
-    if (alarmed || outside) {
+    if (status_part_6 || (!(slip_part && slip_part_2))) {
         status |= SIDESLIP_OUTSIDE_ENVELOPE;
     }
-    if (status_part || (!speed_finite)) {
+    if (status_part_7 || (!speed_finite)) {
         status |= SIDESLIP_NOT_FINITE;
     }
 

@@ -15,6 +15,7 @@
  * sensor steering = 15*steer
  * sensor speed = v
  * estimate slip = beta*180/pi
+ * stiffness_front is not estimated, and stays at 80000.
  * Each step integrates the rates with 1 linearly implicit trapezoid step,
  * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
  *     U'.
@@ -33,7 +34,7 @@ extern "C" {
 
 #define SIDESLIP_VALID 0U /* The status when no bit is set */
 #define SIDESLIP_WARMING_UP 1U /* The estimate cannot be trusted yet */
-#define SIDESLIP_OUTSIDE_ENVELOPE 2U /* A sensor left the design envelope */
+#define SIDESLIP_OUTSIDE_ENVELOPE 2U /* A sensor or an estimate left the design envelope */
 #define SIDESLIP_NOT_FINITE 4U /* A sensor value was not finite */
 #define SIDESLIP_SENSOR_COUNT 4U
 #define SIDESLIP_TARGET_COUNT 1U

@@ -331,13 +331,19 @@ starter_status starter_step(starter_state *state, const starter_sensors *sensors
     const float x_new = x_x_now + whole_change_2;
     state->x_x = x_new;
     const float mass_new = x_mass_now + mass_correction;
-    const float mass_limited = (mass_new > (-1.60008F)) ? ((mass_new < 1.60008F) ? mass_new : 1.60008F) : (-1.60008F);
+    const bool mass_limited_part = mass_new < 1.60008F;
+    const bool mass_limited_part_2 = mass_new > (-1.60008F);
+    const float mass_limited = mass_limited_part_2 ? (mass_limited_part ? mass_new : 1.60008F) : (-1.60008F);
     state->x_mass = mass_limited;
     const float stiffness_new = x_stiffness_now + stiffness_correction;
-    const float stiffness_limited = (stiffness_new > (-40.002F)) ? ((stiffness_new < 40.002F) ? stiffness_new : 40.002F) : (-40.002F);
+    const bool stiffness_limited_part = stiffness_new < 40.002F;
+    const bool stiffness_limited_part_2 = stiffness_new > (-40.002F);
+    const float stiffness_limited = stiffness_limited_part_2 ? (stiffness_limited_part ? stiffness_new : 40.002F) : (-40.002F);
     state->x_stiffness = stiffness_limited;
     const float damping_new = x_damping_now + damping_correction;
-    const float damping_limited = (damping_new > (-1.7491808F)) ? ((damping_new < 4.619033F) ? damping_new : 4.619033F) : (-1.7491808F);
+    const bool damping_limited_part = damping_new < 4.619033F;
+    const bool damping_limited_part_2 = damping_new > (-1.7491808F);
+    const float damping_limited = damping_limited_part_2 ? (damping_limited_part ? damping_new : 4.619033F) : (-1.7491808F);
     state->x_damping = damping_limited;
     const float total_change_part = whole_change_2 + (whole_change + (mass_correction + stiffness_correction));
     const float total_change = damping_correction + total_change_part;
@@ -367,15 +373,21 @@ starter_status starter_step(starter_state *state, const starter_sensors *sensors
     state->alarm = alarm_next;
 
     /* Keep each estimate within its bounds */
-    const float speed_part = (v_new < starter_speed_bounds[1]) ? v_new : starter_speed_bounds[1];
-    const float speed = (starter_speed_bounds[0] < v_new) ? speed_part : starter_speed_bounds[0];
+    const bool speed_part = v_new < starter_speed_bounds[1];
+    const bool speed_part_2 = starter_speed_bounds[0] < v_new;
+    const float speed = speed_part_2 ? (speed_part ? v_new : starter_speed_bounds[1]) : starter_speed_bounds[0];
+
+    /* Status */
+    const bool status_part = (stiffness_limited_part_2 && damping_limited_part_2) && mass_limited_part_2;
+    const bool status_part_2 = (status_part && damping_limited_part) && mass_limited_part;
+    const bool status_part_3 = (alarmed || outside) || (!(status_part_2 && stiffness_limited_part));
 
     /* Results */
     estimates->speed = speed;
     if (warming || (!(target_variance < 3.5236713e-05F))) {
         status |= STARTER_WARMING_UP;
     }
-    if (alarmed || outside) {
+    if (status_part_3 || (!(speed_part && speed_part_2))) {
         status |= STARTER_OUTSIDE_ENVELOPE;
     }
     if ((!position_finite) || (!command_finite)) {

@@ -28,7 +28,7 @@ extern "C" {
 
 #define STARTER_VALID 0U /* The status when no bit is set */
 #define STARTER_WARMING_UP 1U /* The estimate cannot be trusted yet */
-#define STARTER_OUTSIDE_ENVELOPE 2U /* A sensor left the design envelope */
+#define STARTER_OUTSIDE_ENVELOPE 2U /* A sensor or an estimate left the design envelope */
 #define STARTER_NOT_FINITE 4U /* A sensor value was not finite */
 #define STARTER_SENSOR_COUNT 2U
 #define STARTER_TARGET_COUNT 1U

@@ -15,6 +15,14 @@
  * sensor drive = u
  * estimate speed = omega
  * estimate current = i
+ * The code has the number 0.2648369 in place of cos(theta).
+ * Jg is not estimated, and stays at 0.005.
+ * bt is not estimated, and stays at 0.0034.
+ * Rp is not estimated, and stays at 0.0015.
+ * Raf is not estimated, and stays at 0.002.
+ * La is not estimated, and stays at 0.003.
+ * Kb is not estimated, and stays at 0.1051.
+ * The input u is estimated as a random walk.
  * Each step integrates the rates with 1 exponential Euler step,
  * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
  *     U'.
@@ -847,22 +855,34 @@ throttle_status throttle_step(throttle_state *state, const throttle_sensors *sen
     const float u_new = x_u_now + u_correction_2;
     state->x_u = u_new;
     const float Nm_new = x_Nm_now + Nm_correction_2;
-    const float Nm_limited = (Nm_new > (-3.220411F)) ? ((Nm_new < 3.220411F) ? Nm_new : 3.220411F) : (-3.220411F);
+    const bool Nm_limited_part = Nm_new < 3.220411F;
+    const bool Nm_limited_part_2 = Nm_new > (-3.220411F);
+    const float Nm_limited = Nm_limited_part_2 ? (Nm_limited_part ? Nm_new : 3.220411F) : (-3.220411F);
     state->x_Nm = Nm_limited;
     const float Jm_new = x_Jm_now + Jm_correction_2;
-    const float Jm_limited = (Jm_new > (-10.57599F)) ? ((Jm_new < 10.57599F) ? Jm_new : 10.57599F) : (-10.57599F);
+    const bool Jm_limited_part = Jm_new < 10.57599F;
+    const bool Jm_limited_part_2 = Jm_new > (-10.57599F);
+    const float Jm_limited = Jm_limited_part_2 ? (Jm_limited_part ? Jm_new : 10.57599F) : (-10.57599F);
     state->x_Jm = Jm_limited;
     const float bm_new = x_bm_now + bm_correction_2;
-    const float bm_limited = (bm_new > (-0.024096057F)) ? ((bm_new < 0.024096057F) ? bm_new : 0.024096057F) : (-0.024096057F);
+    const bool bm_limited_part = bm_new < 0.024096057F;
+    const bool bm_limited_part_2 = bm_new > (-0.024096057F);
+    const float bm_limited = bm_limited_part_2 ? (bm_limited_part ? bm_new : 0.024096057F) : (-0.024096057F);
     state->x_bm = bm_limited;
     const float Ksp_new = x_Ksp_now + Ksp_correction_2;
-    const float Ksp_limited = (Ksp_new > (-0.34670725F)) ? ((Ksp_new < 0.34670725F) ? Ksp_new : 0.34670725F) : (-0.34670725F);
+    const bool Ksp_limited_part = Ksp_new < 0.34670725F;
+    const bool Ksp_limited_part_2 = Ksp_new > (-0.34670725F);
+    const float Ksp_limited = Ksp_limited_part_2 ? (Ksp_limited_part ? Ksp_new : 0.34670725F) : (-0.34670725F);
     state->x_Ksp = Ksp_limited;
     const float Kt_new = x_Kt_now + Kt_correction_2;
-    const float Kt_limited = (Kt_new > (-0.08389487F)) ? ((Kt_new < 0.08389487F) ? Kt_new : 0.08389487F) : (-0.08389487F);
+    const bool Kt_limited_part = Kt_new < 0.08389487F;
+    const bool Kt_limited_part_2 = Kt_new > (-0.08389487F);
+    const float Kt_limited = Kt_limited_part_2 ? (Kt_limited_part ? Kt_new : 0.08389487F) : (-0.08389487F);
     state->x_Kt = Kt_limited;
     const float Ra_new = x_Ra_now + Ra_correction_2;
-    const float Ra_limited = (Ra_new > (-1.5382297F)) ? ((Ra_new < 1.5382297F) ? Ra_new : 1.5382297F) : (-1.5382297F);
+    const bool Ra_limited_part = Ra_new < 1.5382297F;
+    const bool Ra_limited_part_2 = Ra_new > (-1.5382297F);
+    const float Ra_limited = Ra_limited_part_2 ? (Ra_limited_part ? Ra_new : 1.5382297F) : (-1.5382297F);
     state->x_Ra = Ra_limited;
     const float total_change_part = Ra_correction_2 + (Nm_correction_2 + (Ksp_correction_2 + Kt_correction_2));
     const float total_change_part_2 = whole_change + (u_correction_2 + (bm_correction_2 + total_change_part));
@@ -914,13 +934,21 @@ throttle_status throttle_step(throttle_state *state, const throttle_sensors *sen
     state->alarm = alarm_next;
 
     /* Keep each estimate within its bounds */
-    const float speed_part = (omega_new < throttle_speed_bounds[1]) ? omega_new : throttle_speed_bounds[1];
-    const float speed = (throttle_speed_bounds[0] < omega_new) ? speed_part : throttle_speed_bounds[0];
-    const float current_part = (i_new < throttle_current_bounds[1]) ? i_new : throttle_current_bounds[1];
-    const float current = (throttle_current_bounds[0] < i_new) ? current_part : throttle_current_bounds[0];
+    const bool speed_part = omega_new < throttle_speed_bounds[1];
+    const bool speed_part_2 = throttle_speed_bounds[0] < omega_new;
+    const float speed = speed_part_2 ? (speed_part ? omega_new : throttle_speed_bounds[1]) : throttle_speed_bounds[0];
+    const bool current_part = i_new < throttle_current_bounds[1];
+    const bool current_part_2 = throttle_current_bounds[0] < i_new;
+    const float current = current_part_2 ? (current_part ? i_new : throttle_current_bounds[1]) : throttle_current_bounds[0];
 
     /* Status */
     const bool status_part = (target_variance < 0.021905057F) && (target_variance_2 < 2.0172193F);
+    const bool status_part_2 = (Jm_limited_part_2 && Nm_limited_part_2) && Ra_limited_part_2;
+    const bool status_part_3 = (status_part_2 && Ksp_limited_part_2) && Kt_limited_part_2;
+    const bool status_part_4 = ((status_part_3 && bm_limited_part_2) && Jm_limited_part) && Ksp_limited_part;
+    const bool status_part_5 = ((status_part_4 && Kt_limited_part) && Nm_limited_part) && Ra_limited_part;
+    const bool status_part_6 = (alarmed || outside) || (!(status_part_5 && bm_limited_part));
+    const bool status_part_7 = (status_part_6 || (!(speed_part && speed_part_2))) || (!(current_part && current_part_2));
 
     /* Results */
     estimates->speed = speed;
@@ -928,7 +956,7 @@ throttle_status throttle_step(throttle_state *state, const throttle_sensors *sen
     if (warming || (!status_part)) {
         status |= THROTTLE_WARMING_UP;
     }
-    if (alarmed || outside) {
+    if (status_part_7) {
         status |= THROTTLE_OUTSIDE_ENVELOPE;
     }
     if ((!angle_finite) || (!drive_finite)) {

@@ -15,6 +15,14 @@
  * sensor drive = u
  * estimate speed = omega
  * estimate current = i
+ * The code has the number 0.2648369 in place of cos(theta).
+ * Jg is not estimated, and stays at 0.005.
+ * bt is not estimated, and stays at 0.0034.
+ * Rp is not estimated, and stays at 0.0015.
+ * Raf is not estimated, and stays at 0.002.
+ * La is not estimated, and stays at 0.003.
+ * Kb is not estimated, and stays at 0.1051.
+ * The input u is estimated as a random walk.
  * Each step integrates the rates with 1 exponential Euler step,
  * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
  *     U'.
@@ -33,7 +41,7 @@ extern "C" {
 
 #define THROTTLE_VALID 0U /* The status when no bit is set */
 #define THROTTLE_WARMING_UP 1U /* The estimate cannot be trusted yet */
-#define THROTTLE_OUTSIDE_ENVELOPE 2U /* A sensor left the design envelope */
+#define THROTTLE_OUTSIDE_ENVELOPE 2U /* A sensor or an estimate left the design envelope */
 #define THROTTLE_NOT_FINITE 4U /* A sensor value was not finite */
 #define THROTTLE_SENSOR_COUNT 2U
 #define THROTTLE_TARGET_COUNT 2U

@@ -130,6 +130,8 @@ def _warnings(sources: Sources, errors: Errors, targets: Metrics) -> Iterator[st
                 "Add a sensor that responds to it, or excite the plant more."
             )
     simulation = sources.problem.simulation
+    if sources.problem.settled:
+        yield str(sources.problem.settled)
     if simulation and simulation.blowups:
         yield (
             f"{len(simulation.blowups)} of {simulation.count} scenarios blew up and were not used, "

@@ -49,21 +49,24 @@ class CoreRun:
     """`estimates` is (rows, targets), before wrapping and bounds. `state` is (runs, size), after each run's end.
 
     Where `unsettled` holds the status says "warming up". Where `restarted` holds, the warm-up count starts again too.
+    Where `saturated` holds, a variable is at a limit that the spec did not give.
     """
 
     estimates: Floats
     state: Floats
     unsettled: Bools | None = None
     restarted: Bools | None = None
+    saturated: Bools | None = None
 
 
 @dataclass(frozen=True)
 class CoreValues:
-    """`CoreRun`, for one step of a program: an expression for each target column, and two conditions."""
+    """`CoreRun`, for one step of a program: an expression for each target column, and three conditions."""
 
     estimates: Sequence[sympy.Expr]
     unsettled: sympy.Basic = sympy.false
     restarted: sympy.Basic = sympy.false
+    saturated: sympy.Basic = sympy.false
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,11 @@ class Core(Stored):
     @abstractmethod
     def state_size(self) -> int:
         """The length of the states that `lower` declares, in that order. All zero is the initial state."""
+
+    @property
+    def bound_margin(self) -> float:
+        """The share of its default bounds' span within which an estimate counts as held at one of them."""
+        return 0.0
 
     @abstractmethod
     def run(self, readings: Readings, state: Floats) -> CoreRun:

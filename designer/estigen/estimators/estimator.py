@@ -49,6 +49,8 @@ class Estimator:
             result = self.core.run(screened.readings, inner)
             estimates = guards.bounded(self.spec, self.envelope, result.estimates)
         status = guards.status_of(self.core, screened, result, counters)
+        saturated = guards.at_default_bounds(self.core, self.envelope, result.estimates)
+        status[saturated if result.saturated is None else saturated | result.saturated] |= guards.OUTSIDE_ENVELOPE
         return Run(estimates, status, np.hstack([screened.held, result.state, counters]))
 
     @cached_property
@@ -58,7 +60,7 @@ class Estimator:
         screened = guards.lower_screen(builder, self.spec, self.envelope)
         result = self.core.lower(builder, screened.values, screened.usable)
         guards.lower_status(builder, self.core, screened, result)
-        guards.lower_outputs(builder, self.spec, self.envelope, result.estimates)
+        guards.lower_outputs(builder, self.core, self.envelope, result.estimates)
         return builder.finish()
 
     @cached_property

@@ -165,6 +165,14 @@ def bounded(spec: Spec, envelope: Envelope, estimates: Floats) -> Floats:
     return np.fmin(np.fmax(estimates, envelope.targets[:, 0], out=estimates), envelope.targets[:, 1], out=estimates)
 
 
+def at_default_bounds(core: Core, envelope: Envelope, estimates: Floats) -> Bools:
+    """The rows in which an estimate has reached a bound that the spec did not give, or is not a number."""
+    columns = [not (target.bounds or target.wrap) for target in core.spec.target_columns.values()]
+    low, high = envelope.targets[columns].T
+    margin, watched = core.bound_margin * (high - low), estimates[:, columns]
+    return np.asarray(~((low + margin < watched) & (watched < high - margin)).all(axis=1))
+
+
 @dataclass(frozen=True)
 class ScreenedValues:
     values: list[sympy.Expr]
@@ -221,10 +229,12 @@ def lower_status(b: Builder, core: Core, screened: ScreenedValues, result: CoreV
     b.update(count, Select(screened.lost, set_back, Select(warming, settled + 1, settled)))
     b.update(alarm, Select(screened.outside, core.setback, Select(alarmed, alarm - 1, alarm)))
     b.status(WARMING_UP, "WARMING_UP", warming | result.unsettled, "The estimate cannot be trusted yet")
-    b.status(OUTSIDE_ENVELOPE, "OUTSIDE_ENVELOPE", screened.outside | alarmed, "A sensor left the design envelope")
+    outside = screened.outside | alarmed | result.saturated
+    b.status(OUTSIDE_ENVELOPE, "OUTSIDE_ENVELOPE", outside, "A sensor or an estimate left the design envelope")
 
 
-def lower_outputs(b: Builder, spec: Spec, envelope: Envelope, estimates: Sequence[sympy.Expr]) -> None:
+def lower_outputs(b: Builder, core: Core, envelope: Envelope, estimates: Sequence[sympy.Expr]) -> None:
+    spec = core.spec
     b.section("Keep each estimate within its bounds")
     for (name, target), span in zip(spec.targets.items(), spec.target_spans.values(), strict=True):
         ends = envelope.targets[span.start].tolist()
@@ -234,6 +244,11 @@ def lower_outputs(b: Builder, spec: Spec, envelope: Envelope, estimates: Sequenc
         details = {"unit": target.unit, "description": target.description, "wraps": bool(target.wrap)}
         bounds = _limits(b, f"{name}_bounds", envelope.targets[span.start], target.unit, f"The bounds of {name}")
         b.output(name, Clamp(estimate, *bounds), range=tuple(ends), **details)
+        if not (target.bounds or target.wrap):
+            margin = core.bound_margin * (ends[1] - ends[0])
+            low, high = (bounds[0] + margin, bounds[1] - margin) if margin else bounds
+            inside = sympy.And(sympy.Lt(low, estimate, evaluate=False), sympy.Lt(estimate, high, evaluate=False))
+            b.status(OUTSIDE_ENVELOPE, "OUTSIDE_ENVELOPE", Fails(inside))
 
 
 def lower_wrap(b: Builder, name: str, value: sympy.Expr, wrap: tuple[float, float]) -> sympy.Expr:

@@ -14,6 +14,7 @@ from estigen.arrays import Floats, Ints
 from estigen.estimators.core import Core, Readings
 from estigen.estimators.estimator import Estimator
 from estigen.estimators.guards import Envelope, screen
+from estigen.plant.settling import Settled
 from estigen.plant.simulator import Simulation
 from estigen.recordings import ErrorSummary, Recordings
 from estigen.spec.schema import Spec
@@ -46,13 +47,15 @@ class Proposal:
 class Problem:
     """With a model, `train` is simulated, and the search scores proposals on other scenarios, from cold starts and
     from resets in mid-run. `simulation` has the draws, by the number that names each run; its recordings are `train`.
-    On logs there is no simulation, and `train` is all the data that may be used.
+    On logs there is no simulation, and `train` is all the data that may be used. `settled` has the steady states
+    that the scenarios are too short to reach.
     """
 
     spec: Spec
     train: Recordings
     envelope: Envelope
     simulation: Simulation | None = None
+    settled: Settled | None = None
 
     def readings(self, recordings: Recordings) -> Readings:
         return screen(self.spec, self.envelope, recordings.sensors, recordings.edges).readings

@@ -15,7 +15,7 @@ from estigen.estimators import guards
 from estigen.estimators.estimator import Estimator
 from estigen.estimators.families import families_for
 from estigen.estimators.problem import RESET_WEIGHT, Problem, Proposal, Unsuitable
-from estigen.recordings import ErrorSummary, Recordings
+from estigen.recordings import ErrorSummary, Recordings, errors_of
 
 NEAR_TIE = 1.03
 _UNREQUIRED_SLACK = 2
@@ -95,6 +95,7 @@ def search(
     candidates = [candidate for candidate in scored if np.isfinite(candidate.loss)]
     left_out = dict(sorted(left_out.items()))
     eligible = _within_budget(problem, candidates, left_out)
+    eligible = [candidate for candidate in eligible if not _misleads_once_settled(problem, candidate)] or eligible
     while eligible:
         chosen = _preferred(eligible)
         if accept(chosen):
@@ -141,6 +142,22 @@ def _within_budget(problem: Problem, candidates: list[Candidate], left_out: Mapp
     raise NoResultError(
         f"No estimator fits a budget of {budget} operations a step, guards included. "
         f"The smallest that would do is budget = {smallest}."
+    )
+
+
+def _misleads_once_settled(problem: Problem, candidate: Candidate) -> bool:
+    """Whether a fit to the scenarios is far off, with a valid status, in a steady state that they do not reach."""
+    settled, spec = problem.settled, problem.spec
+    # A model carries its estimate there. A fit remembers no more than a scenario, so a start there tells as much.
+    if settled is None or candidate.estimator.core.method == "kalman":
+        return False
+    inputs = np.pad(settled.sensors, [(0, 0), (0, len(spec.flagged))], constant_values=1)
+    edges = np.arange(len(inputs) + 1) * 2 * spec.samples
+    run = candidate.estimator.run(np.repeat(inputs, 2 * spec.samples, axis=0), edges)
+    errors = np.abs(errors_of(run.estimates[edges[1:] - 1], settled.targets, spec.target_wraps))
+    valid = run.status[edges[1:] - 1] == 0
+    return any(
+        (errors[valid, span] > 2 * candidate.summaries[name].max).any() for name, span in spec.target_spans.items()
     )
 
 

@@ -42,6 +42,11 @@ class FeatureCore(Core):
     def has_feedback(self) -> bool:
         return bool(self.memory.filters or self.readout.state_size)
 
+    @property
+    def bound_margin(self) -> float:
+        """A head with limits stops at the bounds by itself, and rounding or a tracker may leave it just inside."""
+        return 0.05 * any(head.limits for head in self.readout.heads)
+
     def run(self, readings: Readings, state: Floats) -> CoreRun:
         remembered, fed = (np.array(part, order="C") for part in np.split(state, [self.memory.state_size], axis=1))
         estimates, first = np.empty((len(readings.values), len(self.outputs.offsets))), 0

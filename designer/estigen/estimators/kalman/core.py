@@ -33,10 +33,12 @@ class KalmanCore(Core):
 
     def run(self, readings: Readings, state: Floats) -> CoreRun:
         state, polynomial = np.array(state, dtype=np.float64, order="C"), self.settings.correction
-        names = [*RESULTS, *(["features"] if polynomial else [])]
+        names = [*RESULTS, "saturated", *(["features"] if polynomial else [])]
         signals = Reference(self.spec, self.settings).run(readings, *names, state=state)
         estimates = corrected_targets(self.settings, signals)
-        return CoreRun(estimates, state, signals["unsettled"][:, 0] != 0, signals["restarted"][:, 0] != 0)
+        return CoreRun(
+            estimates, state, *(signals[name][:, 0] != 0 for name in ("unsettled", "restarted", "saturated"))
+        )
 
     def lower(self, builder: Builder, values: Sequence[sympy.Expr], usable: Sequence[sympy.Basic]) -> CoreValues:
         return lower_filter(builder, self.spec, self.settings, values, usable)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from estigen.estimators.core import Description
-from estigen.estimators.kalman.augmented import Augmented, augment, delay_samples
+from estigen.estimators.kalman.augmented import Augmented, augment, delay_samples, guarded
 from estigen.estimators.kalman.settings import Settings
 from estigen.plant.model import model_of
 from estigen.spec.expressions import names_in
@@ -34,7 +34,8 @@ def describe(spec: Spec, settings: Settings) -> Description:
         "Replaced by numbers": ", ".join(f"{call} = {value:.4g}" for call, value in settings.structure.frozen),
         "Discretisation": f"{settings.scheme} per sample",
     }
-    return Description(summary, [*_equations(spec, plant), *step], {name: text for name, text in facts.items() if text})
+    equations = [*_equations(spec, plant), *_simplifications(spec, settings, plant), *step]
+    return Description(summary, equations, {name: text for name, text in facts.items() if text})
 
 
 def _equations(spec: Spec, plant: Augmented) -> list[str]:
@@ -49,6 +50,23 @@ def _equations(spec: Spec, plant: Augmented) -> list[str]:
         used, texts = used | new, [spec.definitions[name] for name in new]
     formulas = {name: text for name, text in spec.definitions.items() if name in used} | formulas
     return [f"{label} = {' '.join(text.split())}" for label, text in formulas.items()]
+
+
+def _simplifications(spec: Spec, settings: Settings, plant: Augmented) -> list[str]:
+    """Where the code computes something else than the equations say."""
+    estimated = {variable.name for variable in settings.variables}
+    lines = [f"The code has the number {value:.7g} in place of {call}." for call, value in settings.structure.frozen]
+    for symbol in plant.constants:
+        if symbol.name not in estimated:
+            nominal = spec.parameters[symbol.name].mean if symbol.name in spec.parameters else 0.0
+            lines.append(f"{symbol} is not estimated, and stays at {nominal:.7g}.")
+    for wander in settings.structure.tracked:
+        kind = "a random walk" if wander.decay == 1 else f"a Gauss-Markov process about {wander.mean:.4g}"
+        lines.append(f"The input {wander.name} is estimated as {kind}{' with a slope' * bool(wander.slope_decay)}.")
+    lines += [f"The code models the delay of {_delay(spec, *memory)}." for memory in settings.structure.memories]
+    if any(guarded(rate) != rate for rate in model_of(spec).rates):
+        lines.append("A root of a negative number counts as zero.")
+    return lines
 
 
 def _delay(spec: Spec, sensor: str, count: int) -> str:

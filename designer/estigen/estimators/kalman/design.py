@@ -12,8 +12,8 @@ from estigen.estimators.kalman.augmented import augment, direct_sensors, relevan
 from estigen.estimators.kalman.bench import Bench, Scenarios, Trial
 from estigen.estimators.kalman.calibration import calibrated
 from estigen.estimators.kalman.core import KalmanCore
+from estigen.estimators.kalman.layout import persisting
 from estigen.estimators.kalman.recipe import JUMP, OFF, PRIOR, RELATIVE, Recipe, noise_knob, settings_of
-from estigen.estimators.kalman.restoring import persisting
 from estigen.estimators.kalman.selection import Sensitivities
 from estigen.estimators.kalman.settings import Structure
 from estigen.estimators.kalman.survey import Survey

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from estigen.estimators.kalman.augmented import augment
-from estigen.estimators.kalman.settings import Settings
+from estigen.estimators.kalman.settings import Settings, Variable
 from estigen.plant.schemes import Scalar
 from estigen.spec.schema import Spec
 
@@ -40,8 +42,8 @@ class Memory:
         ]
 
 
-def declare(spec: Spec, settings: Settings, entry: Callable[[str, str], Scalar]) -> Memory:
-    """Calls `entry(name, description)` for each part of the state, in order."""
+def declare(spec: Spec, settings: Settings, entry: Callable[..., Scalar]) -> Memory:
+    """Calls `entry(name, description, unit)` for each part of the state, in order."""
     plant, variables = augment(spec, settings.structure), settings.variables
     names = [variable.name for variable in variables]
     covariant = names if settings.gains is None else []
@@ -52,10 +54,16 @@ def declare(spec: Spec, settings: Settings, entry: Callable[[str, str], Scalar])
         scale = f", in units of {variables[index].scale:g}" if variables[index].scale != 1 else ""
         return f"The estimate of {names[index]}{offset}{scale}"
 
+    def unit(index: int) -> str:
+        source = spec.parameters.get(names[index]) or spec.states.get(names[index]) or spec.inputs.get(names[index])
+        origin = f" from {spec.parameters[names[index]].mean!r}" if names[index] in spec.parameters else ""
+        return f"{variables[index].scale!r} {source.unit if source else ''}".rstrip() + origin if stamped else ""
+
+    stamped = settings.stamped and bool(persisting(spec))
     return Memory(
         running=entry("running", "Counts the first samples. At zero the filter starts from its prior"),
         refuted=[entry("refuted", "Whether the start is known not to be cold")] if settings.probation else [],
-        estimate=[entry(f"x {name}", meaning(index)) for index, name in enumerate(names)],
+        estimate=[entry(f"x {name}", meaning(index), unit(index)) for index, name in enumerate(names)],
         remainders={
             index: entry(f"x {name} remainder", f"What rounding has kept out of {name}")
             for index, name in enumerate(names)
@@ -78,5 +86,20 @@ def declare(spec: Spec, settings: Settings, entry: Callable[[str, str], Scalar])
     )
 
 
+def persisting(spec: Spec) -> set[str]:
+    uncertain = {name for name, parameter in spec.parameters.items() if parameter.persist and parameter.deviation}
+    return uncertain | {name for name, state in spec.states.items() if state.persist}
+
+
+def own_limits(spec: Spec, variable: Variable) -> tuple[bool, bool]:
+    """Whether the designer chose the variable's low limit, and its high one, where the spec gave none."""
+    if parameter := spec.parameters.get(variable.name):
+        given = np.subtract(parameter.bounds or (-np.inf, np.inf), parameter.mean) / variable.scale
+    else:
+        given = np.divide(getattr(spec.states.get(variable.name), "bounds", None) or (-np.inf, np.inf), variable.scale)
+    low, high = ~np.isclose(variable.limits, np.clip(given, -1e30, 1e30), atol=0) if variable.limits else (False, False)
+    return bool(low), bool(high)
+
+
 def state_size(spec: Spec, settings: Settings) -> int:
-    return len(declare(spec, settings, lambda _name, _description: 0).flat())
+    return len(declare(spec, settings, lambda *_: 0).flat())

@@ -12,9 +12,9 @@ import sympy
 from estigen.codegen.builder import Builder
 from estigen.codegen.functions import Clamp, Fails, Select
 from estigen.estimators.core import CoreValues
-from estigen.estimators.kalman.layout import Memory, declare
+from estigen.estimators.kalman.layout import Memory, declare, own_limits, persisting
 from estigen.estimators.kalman.linearised import Linearised, Tangent
-from estigen.estimators.kalman.restoring import lower_restore, persisting
+from estigen.estimators.kalman.restoring import lower_restore
 from estigen.estimators.kalman.settings import ABSENT, CEILING, FLOOR, LARGEST, REFUTING, SMOOTHING, Jumps, Settings
 from estigen.estimators.kalman.symbolic import Symbolic
 from estigen.plant.schemes import Scalar, Vector, dot, is_zero
@@ -25,7 +25,9 @@ def lower_filter(
     builder: Builder, spec: Spec, settings: Settings, values: Sequence[sympy.Expr], usable: Sequence[sympy.Basic]
 ) -> CoreValues:
     algebra, persist = Symbolic(spec, builder), bool(persisting(spec))
-    before = declare(spec, settings, lambda name, text: builder.state(name, description=text, persist=persist))
+    before = declare(
+        spec, settings, lambda name, text, unit="": builder.state(name, unit=unit, description=text, persist=persist)
+    )
     step = _Step(builder, algebra, spec, settings, before)
     result = step.lower(dict(zip(spec.sensors, values, strict=True)), dict(zip(spec.sensors, usable, strict=True)))
     if persist:
@@ -59,6 +61,7 @@ class _Step:
         self.leanings: dict[str, Scalar] = {}
         self.levels: list[sympy.Basic] = []
         self.expected: list[sympy.Basic] = []
+        self.free: list[sympy.Basic] = []
 
     def lower(self, values: dict[str, sympy.Expr], usable: dict[str, sympy.Basic]) -> CoreValues:
         b, settings, before = self.b, self.settings, self.before
@@ -247,7 +250,8 @@ class _Step:
             added = b.polynomial("correction", [x - c for x, c in offsets], polynomial.powers, polynomial.coefficients)
             results = [value + part for value, part in zip(results, b.elements(added), strict=True)]
         unsettled = Fails(sympy.And(*sure)) if sure else sympy.false
-        return CoreValues([b.let("estimate", value) for value in results], unsettled, Fails(healthy))
+        saturated = Fails(sympy.And(*self.free)) if self.free else sympy.false
+        return CoreValues([b.let("estimate", value) for value in results], unsettled, Fails(healthy), saturated)
 
     def _moved(self, index: int, change: Scalar, remainders: dict[int, Scalar]) -> Scalar:
         let, variable, x = self.let, self.settings.variables[index], self.x[index]
@@ -257,6 +261,11 @@ class _Step:
         if variable.compensated:
             remainders[index] = let("remainder", change - let("taken", value - x))
         if variable.limits:
+            sides = (
+                sympy.Lt(variable.limits[0], value, evaluate=False),
+                sympy.Lt(value, variable.limits[1], evaluate=False),
+            )
+            self.free += [side for side, own in zip(sides, own_limits(self.spec, variable), strict=True) if own]
             value = let(f"{variable.name} limited", Clamp(value, *variable.limits))
         if variable.wrap:
             low, high = variable.wrap

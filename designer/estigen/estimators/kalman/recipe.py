@@ -96,6 +96,7 @@ def settings_of(survey: Survey, recipe: Recipe) -> Settings:
         else None,
         probation=min(round(recipe.factor(PROBATION)), 10_000),
         resting=survey.resting,
+        stamped=True,
     )
 
 

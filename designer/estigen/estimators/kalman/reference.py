@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from estigen.arrays import Floats
 from estigen.estimators.core import Readings
-from estigen.estimators.kalman.layout import Memory, declare, state_size
+from estigen.estimators.kalman.layout import Memory, declare, own_limits, state_size
 from estigen.estimators.kalman.linearised import Linearised, Tangent
 from estigen.estimators.kalman.recording import Recorder, Recursion
 from estigen.estimators.kalman.settings import ABSENT, CEILING, FLOOR, LARGEST, REFUTING, SMOOTHING, Settings, Variable
@@ -25,7 +25,7 @@ _NO_FRACTION = 1.5 * 2.0**52
 class Reference:
     """One step, recorded. `run` gives any of its `signals` for each row, by name:
 
-    | `targets`, `unsettled`, `restarted` | the results |
+    | `targets`, `unsettled`, `restarted`, `saturated` | the results |
     | `features` | what a correction is a polynomial in |
     | `target_variances`, `target_slopes` | the filter's own variance of each target, and the rows of C U |
     | `surprises`, `mean_surprises` | each sensor's normalised squared innovation, and its running mean |
@@ -82,7 +82,7 @@ class _Step:
     def __init__(self, spec: Spec, settings: Settings, recorder: Recorder) -> None:
         self.spec, self.settings, self.select = spec, settings, recorder.select
         arguments = iter(recorder.arguments)
-        self.before = declare(spec, settings, lambda _name, _description: next(arguments))
+        self.before = declare(spec, settings, lambda *_: next(arguments))
         self.values = {name: next(arguments) for name in spec.sensors}
         self.usable = {name: next(arguments) for name in spec.sensors}
         self.model = Linearised(spec, settings, recorder)
@@ -218,7 +218,7 @@ class _Step:
 
     def _moved(self, x: Terms, change: Terms) -> tuple[list[Scalar], dict[int, Scalar], Scalar]:
         """The new estimate, the remainders of its compensated sums, and whether it is still made of numbers."""
-        estimate, remainders = [], {}
+        estimate, remainders, free = [], {}, 1
         for index, variable in enumerate(self.settings.variables):
             added = change[index] + self._kept(self.before.remainders.get(index, 0), 0)
             value = x[index] + added
@@ -226,12 +226,15 @@ class _Step:
                 remainders[index] = added - (value - x[index])
             if variable.limits:
                 low, high = variable.limits
+                for inside, own in zip((low < value, value < high), own_limits(self.spec, variable), strict=True):
+                    free = free * inside if own else free
                 value = self.select(low < value, self._least(value, high), low)
             if variable.wrap:
                 (low, high), turn = variable.wrap, variable.wrap[1] - variable.wrap[0]
                 value = value + self.select(value < low, turn, self.select(value < high, 0, -turn))
             estimate.append(value)
         total = sum(change)
+        self._watch("saturated", 1 - free)
         return estimate, remainders, (total < LARGEST) * (total > -LARGEST)
 
     def _report(self, estimate: Vector, readings: Vector, belief: _Belief, healthy: Scalar) -> None:

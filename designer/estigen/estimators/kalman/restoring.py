@@ -11,7 +11,7 @@ import sympy
 from estigen.codegen.builder import Builder
 from estigen.codegen.functions import Clamp, Select
 from estigen.estimators.kalman.augmented import Function, guarded
-from estigen.estimators.kalman.layout import Memory
+from estigen.estimators.kalman.layout import Memory, persisting
 from estigen.estimators.kalman.linearised import Linearised
 from estigen.estimators.kalman.settings import Settings
 from estigen.estimators.kalman.symbolic import Symbolic
@@ -22,11 +22,6 @@ from estigen.spec.schema import Spec
 _STEPS = 64
 _LONGEST = 1e9
 """Seconds. Any longer time off counts as this."""
-
-
-def persisting(spec: Spec) -> set[str]:
-    uncertain = {name for name, parameter in spec.parameters.items() if parameter.persist and parameter.deviation}
-    return uncertain | {name for name, state in spec.states.items() if state.persist}
 
 
 def lower_restore(b: Builder, algebra: Symbolic, spec: Spec, settings: Settings, saved: Memory) -> None:

@@ -12,9 +12,9 @@ from scipy.linalg import block_diag
 from estigen.arrays import Floats
 from estigen.estimators.kalman.augmented import augment
 from estigen.estimators.kalman.bench import Scenarios
+from estigen.estimators.kalman.layout import persisting
 from estigen.estimators.kalman.recipe import PRIOR, Recipe, settings_of
 from estigen.estimators.kalman.reference import Reference
-from estigen.estimators.kalman.restoring import persisting
 from estigen.estimators.kalman.survey import Survey
 
 

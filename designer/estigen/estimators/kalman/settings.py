@@ -121,6 +121,7 @@ class Settings(Stored):
     With a `probation`, the filter first supposes a cold start. One surprise within that many samples refutes it, and
     it starts again from the wide prior.
     With `gains`, (variables, measurements), there is no covariance. `resting` has the inputs that are zero at key-off.
+    If `stamped`, a key-off record is refused by a design that counts a variable in another unit or from another value.
     """
 
     structure: Structure
@@ -138,6 +139,7 @@ class Settings(Stored):
     resting: tuple[str, ...] = ()
     gains: StoredFloats | None = None
     correction: Correction | None = None
+    stamped: bool = False
 
     @property
     def moving(self) -> int:

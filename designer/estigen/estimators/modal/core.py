@@ -14,7 +14,7 @@ from pydantic import model_validator
 
 from estigen.arrays import Bools, Floats, Ints, compiled
 from estigen.codegen.builder import Builder
-from estigen.codegen.functions import Clamp, Largest, Pick, Select, Slice
+from estigen.codegen.functions import Clamp, Fails, Largest, Pick, Select, Slice
 from estigen.estimators.core import Core, CoreRun, CoreValues, Description, Readings, Stored, StoredFloats, StoredInts
 
 STAGE_LENGTHS = (1, 1, 1, 1, 2, 2, 4, 4, 8, 8, 16, 16, 32, 32, 64, 64)
@@ -105,7 +105,8 @@ class ModalCore(Core):
         arguments: list[Any] = [readings.values, readings.usable, readings.edges, *model, state, modes, restarted]
         _filter(*(np.ascontiguousarray(each) for each in arguments))
         terms = features(modes, self.products)
-        return CoreRun(np.hstack([readout(terms) for readout in self.readouts]), state, restarted=restarted)
+        estimates, saturated = np.hstack([readout(terms) for readout in self.readouts]), np.abs(modes) >= self.reach
+        return CoreRun(estimates, state, restarted=restarted, saturated=np.asarray(saturated.any(axis=1)))
 
     def lower(self, builder: Builder, values: Sequence[sympy.Expr], usable: Sequence[sympy.Basic]) -> CoreValues:
         b = builder
@@ -121,9 +122,9 @@ class ModalCore(Core):
         ]
         b.section("Correct the modes with this stage's gains")
         reach = b.constant("reach", self.reach, description="The bound on each mode")
-        modes = b.let(
-            "corrected", Clamp(prior + b.let("correction", self._correction(b, stage, innovations)), -reach, reach)
-        )
+        free = b.let("unbounded", prior + b.let("correction", self._correction(b, stage, innovations)))
+        modes = b.let("corrected", Clamp(free, -reach, reach))
+        within = b.elements(b.let("within_reach", sympy.And(-reach < free, free < reach)))
         terms = self._terms(b, modes)
         b.section("Read the targets from the modes")
         pairs = zip(self.spec.targets, self.readouts, strict=True)
@@ -137,7 +138,9 @@ class ModalCore(Core):
         b.update(stage, Select(lost, 0, Select(ends & (stage < len(self.gains) - 1), stage + 1, stage)))
         b.update(done, Select(lost | ends, 0, done + 1))
         b.update(strikes, Select(lost, 0, struck))
-        return CoreValues(estimates, restarted=lost)
+        return CoreValues(
+            estimates, restarted=lost, saturated=Fails(sympy.And(*(b.let("within", each) for each in within)))
+        )
 
     def describe(self) -> Description:
         modes, products = len(self.reach), len(self.products)
