@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from estigen.arrays import Floats
+from estigen.assessment.evidence import Evidence
 from estigen.codegen.emit import emit
 from estigen.codegen.fixed import to_fixed
 from estigen.codegen.program import Macro, Program
@@ -38,20 +39,22 @@ class _DesignFile(Stored):
     error_bounds: dict[str, float]
     ranges: dict[str, list[float]]
     core: dict[str, Any]
+    evidence: dict[str, Evidence] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
     """An estimator as it was built into `folder`.
 
-    `error_bounds` has, for each target, the size that its error stays under on 95 % of samples. `ranges` scale a
-    fixed-point build.
+    `error_bounds` has, for each target, the size that its error stays under on 95 % of the samples whose status is
+    valid, and `evidence` what that was measured on. `ranges` scale a fixed-point build.
     """
 
     estimator: Estimator
     folder: Path
     error_bounds: Mapping[str, float] = field(default_factory=dict)
     ranges: Mapping[str, list[float]] = field(default_factory=dict)
+    evidence: Mapping[str, Evidence] = field(default_factory=dict)
 
     @property
     def spec(self) -> Spec:
@@ -70,9 +73,9 @@ class Design:
     def program(self) -> Program:
         """What the C and the ONNX model compute."""
         description, spec = self.estimator.core.describe(), self.spec
+        claims = {name: self.evidence.get(name, Evidence()).claim(spec.from_logs) for name in self.error_bounds}
         bounds = [
-            f"The error of {name} was within {bound:.3g} {spec.targets[name].unit}".rstrip()
-            + " on 95 % of held-out samples."
+            f"The error of {name} was within {bound:.3g} {spec.targets[name].unit}".rstrip() + f" {claims[name]}."
             for name, bound in self.error_bounds.items()
         ]
         about = [spec.description] if spec.description else []
@@ -88,7 +91,7 @@ class Design:
             macros=(
                 Macro("SAMPLE_TIME", spec.sample_time, "Seconds between steps"),
                 *(
-                    Macro(f"TARGET_{name}_ERROR_BOUND", bound, "Holds on 95 % of samples")
+                    Macro(f"TARGET_{name}_ERROR_BOUND", bound, f"Held {claims[name].split(';')[0]}")
                     for name, bound in self.error_bounds.items()
                 ),
             ),
@@ -119,8 +122,9 @@ class Design:
             error_bounds=dict(self.error_bounds),
             ranges=dict(self.ranges),
             core=self.estimator.core.model_dump(mode="json"),
+            evidence=dict(self.evidence) or None,
         )
-        return json_bytes(stored.model_dump(mode="json"))
+        return json_bytes(stored.model_dump(mode="json", exclude=None if self.evidence else {"evidence"}))
 
 
 def load(folder: str | PathLike[str]) -> Design:
@@ -144,7 +148,8 @@ def load(folder: str | PathLike[str]) -> Design:
         stored = _DesignFile.model_validate(content)
         spec = spec_from(stored.spec, path)
         core = CORES[stored.core["kind"]].model_validate({**stored.core, "spec": spec})
-        design = Design(Estimator(core, stored.envelope), path.parent, stored.error_bounds, stored.ranges)
+        estimator = Estimator(core, stored.envelope)
+        design = Design(estimator, path.parent, stored.error_bounds, stored.ranges, stored.evidence or {})
         # Lowering meets every stored number, so a file whose parts do not fit together fails here.
         _ = design.program
     except InputError:

@@ -135,7 +135,7 @@ def _designed(sources: Sources, folder: Path, threads: int) -> Built:
     _log.info("Generating C and ONNX")
     with HostRunner(design.program, design.generated()) as runner:
         assessment = assess(sources, choice.chosen, runner, pending.result() if pending else None)
-    design = replace(design, error_bounds=assessment.bounds)
+    design = replace(design, error_bounds=assessment.bounds, evidence=assessment.evidence)
     files = design.generated()
     verdict = verify(design.program, files, design.estimator.run, assessment.errors.recordings)
     return Built(design, sources, assessment, metrics_of(design, sources, choice, assessment, verdict), files)

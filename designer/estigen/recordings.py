@@ -83,7 +83,7 @@ class Recordings:
 
 
 def condition_key(when: str) -> str:
-    """The key in `extras` of a requirement's condition, which is 0 or 1 in each row."""
+    """The key in `extras` of a requirement's condition, which is 0 or 1 in each row, or NaN where a log lacks it."""
     return f"when {when}"
 
 

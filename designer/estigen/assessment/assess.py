@@ -8,13 +8,17 @@ import numpy as np
 
 from estigen.assessment import trust
 from estigen.assessment.errors import Errors
+from estigen.assessment.evidence import Evidence
 from estigen.assessment.requirements import Outcome, judge
 from estigen.assessment.studies import Studies
+from estigen.estimators.problem import Problem
 from estigen.estimators.search import Candidate, held_out_errors
 from estigen.hil.runner import Runner
 from estigen.recordings import Recordings
 from estigen.sources import Sources
 from estigen.verification.stimulus import trimmed
+
+_TEST_LOGS = "the test logs"
 
 _log = logging.getLogger(__name__)
 
@@ -26,6 +30,7 @@ class Assessment:
     scored_on: str
     errors: Errors
     bounds: Mapping[str, float]
+    evidence: Mapping[str, Evidence]
     outcomes: Sequence[Outcome]
     after_reset: Errors | None = None
     measured: Errors | None = None
@@ -42,26 +47,38 @@ def assess(sources: Sources, chosen: Candidate, runner: Runner, studies: Studies
         return Errors.of(chosen.estimator, recordings, trace.outputs, trace.status)
 
     _log.info("Scoring the generated C")
-    errors = measure(test) if test else held_out_errors(sources.problem, chosen.proposal)
-    scored_on = "held-out parts of the training logs, as the spec has no test files"
-    after_reset = None
+    calibration = measure(studies.calibration) if studies else _cross_validated(sources.problem, chosen, runner)
+    bounds = _bounds(calibration)
+    errors, scored_on, after_reset = calibration, "held-out parts of the training logs", None
     if test:
-        scored_on = f"{len(test)} test scenarios" if studies else "the test logs"
+        errors, scored_on = measure(test), f"{len(test)} test scenarios" if studies else _TEST_LOGS
         after_reset = measure(test.restarted(np.random.default_rng(spec.seed)))
-    assessment = Assessment(scored_on, errors, {}, judge(spec, errors), after_reset)
+    outcomes = judge(spec, errors, scored_on)
+    measured = measure(sources.logs.test) if studies and sources.logs and sources.logs.test else None
+    if measured:
+        outcomes += judge(spec, measured, _TEST_LOGS, measured=True)
     if studies is None:
         # Cross-validation knows nothing of the C's rounding, which is all the error of a target that fits exactly.
-        held_out = _bounds(held_out_errors(sources.problem, chosen.proposal))
         rounded = _bounds(_rounding(chosen, runner, trimmed(sources.problem.train)))
-        return replace(assessment, bounds={name: max(bound, rounded[name]) for name, bound in held_out.items()})
-    calibration = measure(studies.calibration)
-    return replace(
-        assessment,
-        bounds=_bounds(calibration),
-        measured=measure(sources.logs.test) if sources.logs and sources.logs.test else None,
-        stress=trust.stress(studies.doubled, calibration, measure) if studies.doubled else None,
-        causes=trust.causes(studies, measure),
+        bounds = {name: max(bound, rounded[name]) for name, bound in bounds.items()}
+    on_logs = errors if test and not studies else measured
+    return Assessment(
+        scored_on if test else f"{scored_on}, as the spec has no test files",
+        errors,
+        bounds,
+        {name: Evidence.of(name, bound, calibration, on_logs) for name, bound in bounds.items()},
+        outcomes,
+        after_reset,
+        measured,
+        trust.stress(studies.doubled, calibration, measure) if studies and studies.doubled else None,
+        trust.causes(studies, measure) if studies else {},
     )
+
+
+def _cross_validated(problem: Problem, chosen: Candidate, runner: Runner) -> Errors:
+    """The held-out errors, with the status that the finished design has at those samples."""
+    errors = held_out_errors(problem, chosen.proposal)
+    return replace(errors, status=runner.run(problem.train.sensors, problem.train.edges).status[errors.rows])
 
 
 def _rounding(chosen: Candidate, runner: Runner, recordings: Recordings) -> Errors:

@@ -51,6 +51,10 @@ class Errors:
             self.errors[where, columns].ravel(), self.recordings.targets[self.rows[where], columns].ravel()
         )
 
+    def count(self, target: str, where: Bools) -> int:
+        """How many of those rows have a reference."""
+        return int(np.count_nonzero(where & np.isfinite(self.errors[:, self.columns[target]]).any(axis=1)))
+
     def summaries(self, where: Bools | None = None) -> dict[str, ErrorSummary]:
         return {target: self.summary(target, where) for target in self.columns}
 

@@ -34,7 +34,7 @@ def metrics_of(design: Design, sources: Sources, choice: Choice, assessment: Ass
         "tool_version": version("estigen"),
         "name": spec.name,
         "passed": verdict.passed and all(outcome.passed for outcome in assessment.outcomes),
-        "warnings": list(_warnings(sources, errors, targets)),
+        "warnings": [*_warnings(sources, errors, targets), *_unproven(design, assessment)],
         "method": core.method,
         "arithmetic": spec.design.arithmetic,
         "choice": choice.reason,
@@ -88,7 +88,8 @@ def _target(design: Design, assessment: Assessment, name: str) -> Metrics:
 def _errors(errors: Errors, name: str, bound: float) -> Metrics:
     summary = asdict(errors.summary(name))
     relative = {key: summary[key] / summary["typical"] if summary["typical"] else None for key in _PERCENTILES}
-    return {**summary, "relative": relative, "coverage": coverage(errors, name, bound)}
+    valid = errors.count(name, errors.valid & errors.scored) / max(errors.count(name, errors.scored), 1)
+    return {**summary, "relative": relative, "coverage": coverage(errors, name, bound), "valid_share": valid}
 
 
 def _scenarios(sources: Sources, assessment: Assessment) -> Metrics | None:
@@ -118,6 +119,23 @@ def _constant_p80(errors: Errors, name: str) -> float:
     return float(np.nanpercentile(np.abs(truth - np.nanmedian(truth)), 80))
 
 
+def _unproven(design: Design, assessment: Assessment) -> Iterator[str]:
+    """What a reader could take for measured, and was not."""
+    for name, evidence in assessment.evidence.items():
+        if evidence.rarely_valid:
+            yield f"The status is hardly ever valid, so the bound of {name} is over all samples. Use longer runs."
+        if evidence.logged == 0:
+            yield f"No sample of {name} in the test logs has a valid status, so they do not confirm its bound."
+        if assessment.measured and evidence.logged is None and any(r.logs for r in design.spec.targets[name].require):
+            yield f"The test logs have no reference for {name}, so only the scenarios judged its requirements."
+    for outcome in assessment.outcomes:
+        if outcome.undecided:
+            yield (
+                f"The condition {outcome.when} has no value at {outcome.undecided:,} samples of {outcome.scored_on}, "
+                f"so the requirement on {outcome.target} was not judged there."
+            )
+
+
 def _warnings(sources: Sources, errors: Errors, targets: Metrics) -> Iterator[str]:
     for name, target in targets.items():
         if (share := _share_out_of_bounds(sources, errors, name)) > 0.01:
@@ -145,8 +163,9 @@ def _warnings(sources: Sources, errors: Errors, targets: Metrics) -> Iterator[st
         on_logs = target["measured"] if simulation else target
         if on_logs and on_logs["coverage"] < _LOW_COVERAGE:
             yield (
-                f"The 95 % bound of {name} holds on only {100 * on_logs['coverage']:.0f} % of the test logs. "
-                f"They differ from {'the model' if simulation else 'the training logs'}."
+                f"The 95 % bound of {name} holds on only {100 * on_logs['coverage']:.0f} % of the valid samples "
+                f"in the {'test' if sources.test else 'held-out training'} logs. "
+                f"They differ from {'the model' if simulation else 'the logs that it was fitted to'}."
             )
     if errors.status is not None:
         for bit, meaning in ((WARMING_UP, "warming up"), (OUTSIDE_ENVELOPE, "outside the envelope")):

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from estigen.assessment.errors import Errors
 from estigen.recordings import condition_key
 from estigen.spec.schema import Requirement, Spec
@@ -10,7 +12,10 @@ from estigen.spec.schema import Requirement, Spec
 
 @dataclass(frozen=True)
 class Outcome:
-    """A requirement that applies to no sample has shown nothing, and so is not met."""
+    """A requirement that applies to no sample has shown nothing, and so is not met.
+
+    `measured` marks the verdict on the test logs of a spec with a model. At `undecided` samples, `when` had no value.
+    """
 
     target: str
     metric: str
@@ -21,6 +26,9 @@ class Outcome:
     value: float
     samples: int
     passed: bool
+    scored_on: str
+    measured: bool
+    undecided: int
 
     @property
     def demand(self) -> str:
@@ -29,7 +37,9 @@ class Outcome:
 
     @property
     def finding(self) -> str:
-        return f"{self.value:.4g} {self.unit}".rstrip() if self.samples else "it applies to no sample"
+        found = f"{self.value:.4g} {self.unit}".rstrip() + " on" if self.samples else "it applies to no sample of"
+        unknown = f"; its condition has no value at {self.undecided:,} samples" if self.undecided else ""
+        return f"{found} {self.scored_on}{unknown}"
 
     @property
     def ratio(self) -> float:
@@ -39,27 +49,36 @@ class Outcome:
         return self.value / self.limit if self.limit else math.inf if self.value else 0.0
 
 
-def judge(spec: Spec, errors: Errors) -> list[Outcome]:
+def judge(spec: Spec, errors: Errors, scored_on: str = "validation data", measured: bool = False) -> list[Outcome]:
+    """`measured` errors, those of a model's design on test logs, judge the targets that have a reference there."""
     return [
-        _outcome(spec, errors, name, requirement)
+        _outcome(spec, errors, name, requirement, scored_on, measured)
         for name, target in spec.targets.items()
         for requirement in target.require
+        if not measured or (requirement.logs and errors.count(name, errors.scored))
     ]
 
 
-def _outcome(spec: Spec, errors: Errors, name: str, requirement: Requirement) -> Outcome:
-    recordings, applies = errors.recordings, errors.scored
+def _outcome(
+    spec: Spec, errors: Errors, name: str, requirement: Requirement, scored_on: str, measured: bool
+) -> Outcome:
+    recordings, applies, undecided = errors.recordings, errors.scored, 0
     if requirement.after is not None:
         applies = recordings.sample_of_row[errors.rows] >= requirement.after / spec.sample_time - 1e-6
     if requirement.when is not None:
-        applies = applies & (recordings.extras[condition_key(requirement.when)][errors.rows] > 0)
+        condition = recordings.extras[condition_key(requirement.when)][errors.rows]
+        undecided = errors.count(name, applies & np.isnan(condition))
+        applies = applies & (condition > 0)
     summary = errors.summary(name, applies)
     value = getattr(summary, requirement.metric)
     return Outcome(
         target=name,
-        **requirement.model_dump(),
+        **requirement.model_dump(exclude={"logs"}),
         unit=spec.targets[name].unit,
         value=value,
         samples=summary.samples,
         passed=value <= requirement.limit,
+        scored_on=scored_on,
+        measured=measured,
+        undecided=undecided,
     )

@@ -5,23 +5,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from estigen.arrays import Bools
 from estigen.assessment.errors import Errors
 from estigen.assessment.studies import Studies
 from estigen.plant.simulator import Simulation
 from estigen.recordings import Recordings
 
 COVERAGE = 0.95
+_FEWEST_VALID = 20
+"""Fewer samples have no 95th percentile."""
 
 Measure = Callable[[Recordings], Errors]
 
 
+def rarely_valid(errors: Errors, target: str) -> bool:
+    return errors.count(target, errors.valid) < _FEWEST_VALID
+
+
 def error_bound(errors: Errors, target: str) -> float:
-    """The size that the error stays under on 95 % of the scored samples, and of those whose status is valid."""
-    return max(_bound_on(errors, target, where) for where in (errors.scored, errors.valid))
-
-
-def _bound_on(errors: Errors, target: str, where: Bools) -> float:
+    """The size that the error stays under on 95 % of the valid samples; if those are too few, of the scored ones."""
+    where = errors.scored if rarely_valid(errors, target) else errors.valid
     sizes = np.abs(errors.errors[:, errors.columns[target]])
     known = sizes[where][np.isfinite(sizes[where])]
     if not len(known):
@@ -33,8 +35,9 @@ def _bound_on(errors: Errors, target: str, where: Bools) -> float:
 
 
 def coverage(errors: Errors, target: str, bound: float) -> float:
-    """The share of the scored samples whose error is within the bound."""
-    shares, counts = errors.mean_by_run(np.abs(errors.errors[:, errors.columns[target]]) <= bound, target)
+    """The share of the valid samples whose error is within the bound; NaN if none is valid."""
+    within = np.abs(errors.errors[:, errors.columns[target]]) <= bound
+    shares, counts = errors.mean_by_run(within, target, errors.valid)
     return float(np.average(shares, weights=counts)) if counts.any() else float("nan")
 
 

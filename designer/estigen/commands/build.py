@@ -50,12 +50,13 @@ def _say_results(metrics: dict[str, Any]) -> None:
         for name, target in metrics["targets"].items()
     ]
     say_table([["target", "RMS", "95 % bound", "worst", "relative p80", "unit"], *rows])
+    valid = min(target["valid_share"] for target in metrics["targets"].values())
+    say(f"The bound is for samples whose status is valid: {100 * valid:.0f} % of these. The other figures are of all.")
     for name, target in metrics["targets"].items():
         if measured := target["measured"]:
-            held = f"{100 * measured['coverage']:.0f} %"
-            say(
-                f"On the test logs, {name} has an RMS error of {shown(measured['rms'])}, and its bound holds on {held}."
-            )
+            held = f"its bound holds on {100 * measured['coverage']:.0f} % of the valid samples"
+            held = held if measured["coverage"] >= 0 else "no sample is valid"
+            say(f"On the test logs, {name} has an RMS error of {shown(measured['rms'])}, and {held}.")
     say("")
     for entry in metrics["requirements"]:
         say(f"{'Met' if entry['passed'] else 'MISSED'}: {entry['demand']} ({entry['finding']})")

@@ -13,6 +13,7 @@ import pyarrow
 from estigen.arrays import Bools, Ints
 from estigen.errors import InputError, suggest
 from estigen.logs.audit import FileNotes, Part, Role, check_parts, warnings_of
+from estigen.logs.conditions import with_conditions
 from estigen.logs.read import read_log
 from estigen.logs.resample import stretches
 from estigen.logs.wiring import Frame, Source, Wiring, wiring_of
@@ -80,6 +81,7 @@ def _files(folder: Path, role: Role, entries: Sequence[LogFile]) -> Iterator[tup
 
 
 def _part(wiring: Wiring, source: Source, file: str, role: Role) -> Part:
+    wiring = with_conditions(wiring, source)
     spec, frame = wiring.spec, Frame(wiring, source, bridge=True)
     inputs = frame.inputs()
     targets = np.full((len(inputs), len(spec.target_columns)), np.nan)
@@ -100,9 +102,7 @@ def _part(wiring: Wiring, source: Source, file: str, role: Role) -> Part:
             sentences.append(f"The reference for {name} has a value at {count:,} of {edges[-1]:,} samples.")
     label = f"{file}[{source.rows[0]}:{source.rows[1]}]" if source.rows else file
     names = (label,) if len(runs) == 1 else tuple(f"{label} from {frame.times[first]:.6g} s" for first in runs[:, 0])
-    extras = {
-        condition_key(text): np.nan_to_num(frame.evaluate(when))[rows] for text, when in wiring.conditions.items()
-    }
+    extras = {condition_key(text): frame.evaluate(when)[rows] for text, when in wiring.conditions.items()}
     return Part(
         source.log.path,
         source.rows or (0, np.iinfo(np.int64).max),

@@ -9,7 +9,9 @@ def junit_xml(metrics: Metrics) -> bytes:
         ("verification", f"{check['runner']}: {check['name']}", check["passed"], check["detail"])
         for check in metrics["verification"]["checks"]
     ]
-    cases += [("requirements", entry["demand"], entry["passed"], entry["finding"]) for entry in metrics["requirements"]]
+    for entry in metrics["requirements"]:
+        title = entry["demand"] + (f", on {entry['scored_on']}" if entry["measured"] else "")
+        cases.append(("requirements", title, entry["passed"], entry["finding"]))
     failures = sum(not passed for _, _, passed, _ in cases)
     text = render("junit.xml.j2", name=metrics["name"], cases=cases, failures=failures)
     # XML has no way to write a control character.

@@ -39,10 +39,15 @@ def estimate_plot(errors: Errors, target: str, unit: str, bound: float, sample_t
             bottom.axhspan(-bound, bound, color=MUTED, alpha=0.25, linewidth=0, label="95 % bound")
             scored = errors.scored[shown]
             bottom.plot(*_thinned(times[scored], error[scored]), color=ALERT, linewidth=0.7)
+            edges = np.flatnonzero(np.diff(scored & ~errors.valid[shown], prepend=False, append=False)).reshape(-1, 2)
+            spans = [(times[first], times[end - 1] - times[first]) for first, end in edges[:_MOST_POINTS]]
+            if spans:
+                strip = bottom.get_xaxis_transform()
+                bottom.broken_barh(spans, (0, 0.06), transform=strip, color=TRUTH, label="status not valid")
             bottom.set_xlabel("time (s)")
         axes[0, 0].set_ylabel(f"{target} ({unit[:20]})" if unit else target)
         axes[1, 0].set_ylabel("error")
-        drawn.figure.legend(*_legend_entries(axes[:, 0]), loc="outside lower center", ncols=3)
+        drawn.figure.legend(*_legend_entries(axes.T.ravel()), loc="outside lower center", ncols=4)
     return drawn.source
 
 
@@ -64,8 +69,8 @@ def frontier_plot(candidates: Sequence[dict[str, Any]], budget: int) -> str:
 
 
 def _legend_entries(axes: Any) -> tuple[list[Any], list[str]]:
-    pairs = [each.get_legend_handles_labels() for each in axes]
-    return [handle for handles, _ in pairs for handle in handles], [label for _, labels in pairs for label in labels]
+    entries = {label: handle for each in axes for handle, label in zip(*each.get_legend_handles_labels(), strict=True)}
+    return list(entries.values()), list(entries)
 
 
 def _thinned(times: Floats, values: Floats) -> tuple[Floats, Floats]:

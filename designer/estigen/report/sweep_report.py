@@ -16,7 +16,17 @@ def sweep_report(spec_name: str, keys: Sequence[str], rows: Sequence[Mapping[str
     targets = [column.removesuffix(".rms") for column in rows[0] if column.endswith(".rms") and column not in keys]
     varied = [key for key in keys if len({label(row[key]) for row in rows}) > 1] or keys[:1]
     plots = {target: [_plot(rows, target, key, varied) for key in varied] for target in targets[:_MOST_PLOTTED]}
-    return page("sweep.html.j2", spec_name=spec_name, keys=keys, rows=rows, targets=targets, plots=plots, label=label)
+    measured = [target for target in targets if f"{target}.measured_rms" in rows[0]]
+    return page(
+        "sweep.html.j2",
+        spec_name=spec_name,
+        keys=keys,
+        rows=rows,
+        targets=targets,
+        measured=measured,
+        plots=plots,
+        label=label,
+    )
 
 
 def _plot(rows: Sequence[Mapping[str, Any]], target: str, key: str, varied: Sequence[str]) -> str:

@@ -53,6 +53,9 @@ def _check_logged(spec: Spec) -> None:
         for key in ("noise_std", "noise_rel", "bias_std", "resolution", "log"):
             if getattr(sensor, key):
                 raise SpecError(f"sensors.{name}.{key}", "logs already hold the sensor as it is. Remove this key")
+    for name, target in spec.targets.items():
+        if not all(requirement.logs for requirement in target.require):
+            raise SpecError(f"targets.{name}.require", "without a model, only logs can judge it. Remove logs = false")
     if spec.design.method == "kalman":
         raise SpecError("design.method", 'a Kalman filter needs a model, and this spec has logs. Use "auto"')
 

@@ -47,6 +47,7 @@ class Requirement(Entry):
     limit: NonNegative
     when: Formula | None = None
     after: NonNegative | None = None
+    logs: Flag = True
 
 
 class Target(Ranged):

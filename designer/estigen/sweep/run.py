@@ -76,12 +76,16 @@ def _row(cell: Cell, folder: Path, home: str, fault: str) -> Row:
     metrics = None if fault else _metrics(folder / home)
     if metrics is None:
         return {**cell.settings, "result": "failed", "message": fault}
-    missed = [f"Missed {entry['demand']}." for entry in metrics["requirements"] if not entry["passed"]]
+    missed = [
+        f"Missed {entry['demand']} ({entry['finding']})." for entry in metrics["requirements"] if not entry["passed"]
+    ]
     row = {**cell.settings, "result": "missed" if missed else "ok", "method": metrics["method"]}
     row["operations"] = metrics["operations"]
     for name, target in metrics["targets"].items():
         row |= {f"{name}.{key}": target[key] for key in ("rms", "bound", "max")}
         row |= {f"{name}.relative_{key}": value for key, value in target["relative"].items()}
+        if target["measured"]:
+            row |= {f"{name}.measured_{key}": target["measured"][key] for key in ("rms", "max", "coverage")}
     return {**row, "folder": home, "message": " ".join([*missed, *metrics["warnings"]])}
 
 
