@@ -1,6 +1,7 @@
-"""The one compiler driver: `$CC`, else `cc`, else the ziglang package."""
+"""The one compiler driver: `$CC`, else `cc`, `gcc` or `clang`, else the ziglang package."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -29,15 +30,38 @@ def zig_compiler() -> list[str]:
 
 
 def host_compiler() -> list[str]:
-    if command := shlex.split(os.environ.get("CC", ""), posix=os.name == "posix"):
-        if shutil.which(command[0]) is None:
-            raise RunnerError(f"CC names {command[0]!r}, which is not a program here. Correct or unset CC.")
-        return command
-    if shutil.which("cc"):
-        return ["cc"]
+    if setting := os.environ.get("CC", "").strip():
+        return _command_in(setting)
+    if found := next(filter(shutil.which, ("cc", "gcc", "clang")), None):
+        return [found]
     if find_spec("ziglang") is None:
         raise RunnerError("No C compiler was found. Set CC to one, or get one with `pip install 'estigen[ecu]'`.")
     return zig_compiler()
+
+
+def _command_in(setting: str) -> list[str]:
+    """A program and its options. The program's path may hold spaces, with or without quotes."""
+    ends = [len(setting), *(gap.start() for gap in reversed(list(re.finditer(r"\s+", setting))))]
+    end = next((end for end in ends if shutil.which(setting[:end])), 0)
+    try:
+        words = shlex.split(setting[end:], posix=os.name == "posix")
+    except ValueError as error:
+        raise RunnerError(f"CC is {setting}, which names no program, or has a lone quote. Correct it.") from error
+    # Split by the rules of Windows, which keep backslashes, a word keeps its quotes too.
+    words = words if os.name == "posix" else [word.strip('"') for word in words]
+    program, *options = [setting[:end], *words] if end else words
+    if shutil.which(program) is None:
+        raise RunnerError(f"CC is {setting}, which names no program here. Correct or unset CC.")
+    # The compiler runs in a scratch folder, where a relative path would lead nowhere.
+    return [os.path.abspath(program) if os.path.dirname(program) else program, *options]
+
+
+def _zig_cache(folder: Path) -> dict[str, str]:
+    """Zig cannot compile without a cache, which it keeps in the home folder. That may be read-only."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "zig").absolute()
+    nearest = next(filter(os.path.exists, (usual, *usual.parents)))
+    writable = os.path.isdir(nearest) and os.access(nearest, os.W_OK)
+    return {} if writable else {"ZIG_GLOBAL_CACHE_DIR": str(folder / "zig-cache")}
 
 
 def compile_c(
@@ -52,6 +76,7 @@ def compile_c(
         done = subprocess.run(
             command,
             cwd=folder,
+            env={**_zig_cache(folder), **os.environ},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
