@@ -9,7 +9,6 @@ import tempfile
 from pathlib import Path
 
 import estigen
-from estigen.output import write_files
 
 GENERATED = Path(__file__).parent
 EXAMPLES = GENERATED.parent / "examples"
@@ -24,5 +23,7 @@ if __name__ == "__main__":
             design = (
                 estigen.build(EXAMPLES / f"{name}.toml", scratch) if arguments.refit else estigen.load(GENERATED / name)
             )
-        write_files(GENERATED / name, {"design.json": design.to_json(), **design.generated()})
+        (GENERATED / name).mkdir(exist_ok=True)
+        for file, content in {"design.json": design.to_json(), **design.generated()}.items():
+            (GENERATED / name / file).write_bytes(content)
         print(f"{name}: {design.estimator.core.method}, {design.estimator.operations} operations")

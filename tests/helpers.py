@@ -34,6 +34,7 @@ outflow = { equals = "leak*level", unit = "m/s" }
 duration = 20
 count = 40
 """
+QUICK = TANK + '[design]\nmethod = "window"\nwindow = { samples = 4, stride = 2 }\ndegree = 1\n'
 
 
 def spec_of(text):

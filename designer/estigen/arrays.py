@@ -1,6 +1,7 @@
 """Array types, and the decorator for the few loops that NumPy cannot vectorise."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -17,4 +18,9 @@ def compiled(kernel: _Kernel) -> _Kernel:
     """Compile a loop with Numba: cached on disk, free of the GIL, and with IEEE results for division by zero."""
     import numba
 
-    return cast(_Kernel, numba.njit(cache=True, nogil=True, error_model="numpy")(kernel))
+    jit = partial(numba.njit, nogil=True, error_model="numpy")
+    try:
+        return cast(_Kernel, jit(cache=True)(kernel))
+    except RuntimeError:
+        # Numba has found no folder that it may write to, so each process compiles the loop again.
+        return cast(_Kernel, jit()(kernel))

@@ -18,6 +18,7 @@ from estigen.assessment.evidence import Evidence
 from estigen.codegen.emit import emit
 from estigen.codegen.fixed import to_fixed
 from estigen.codegen.program import Macro, Program
+from estigen.destinations import DESIGN_FILE, code_files
 from estigen.errors import InputError
 from estigen.estimators.core import Stored
 from estigen.estimators.estimator import Estimator
@@ -26,7 +27,6 @@ from estigen.estimators.guards import Envelope
 from estigen.spec.reader import document_of, spec_from
 from estigen.spec.schema import Spec
 
-DESIGN_FILE = "design.json"
 FORMAT_VERSION = 1
 
 
@@ -108,8 +108,11 @@ class Design:
         return emit(self.program)
 
     def files(self) -> dict[str, bytes]:
-        """The C and ONNX files that are in the folder now."""
-        paths = (self.folder / f"{self.spec.name}{suffix}" for suffix in (".h", ".c", ".onnx"))
+        """The C and ONNX files that are in the folder now or, if it has none of them, those made afresh."""
+        return self.stored_files() or self.generated()
+
+    def stored_files(self) -> dict[str, bytes]:
+        paths = (self.folder / name for name in code_files(self.spec.name))
         return {path.name: path.read_bytes() for path in paths if path.is_file()}
 
     def to_json(self) -> bytes:

@@ -1,6 +1,8 @@
 """The main job: a spec to a verified design in a folder."""
 
 import logging
+import tempfile
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -11,20 +13,33 @@ from threadpoolctl import threadpool_limits
 
 from estigen.assessment.assess import Assessment, assess
 from estigen.assessment.metrics import METRICS_FILE, Metrics, metrics_of
-from estigen.assessment.studies import studies_of
+from estigen.assessment.studies import calibration_count, studies_of
 from estigen.codegen.errors import CodegenError
-from estigen.design import DESIGN_FILE, Design, json_bytes
-from estigen.errors import InputError, NoResultError
+from estigen.design import Design, json_bytes
+from estigen.destinations import (
+    DESIGN_FILE,
+    build_files,
+    check_apart_from_design,
+    check_file,
+    check_folder,
+    check_writable,
+    code_files,
+    design_name,
+    exports_in,
+)
+from estigen.errors import NoResultError
 from estigen.estimators.families import families_for
 from estigen.estimators.search import Candidate, search
 from estigen.hil.compiler import host_compiler
 from estigen.hil.errors import RunnerError
 from estigen.hil.host import HostRunner
-from estigen.output import write_files
+from estigen.output import Change, changing, output_file
+from estigen.plant.simulator import check_size, scenario_count
+from estigen.report.junit import junit_xml
 from estigen.scaling import measure_ranges
 from estigen.sources import Sources, sources_of
 from estigen.spec.faults import naming_file
-from estigen.spec.reader import read_spec
+from estigen.spec.reader import read_spec_and_inputs
 from estigen.spec.schema import Spec
 from estigen.verification import STIMULUS_FILE, ill_conditioned, stimulus_bytes, verify
 
@@ -68,17 +83,45 @@ def build(spec: str | PathLike[str], output: str | PathLike[str]) -> Design:
     return built.design
 
 
-def build_into(source: Path, folder: Path) -> Built:
+def build_into(source: Path, folder: Path, junit: Path | None = None) -> Built:
     """`build`, which returns a design that failed as well."""
-    spec = read_spec(source)
-    if any(path.is_file() for path in (folder, *folder.parents)):
-        raise InputError(f"{folder}: a file is in the way. Give a folder for the output.")
-    built = design_from(spec, source, folder)
-    # A failure never replaces an earlier design, and code that failed verification is never where a user would take it.
-    if built.failure and ((folder / DESIGN_FILE).exists() or not built.metrics["verification"]["passed"]):
-        built = replace(built, design=replace(built.design, folder=folder / FAILED_FOLDER))
-    write_files(built.design.folder, contents_of(built))
+    spec, inputs = read_spec_and_inputs(source)
+    check_folder(folder, build_files(spec.name), inputs)
+    if junit:
+        check_file(junit, inputs)
+        for home in (folder, folder / FAILED_FOLDER):
+            check_apart_from_design(junit, home, spec.name)
+    built = _written(design_from(spec, source, folder), inputs)
+    if junit:
+        with output_file(junit) as file:
+            file.write(junit_xml(built.metrics))
     return built
+
+
+def _written(built: Built, inputs: Sequence[Path]) -> Built:
+    """A failure never replaces an earlier design, and code that failed verification is never where a user takes it."""
+    folder, contents = built.design.folder, contents_of(built)
+    if built.metrics["verification"]["passed"]:
+        with changing(folder, "build") as change:
+            if not (built.failure and (folder / DESIGN_FILE).exists()):
+                _replace_design(change, built.design, contents)
+                return built
+    failed = replace(built.design, folder=folder / FAILED_FOLDER)
+    check_folder(failed.folder, contents, inputs)
+    with changing(failed.folder, "build") as change:
+        _replace_design(change, failed, contents)
+    return replace(built, design=failed)
+
+
+def _replace_design(change: Change, design: Design, contents: Mapping[str, bytes]) -> None:
+    change.write(contents)
+    if (former := design_name(design.folder)) is None:
+        return
+    exports = exports_in(design.folder, former)
+    if former != design.spec.name:
+        change.keep_copies([*build_files(former), *exports])
+    if change.alters([DESIGN_FILE, *code_files(design.spec.name)]):
+        change.retire(exports)
 
 
 def raise_if_failed(built: Built) -> None:
@@ -94,6 +137,11 @@ def design_from(spec: Spec, source: Path, folder: Path, threads: int = -1) -> Bu
             # What would end the build anyway ends it before any work.
             families_for(spec)
             host_compiler()
+            check_writable(Path(tempfile.gettempdir()))
+            if not spec.from_logs:
+                count = scenario_count(spec)
+                check_size(spec, count)
+                check_size(spec, calibration_count(spec, count), held=count)
             return _designed(sources_of(spec, source.parent), folder, threads)
         except (CodegenError, RunnerError) as error:
             raise NoResultError(f"{source}: {error}") from error

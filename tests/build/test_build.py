@@ -11,9 +11,7 @@ import estigen
 from estigen import pipeline
 from estigen.plant.simulator import simulate
 from estigen.spec.reader import read_spec
-from tests.helpers import TANK, estigen_command, spec_of, written
-
-QUICK = TANK + '[design]\nmethod = "window"\nwindow = { samples = 4, stride = 2 }\ndegree = 1\n'
+from tests.helpers import QUICK, TANK, estigen_command, spec_of, written
 
 
 def contents(folder):

@@ -23,10 +23,10 @@ def written_with_fault(folder, monkeypatch, at, fault):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
-@pytest.mark.parametrize("at", range(5))
+@pytest.mark.parametrize("at", range(6))
 def test_a_file_that_cannot_be_replaced_leaves_all_as_they_were(tmp_path, monkeypatch, at):
     def locked():
         raise PermissionError(13, "in use")
@@ -49,4 +49,4 @@ def test_only_a_regular_file_is_replaced(tmp_path):
     os.mkfifo(tmp_path / "a")
     with pytest.raises(InputError, match="device"):
         write_files(tmp_path, NEW)
-    assert [path.is_fifo() for path in tmp_path.iterdir()] == [True]
+    assert [path.is_fifo() for path in tmp_path.glob("[!.]*")] == [True]

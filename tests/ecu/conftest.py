@@ -32,17 +32,3 @@ def fixed_tank(build_tank, tmp_path):
 def tank(build_tank, tmp_path):
     """The folder of a design, which a test may change."""
     return shutil.copytree(build_tank("window", "float32"), tmp_path / "out")
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """Runs `estigen` in this process, and returns its exit status and all that it printed."""
-    from estigen.commands import main
-
-    def run(*arguments):
-        monkeypatch.setattr("sys.argv", ["estigen", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, "".join(capsys.readouterr())
-
-    return run

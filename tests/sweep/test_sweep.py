@@ -1,8 +1,10 @@
 import json
+import pickle
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pandas as pd
@@ -10,10 +12,10 @@ import psutil
 import pytest
 
 from estigen.errors import InputError
+from estigen.sweep import workers as sweep_workers
 from estigen.sweep.grid import cells_of
-from tests.helpers import TANK, estigen_command, written
+from tests.helpers import QUICK, TANK, estigen_command, written
 
-QUICK = TANK + '[design]\nmethod = "window"\nwindow = { samples = 4, stride = 2 }\ndegree = 1\n'
 GRID = ["--vary", "noise=1,5", "--vary", "sensors=gauge+pump,pump,gauge", "--vary", "design.budget=3,500"]
 
 
@@ -126,3 +128,16 @@ def test_keys_and_values(tmp_path):
 def test_a_bad_variation_is_refused(tmp_path, variation, cause):
     with pytest.raises(InputError, match=cause):
         cells_of(written(tmp_path, TANK), [variation])
+
+
+def test_workers_get_nothing_that_belongs_to_one_operating_system(tmp_path, monkeypatch):
+    sent = []
+
+    class Cluster(ThreadPoolExecutor):
+        def submit(self, _, *arguments):
+            sent.append(pickle.dumps(arguments))
+            return super().submit(sweep_workers.Result)
+
+    monkeypatch.setattr(sweep_workers, "_cluster", lambda _: Cluster())
+    list(sweep_workers.build_cells({"cell": {}}, tmp_path / "tank.toml", 1, "cluster"))
+    assert [b"pathlib" in each for each in sent] == [False]

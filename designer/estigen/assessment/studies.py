@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from estigen.assessment.scaling import with_dispersion, with_noise
 from estigen.errors import NoResultError
-from estigen.plant.simulator import Simulation, simulate
+from estigen.plant.simulator import Simulation, most_scenarios, simulate
 from estigen.recordings import Recordings
 from estigen.spec.schema import Spec
 
@@ -31,13 +31,17 @@ class Studies:
     pinned: Simulation | None
 
 
+def calibration_count(spec: Spec, count: int) -> int:
+    return min(round(_CALIBRATION_SHARE * count), _ENOUGH_TO_CALIBRATE, most_scenarios(spec))
+
+
 def studies_of(spec: Spec, simulation: Simulation) -> Studies:
     sensors = {
         name: sensor.model_copy(update={"noise_std": simulation.noise_std[name], "noise_rel": None})
         for name, sensor in spec.sensors.items()
     }
     fresh, count = spec.model_copy(update={"sensors": sensors, "seed": spec.seed + 2**32}), simulation.count
-    calibration = simulate(fresh, min(round(_CALIBRATION_SHARE * count), _ENOUGH_TO_CALIBRATE)).recordings
+    calibration = simulate(fresh, calibration_count(spec, count)).recordings
     calibration = replace(calibration, extras={})
     count = min(count, _ENOUGH_TO_CALIBRATE)
     uncertain = [name for name, parameter in spec.parameters.items() if parameter.deviation]

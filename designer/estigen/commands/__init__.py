@@ -18,7 +18,11 @@ from estigen.commands.simulate import simulate_command
 from estigen.commands.sweep import sweep_command
 from estigen.commands.terminal import progress, say
 from estigen.commands.verify import verify_command
+from estigen.destinations import disk_is_full
 from estigen.errors import InputError, NoResultError
+
+_NO_MEMORY = ("Cannot allocate memory", "failed to map segment", "can't start new thread", "bad_alloc")
+"""How the system, the loader, Python's threads and C++ libraries say it."""
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -63,6 +67,21 @@ def main() -> None:
     except (InputError, NoResultError) as error:
         say(f"error: {error}", error=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
-    except OSError as error:
-        say(f"error: {error.filename}: {error.strerror}." if error.filename else f"error: {error}", error=True)
+    except Exception as error:
+        if (cause := _cause_of(error)) is None:
+            raise
+        say(f"error: {cause}", error=True)
         sys.exit(2)
+
+
+def _cause_of(error: Exception) -> str | None:
+    """What the computer has refused, or None for a fault of this program."""
+    if isinstance(error, MemoryError) or any(words in str(error) for words in _NO_MEMORY):
+        return "the memory ran out. Give fewer or shorter scenarios or logs, or use a computer with more memory."
+    if not isinstance(error, OSError):
+        return None
+    if disk_is_full(error):
+        # An output names itself when it cannot be written.
+        place = error.filename or "the temporary folder or the standard output"
+        return f"{place}: the disk is full. Free some space, or set TMPDIR to a folder on another disk."
+    return f"{error.filename}: {error.strerror}." if error.filename else str(error)

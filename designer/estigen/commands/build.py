@@ -17,23 +17,13 @@ def build_command(
     junit: Annotated[Path | None, typer.Option(help="Also write the checks and requirements as JUnit XML.")] = None,
 ) -> None:
     """Design an estimator, generate its C and ONNX, and verify both."""
-    from estigen.output import check_apart, write_files
     from estigen.pipeline import build_into, raise_if_failed
-    from estigen.report.junit import junit_xml
 
-    if junit:
-        check_apart(junit, spec)
-    built = build_into(spec, output)
-    if junit:
-        write_files(junit.parent, {junit.name: junit_xml(built.metrics)})
+    built = build_into(spec, output, junit)
     _say_results(built.metrics)
     raise_if_failed(built)
     say(built.metrics["verification"]["summary"])
     say(f"Wrote {', '.join(built.files)} and report.html in {output}.")
-    exports = {*output.glob("*.fmu"), *output.glob("calibration"), *output.glob("firmware")}
-    if exports:
-        names = ", ".join(sorted(path.name for path in exports))
-        say(f"warning: {names} in {output} came from an earlier build. Export them again.", error=True)
 
 
 def _say_results(metrics: dict[str, Any]) -> None:

@@ -22,13 +22,12 @@ def discover_command(
     terms: Annotated[list[str] | None, typer.Option(help='Further candidates, as "sin(u),cos(t)".')] = None,
 ) -> None:
     """Find the differential equations that recorded data obey."""
+    from estigen.destinations import check_folder_without_design
     from estigen.discovery import discover
     from estigen.discovery.files import named, named_axes, read_tables, split_list
-    from estigen.discovery.outputs import write_discovery
-    from estigen.output import check_apart
+    from estigen.discovery.outputs import DISCOVERY_FILES, write_discovery
 
-    for name in ("equations.json", "plant.toml", "report.html"):
-        check_apart(output / name, *data)
+    check_folder_without_design(output, DISCOVERY_FILES, data)
     measured, driving = named(fields, "--fields"), named(inputs, "--inputs")
     if not measured or measured.keys() & driving.keys():
         raise InputError("--fields needs at least one name, and none that is also under --inputs.")

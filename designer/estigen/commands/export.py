@@ -19,15 +19,13 @@ def export_command(
     """Add FMUs, calibration files, firmware or the plant model to a design's folder."""
     if not (fmu or a2l or firmware or model):
         raise InputError("Say what to export: --fmu, --a2l, --firmware or --model.")
-    written = []
     if fmu or a2l or firmware:
-        from estigen.design import load
         from estigen.exports import export
 
-        written += export(load(folder), fmu=fmu, a2l=a2l, firmware=firmware)
-    if model:
+        written = export(folder, fmu=fmu, a2l=a2l, firmware=firmware, model=model)
+    else:
         from estigen.model_export import export_model
 
-        written += export_model(folder)
+        written = export_model(folder)
     for path in written:
         say(f"Wrote {path}")

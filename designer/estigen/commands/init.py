@@ -18,7 +18,7 @@ def init_command(
     """Write a commented spec to start from."""
     from estigen.codegen.errors import CodegenError
     from estigen.codegen.names import check_names
-    from estigen.output import write_files
+    from estigen.output import create_file
 
     examples = {
         Path(file.name).stem: file for file in files("estigen.examples").iterdir() if file.name.endswith(".toml")
@@ -31,8 +31,6 @@ def init_command(
         check_names(path.stem, [], [])
     except CodegenError as error:
         raise InputError(f"{path}: {error}") from error
-    if path.exists():
-        raise InputError(f"{path}: the file exists. Choose another name, or remove it.")
     text = re.sub(r'(?m)^name = "\w+"', f'name = "{path.stem}"', examples[example].read_text(encoding="utf-8"), count=1)
-    write_files(path.parent, {path.name: text.encode()})
+    create_file(path, text.encode())
     say(f"Wrote {path}. Build it with: estigen build {path} -o out")

@@ -8,7 +8,6 @@ import typer
 
 from estigen.commands.inspect import TimeOption
 from estigen.commands.terminal import say
-from estigen.output import check_apart
 
 
 class Backend(StrEnum):
@@ -25,12 +24,13 @@ def run_command(
     time: TimeOption = None,
 ) -> None:
     """Replay a log through a design, and write its estimates and status for each sample."""
-    from estigen.design import DESIGN_FILE, load
+    from estigen.design import load
+    from estigen.destinations import check_file
     from estigen.logs.write import write_csv
     from estigen.replay import replay_of, replayed, status_counts
 
     design = load(folder)
-    check_apart(output, log, *(design.folder / name for name in (DESIGN_FILE, *design.files())))
+    check_file(output, [log, folder])
     replay = replay_of(design.spec, log, False if time == "none" else time)
     columns = replayed(design, replay, backend.value)
     write_csv(output, columns)

@@ -19,17 +19,14 @@ def simulate_command(
     """Write the spec's scenarios, with their sensors and true targets, as CSV."""
     import numpy as np
 
+    from estigen.destinations import check_file
     from estigen.logs.write import unused_name, write_csv
-    from estigen.output import check_apart
     from estigen.plant.simulator import simulate
     from estigen.spec.faults import naming_file
-    from estigen.spec.linked_files import linked_paths
-    from estigen.spec.reader import read_document, spec_from
-    from estigen.spec.schema import Spec
+    from estigen.spec.reader import read_spec_and_inputs
 
-    document = read_document(spec)
-    plant = spec_from(document, spec)
-    check_apart(output, spec, *linked_paths(Spec.model_validate(document), spec.parent))
+    plant, inputs = read_spec_and_inputs(spec)
+    check_file(output, inputs)
     with naming_file(spec):
         simulation = simulate(plant, count)
     runs = simulation.recordings

@@ -44,13 +44,23 @@ def verify_command(
 ) -> None:
     """Check the files now in DIR against the Python reference: on this computer, an emulated core or a board."""
     from estigen.design import load
+    from estigen.destinations import DESIGN_FILE
     from estigen.hil.errors import SetupError
+    from estigen.output import checksum
     from estigen.report.build_report import record_target
-    from estigen.verification import Verdict, read_stimulus, verify
+    from estigen.verification import Verdict, stimulus_of, verify
     from estigen.verification.targets import verify_on_board, verify_on_core
 
+    seen = checksum(folder / DESIGN_FILE)
     design = load(folder)
-    subject = (design.program, design.files(), design.estimator.run, read_stimulus(design.folder))
+    subject = (
+        design.program,
+        design.files(),
+        design.estimator.run,
+        stimulus_of(design.folder, design.spec, design.estimator.envelope.sensors),
+    )
+    if not design.stored_files():
+        say(f"{design.folder} holds no C or ONNX, so this checks the files that its design generates.")
     targets = list(dict.fromkeys(target or [Target.HOST] * (port is None)))
     try:
         results = {} if port is None else {"board": verify_on_board(*subject, port, baud)}
@@ -59,7 +69,10 @@ def verify_command(
         raise InputError(str(error)) from error
     checks = [*verify(*subject).checks] if Target.HOST in targets else []
     for name, result in results.items():
-        record_target(design.folder, name, result.to_json())
+        try:
+            record_target(design.folder, name, result.to_json(), seen)
+        except InputError as error:
+            say(f"warning: the result on {name} was not added to the report. {error}", error=True)
         checks += result.verdict.checks
     verdict = Verdict(tuple(checks))
     say_table([[check.runner, check.name, "passed" if check.passed else "FAILED", check.detail] for check in checks])

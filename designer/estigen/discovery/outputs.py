@@ -2,34 +2,42 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from estigen.codegen.errors import CodegenError
 from estigen.codegen.names import check_names
+from estigen.destinations import check_no_design, exports_in
 from estigen.discovery.plant_spec import NoSpec, plant_toml
 from estigen.discovery.result import Discovery
 from estigen.errors import InputError, NoResultError
-from estigen.output import staged
+from estigen.output import changing
 from estigen.plant.simulator import simulate
 from estigen.report.discovery import discovery_report
 from estigen.spec import limits
-from estigen.spec.reader import read_spec
+from estigen.spec.reader import document_from, read_spec, spec_from
+
+_SPEC_FILE = "plant.toml"
+DISCOVERY_FILES = ("equations.json", _SPEC_FILE, "report.html")
 
 log = logging.getLogger(__name__)
 
 
 def write_discovery(found: Discovery, folder: Path, name: str, units: Mapping[str, str]) -> str:
     """Write `equations.json`, `report.html` and `plant.toml`. Returns why there is no spec, if there is none."""
-    with staged(folder) as stage:
-        reason = ""
-        try:
-            _write_spec(found, stage / "plant.toml", _c_name(name), units)
-        except NoSpec as error:
-            (stage / "plant.toml").unlink(missing_ok=True)
-            reason = str(error)
-        log.info("Writing the report")
-        (stage / "equations.json").write_bytes(found.to_json())
-        (stage / "report.html").write_bytes(discovery_report(found, name, units, reason))
+    contents, reason = {"equations.json": found.to_json()}, ""
+    try:
+        contents[_SPEC_FILE] = _working_spec(found, _c_name(name), units).encode()
+    except NoSpec as error:
+        reason = str(error)
+    log.info("Writing the report")
+    contents["report.html"] = discovery_report(found, name, units, reason)
+    with changing(folder, "discover") as change:
+        check_no_design(folder / "report.html")
+        change.write(contents)
+        if change.alters([_SPEC_FILE]):
+            with suppress(InputError):
+                change.retire(exports_in(folder, read_spec(folder / _SPEC_FILE).name))
     return reason
 
 
@@ -41,21 +49,21 @@ def _c_name(name: str) -> str:
     return name[: limits.NAME_LENGTH]
 
 
-def _write_spec(found: Discovery, path: Path, name: str, units: Mapping[str, str]) -> None:
-    """Write a spec that reads back and, for ODEs, simulates.
+def _working_spec(found: Discovery, name: str, units: Mapping[str, str]) -> str:
+    """A spec that reads back and, for ODEs, simulates.
 
     The corners of the states' ranges may lie where the plant never goes, and run away. Then the ranges are drawn in.
     """
-    problem = ""
+    problem, path = "", Path(_SPEC_FILE)
     for reach in (1.0, 0.5, 0.2, 0.05):
-        path.write_bytes(plant_toml(found, name, units, reach).encode())
+        text = plant_toml(found, name, units, reach)
         try:
-            spec = read_spec(path)
+            spec = spec_from(document_from(text, path), path)
             if not found.space:
                 log.info("Simulating the spec")
                 simulate(spec, 32)
         except (InputError, NoResultError) as error:
-            problem = str(error).replace(str(path), path.name).rstrip(".")
+            problem = str(error).rstrip(".")
         else:
-            return
+            return text
     raise NoSpec(f"it would not build ({problem})")

@@ -2,18 +2,16 @@
 
 import csv
 import io
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from estigen.errors import InputError
-from estigen.output import staged
+from estigen.output import output_file
 
 _ROWS = 100_000
 
@@ -29,23 +27,9 @@ def write_csv(path: Path, columns: Mapping[str, NDArray[Any]]) -> None:
         pyarrow.csv.write_csv(table[first : first + _ROWS], text, pyarrow.csv.WriteOptions(include_header=False))
         return text.getvalue()
 
-    with _opened(path) as file, ThreadPoolExecutor(pa.cpu_count()) as pool:
+    with output_file(path) as file, ThreadPoolExecutor(pa.cpu_count()) as pool:
         file.write(header.getvalue().encode())
         file.writelines(pool.map(formatted, range(0, len(table), _ROWS)))
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[BinaryIO]:
-    if path.is_dir():
-        raise InputError(f"{path}: this is a folder. Name the file to write, as in {path / 'out.csv'}.")
-    if path.exists() and not path.is_file():
-        # A pipe or a device is written to, never replaced.
-        with path.open("wb") as file:
-            yield file
-        return
-    path = path.resolve() if path.is_symlink() else path
-    with staged(path.parent) as stage, (stage / path.name).open("wb") as file:
-        yield file
 
 
 def unused_name(name: str, taken: Container[str], suffix: str) -> str:

@@ -10,20 +10,21 @@ from threadpoolctl import threadpool_limits
 from estigen.codegen.emit import emit
 from estigen.codegen.errors import CodegenError
 from estigen.codegen.program import Program
-from estigen.design import DESIGN_FILE, json_bytes, load
+from estigen.design import json_bytes, load
+from estigen.destinations import DESIGN_FILE, check_apart_from_design, check_folder, design_name, export_files
 from estigen.errors import InputError, NoResultError
 from estigen.model_export.checks import verified
 from estigen.model_export.lowering import model_program
 from estigen.model_export.nominal import nominal_runs
 from estigen.model_export.stepping import Stepper, cheapest_stepper
-from estigen.output import write_files
+from estigen.output import changing, check_still, checksum
 from estigen.plant.model import check_no_clock, model_of
 from estigen.spec.faults import SpecError, naming_file
-from estigen.spec.reader import read_spec
+from estigen.spec.reader import read_spec_and_inputs
 from estigen.spec.schema import Spec
 from estigen.verification import Verdict, footprint
 
-__all__ = ["ExportedModel", "export_model", "exported"]
+__all__ = ["ExportedModel", "export_model", "exported", "model_files"]
 
 _log = logging.getLogger(__name__)
 
@@ -42,7 +43,21 @@ class ExportedModel:
 def export_model(path: str | PathLike[str]) -> list[Path]:
     """Write `NAME_model.c`, `.h`, `.onnx` and `.json` into a build or discovery folder, or beside a spec file."""
     source = _source(Path(path))
-    spec = load(source).spec if source.name == DESIGN_FILE else read_spec(source)
+    seen = checksum(source)
+    spec, inputs = (load(source).spec, []) if source.name == DESIGN_FILE else read_spec_and_inputs(source)
+    names = export_files(spec.name)["model"]
+    check_folder(source.parent, names, inputs)
+    if source.name != DESIGN_FILE and (built := design_name(source.parent)) == f"{spec.name}_model":
+        check_apart_from_design(source.parent / f"{built}.c", source.parent, built)
+    files = model_files(spec, source)
+    with changing(source.parent, "export") as change:
+        check_still(source, seen)
+        change.write(files)
+    return [source.parent / name for name in files]
+
+
+def model_files(spec: Spec, source: Path) -> dict[str, bytes]:
+    """The verified model, and its record. Messages name `source`."""
     try:
         with threadpool_limits(1), naming_file(source):
             model = exported(spec)
@@ -56,9 +71,7 @@ def export_model(path: str | PathLike[str]) -> list[Path]:
         "departure": model.departure,
         "verification": model.verdict.to_json(),
     }
-    files = model.files | {f"{model.program.name}.json": json_bytes(record)}
-    write_files(source.parent, files)
-    return [source.parent / name for name in files]
+    return model.files | {f"{model.program.name}.json": json_bytes(record)}
 
 
 def exported(spec: Spec) -> ExportedModel:

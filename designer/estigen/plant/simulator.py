@@ -9,6 +9,7 @@ import sympy
 
 from estigen.arrays import Bools, Floats, Ints
 from estigen.errors import NoResultError
+from estigen.memory import free_memory
 from estigen.plant.draws import Dice, draw_parameters
 from estigen.plant.excitations import excitation
 from estigen.plant.field_integrator import Dynamics
@@ -78,15 +79,38 @@ def _columns(spec: Spec) -> int:
     return lines.state_size + lines.input_size + len(spec.sensors) + len(spec.target_columns)
 
 
+def most_scenarios(spec: Spec) -> int:
+    """That the limit on simulated values allows."""
+    return _value_limit(spec) // (spec.samples * _columns(spec))
+
+
+def _value_limit(spec: Spec) -> int:
+    return limits.FIELD_SIMULATED_VALUES if spec.fields else limits.SIMULATED_VALUES
+
+
+def check_size(spec: Spec, count: int, held: int = 0) -> None:
+    """Refuses `count` scenarios that are past the limit, or do not fit in memory beside `held` finished ones."""
+    remedy = "Lower count or duration" + (", or the points of the grid" if spec.fields else "")
+    if count > most_scenarios(spec):
+        size = count * spec.samples * _columns(spec)
+        raise SpecError(
+            "scenarios", f"{size:,} simulated values are past the limit of {_value_limit(spec):,}. {remedy}"
+        )
+    # A value is held in the history and in the recordings. A sensor also has its truth, its noise and its reading.
+    running, finished = 2 * _columns(spec) + 3 * len(spec.sensors), _columns(spec) + len(spec.sensors)
+    needed = 8 * spec.samples * (count * running + held * finished)
+    if needed > (free := free_memory()):
+        raise SpecError(
+            "scenarios", f"they need about {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is free. {remedy}"
+        )
+
+
 def simulate(spec: Spec, count: int | None = None, pinned: Sequence[str] = ()) -> Simulation:
     """Simulate `count` scenarios. They are then repeated for each `pinned` parameter, with that one at its mean."""
     if spec.scenarios is None:
         raise SpecError("logs", "this spec has recorded logs and no model. Simulate one that has [states]")
     dice = Dice(spec.seed, count or scenario_count(spec), 1 + len(pinned))
-    limit = limits.FIELD_SIMULATED_VALUES if spec.fields else limits.SIMULATED_VALUES
-    if (size := dice.scenarios * spec.samples * _columns(spec)) > limit:
-        remedy = "Lower count or duration" + (", or the points of the grid" if spec.fields else "")
-        raise SpecError("scenarios", f"{size:,} simulated values are past the limit of {limit:,}. {remedy}")
+    check_size(spec, dice.scenarios)
     _log.info("Simulating %d scenarios", dice.scenarios)
     parameters = draw_parameters(spec, dice)
     for copy, name in enumerate(pinned, 1):

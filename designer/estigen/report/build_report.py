@@ -10,8 +10,9 @@ from estigen.assessment.assess import Assessment
 from estigen.assessment.errors import Errors
 from estigen.assessment.metrics import METRICS_FILE, Metrics
 from estigen.design import Design, json_bytes
+from estigen.destinations import DESIGN_FILE
 from estigen.errors import InputError
-from estigen.output import write_files
+from estigen.output import changing, check_still
 from estigen.plant.simulator import Simulation
 from estigen.report.field import field_plot
 from estigen.report.page import page
@@ -52,16 +53,22 @@ def _worst_draws(errors: Errors, target: str, simulation: Simulation) -> dict[st
     return {label: values[int(errors.recordings.names[run])] for label, values in simulation.draws.items()}
 
 
-def record_target(folder: Path, name: str, result: Mapping[str, Any]) -> None:
-    """Add what was measured on a core or a board to the folder's metrics and report, where it has them."""
+def record_target(folder: Path, name: str, result: Mapping[str, Any], seen: str | None = None) -> None:
+    """Add what was measured on a core or a board to the folder's metrics and report, where it has them.
+
+    `seen` is the checksum of the design that was measured.
+    """
     metrics_path, report_path = folder / METRICS_FILE, folder / REPORT_FILE
     if not (metrics_path.is_file() and report_path.is_file()):
         return
-    try:
-        metrics = json.loads(metrics_path.read_bytes())
-        metrics["cores"][name] = result
-    except (ValueError, LookupError, TypeError) as error:
-        raise InputError(f"{metrics_path}: it is damaged ({error}). Build again to write it.") from error
-    section = page("report_cores.html.j2", cores=metrics["cores"])
-    report = _CORES_SECTION.sub(lambda _: section, report_path.read_bytes())
-    write_files(folder, {METRICS_FILE: json_bytes(metrics), REPORT_FILE: report})
+    with changing(folder, "build") as change:
+        if seen:
+            check_still(folder / DESIGN_FILE, seen)
+        try:
+            metrics = json.loads(metrics_path.read_bytes())
+            metrics["cores"][name] = result
+        except (ValueError, LookupError, TypeError) as error:
+            raise InputError(f"{metrics_path}: it is damaged ({error}). Build again to write it.") from error
+        section = page("report_cores.html.j2", cores=metrics["cores"])
+        report = _CORES_SECTION.sub(lambda _: section, report_path.read_bytes())
+        change.amend({METRICS_FILE: json_bytes(metrics), REPORT_FILE: report})

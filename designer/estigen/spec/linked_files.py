@@ -1,5 +1,6 @@
 """The files that a spec points to. Their numbers move into the spec, so that a stored design stands alone."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,26 @@ from estigen.errors import InputError
 from estigen.spec.excitations import Replay
 from estigen.spec.faults import SpecError
 from estigen.spec.schema import Spec
+
+BACKSLASH_ADVICE = (
+    "Between double quotes a backslash starts an escape. Write a path with forward slashes, or in single quotes"
+)
+
+
+def check_paths(spec: Spec) -> None:
+    """TOML reads the backslash and the t in "logs\\test.csv" as a tab."""
+    for key, name in _named_files(spec):
+        if any(letter < " " for letter in name):
+            raise SpecError(key, f"{name!r} holds a control character. {BACKSLASH_ADVICE}")
+
+
+def _named_files(spec: Spec) -> Iterator[tuple[str, str]]:
+    for name, table in spec.tables.items():
+        yield f"tables.{name}.file", table.file or ""
+    for name, entry in spec.inputs.items():
+        yield f"inputs.{name}.replay", (entry.replay.file if entry.replay else None) or ""
+    for key, entries in {"train": spec.logs.train, "test": spec.logs.test}.items() if spec.logs else ():
+        yield from ((f"logs.{key}", log.file) for log in entries)
 
 
 def with_linked_files(spec: Spec, folder: Path) -> dict[str, Any] | None:

@@ -1,5 +1,6 @@
 """A TOML file, or its content as a mapping, to a validated spec."""
 
+import io
 import re
 import tomllib
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ from estigen.errors import InputError
 from estigen.spec import limits
 from estigen.spec.checks import check
 from estigen.spec.faults import explain, naming_file
-from estigen.spec.linked_files import with_linked_files
+from estigen.spec.linked_files import BACKSLASH_ADVICE, check_paths, linked_paths, with_linked_files
 from estigen.spec.schema import Spec
 
 
@@ -20,36 +21,57 @@ def read_spec(path: Path) -> Spec:
     return spec_from(read_document(path), path)
 
 
+def read_spec_and_inputs(path: Path) -> tuple[Spec, list[Path]]:
+    """The spec, and every file that it is made from, which no output may replace."""
+    document = read_document(path)
+    return spec_from(document, path), [path, *linked_paths(Spec.model_validate(document), path.parent)]
+
+
 def read_document(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > limits.FILE_BYTES:
-            raise InputError(f"{path}: it is past the limit of {limits.FILE_BYTES:,} bytes. Move tables to files.")
-        text = path.read_text(encoding="utf-8-sig")
-        return tomllib.loads(text)
+        with path.open("rb") as file:
+            content = file.read(limits.FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Give the path of a spec file.") from error
+    if len(content) > limits.FILE_BYTES:
+        raise InputError(f"{path}: it is past the limit of {limits.FILE_BYTES:,} bytes. Move tables to files.")
+    try:
+        text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}: line {line} is not UTF-8, as TOML must be. Save the file as UTF-8.") from error
+    return document_from(text, path)
+
+
+def document_from(text: str, source: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f"{path}: not valid TOML: {error}{_quoted_line(text, error)}. Check for straight quotes, plain spaces, "
-            "a point in decimals, a { ... } on one line, and each key given once."
-        ) from error
-    except (RecursionError, ValueError) as error:
-        raise InputError(f"{path}: a value is nested too deeply or is too long. Simplify it.") from error
+        raise InputError(f"{source}: not valid TOML: {_explained(text, error)}") from error
+    except RecursionError as error:
+        raise InputError(f"{source}: a value is nested too deeply. Simplify it.") from error
+    except ValueError as error:
+        raise InputError(f"{source}: a whole number has too many digits. Write it with an exponent.") from error
 
 
-def _quoted_line(text: str, error: tomllib.TOMLDecodeError) -> str:
-    """The line at fault, with what cannot be seen, such as a no-break space, spelt out."""
+def _explained(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """With the line at fault, in which what cannot be seen, such as a no-break space, is spelt out."""
     place = re.search(r"at line (\d+)", str(error))
-    return ", in " + repr(text.split("\n")[int(place[1]) - 1].strip()[:100]) if place else ""
+    line = text.split("\n")[int(place[1]) - 1].strip() if place else ""
+    quoted = ", in " + repr(line[:100]).replace("\\\\", "\\") if place else ""
+    if re.match(r"Unescaped '\\'|Invalid hex value|Escaped character", str(error)):
+        return f"{error}{quoted}. {BACKSLASH_ADVICE}."
+    return (
+        f"{error}{quoted}. Check for straight quotes, plain spaces, a point in decimals, a {{ ... }} on one line, "
+        "and each key given once."
+    )
 
 
 def spec_from(document: Mapping[str, Any], source: Path) -> Spec:
     """Validate a spec's content. `source` is the file that messages name, and that its paths are relative to."""
     with naming_file(source):
         spec = _validated(document)
+        check_paths(spec)
         if (complete := with_linked_files(spec, source.parent)) is not None:
             spec = _validated(complete)
         check(spec)

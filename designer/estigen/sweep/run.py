@@ -11,14 +11,19 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from estigen.destinations import check_folder_without_design, check_no_design, check_writable
 from estigen.logs.write import as_text
-from estigen.output import write_files
+from estigen.output import changing, write_files
 from estigen.report.sweep_report import sweep_report
+from estigen.spec.linked_files import linked_paths
+from estigen.spec.reader import read_spec_and_inputs
 from estigen.spec.schema import Spec
 from estigen.sweep.grid import Cell, cells_of, label
 from estigen.sweep.workers import build_cells
 
 Row = dict[str, Any]
+
+_FILES = ("sweep.csv", "report.html")
 
 _log = logging.getLogger(__name__)
 
@@ -28,12 +33,14 @@ def sweep(
 ) -> list[Row]:
     """Build every cell into `folder/cells`, write `sweep.csv` and `report.html`, and return the table's rows."""
     cells = cells_of(source, variations)
+    inputs = {path for cell in cells if cell.document for path in _logs_of(cell.document, source.parent)}
+    check_folder_without_design(folder, _FILES, [*read_spec_and_inputs(source)[1], *inputs])
     homes = [f"cells/{_fingerprint(cell.document, source.parent)}" if cell.document else "" for cell in cells]
     documents = {home: cell.document for home, cell in zip(homes, cells, strict=True) if cell.document}
     to_do = {home: document for home, document in documents.items() if _metrics(folder / home) is None}
     faults = {}
     if to_do:
-        write_files(folder, {})
+        check_writable(folder / "cells")
         _log.info("Building %d of %d cells", len(to_do), len(documents))
         for done, (home, result) in enumerate(build_cells(to_do, source.resolve(), workers, scheduler), 1):
             faults[home] = result.fault
@@ -45,10 +52,15 @@ def sweep(
     ]
     columns = list(dict.fromkeys(column for row in sorted(rows, key=len, reverse=True) for column in row))
     rows = [{column: row.get(column) for column in columns} for row in rows]
-    write_files(
-        folder, {"sweep.csv": _csv(rows), "report.html": sweep_report(source.name, list(cells[0].settings), rows)}
-    )
+    report = sweep_report(source.name, list(cells[0].settings), rows)
+    with changing(folder, "sweep") as change:
+        check_no_design(folder / "report.html")
+        change.write(dict(zip(_FILES, (_csv(rows), report), strict=True)))
     return rows
+
+
+def _logs_of(document: Mapping[str, Any], folder: Path) -> list[Path]:
+    return linked_paths(Spec.model_validate(document), folder)
 
 
 def _fingerprint(document: Mapping[str, Any], folder: Path) -> str:

@@ -24,11 +24,15 @@ class Result:
     fault: str = ""
 
 
-def build_cell(document: Mapping[str, Any], source: Path) -> Result:
-    """The files travel back with the result, so a worker needs no shared folder, except for logs."""
+def build_cell(document: Mapping[str, Any], spec_path: str) -> Result:
+    """The files travel back with the result, so a worker needs no shared folder, except for logs.
+
+    The path is text, since a worker cannot unpickle the `Path` of another operating system.
+    """
     from estigen.pipeline import contents_of, design_from
     from estigen.spec.reader import spec_from
 
+    source = Path(spec_path)
     with _ONE_AT_A_TIME:
         try:
             built = design_from(spec_from(document, source), source, Path(), threads=1)
@@ -45,7 +49,7 @@ def build_cells(
     """Each cell's result, by its key, as soon as it is there."""
     lost = []
     with _cluster(scheduler) if scheduler else _processes(min(workers, len(documents))) as executor:
-        futures = {executor.submit(build_cell, document, source): key for key, document in documents.items()}
+        futures = {executor.submit(build_cell, document, source.as_posix()): key for key, document in documents.items()}
         for future in as_completed(futures):
             key = futures.pop(future)
             try:

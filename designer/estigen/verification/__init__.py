@@ -14,7 +14,7 @@ from estigen.verification.checks import Reference
 from estigen.verification.counts import bench_of
 from estigen.verification.macros import wrong_macros
 from estigen.verification.resources import Footprint, footprint, ill_conditioned, rounding_bound
-from estigen.verification.stimulus import STIMULUS_FILE, read_stimulus, stimulus_bytes
+from estigen.verification.stimulus import STIMULUS_FILE, read_stimulus, stimulus_bytes, stimulus_of
 from estigen.verification.verdict import Check, Verdict
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "read_stimulus",
     "rounding_bound",
     "stimulus_bytes",
+    "stimulus_of",
     "verify",
 ]
 

@@ -10,12 +10,15 @@ import numpy as np
 from estigen.arrays import Floats
 from estigen.codegen.program import Program, spans
 from estigen.errors import InputError
-from estigen.recordings import Recordings
+from estigen.plant.simulator import scenario_count, simulate
+from estigen.recordings import Recordings, edges_of
+from estigen.spec.schema import Spec
 
 STIMULUS_FILE = "verification.npz"
 
 _LONGEST_RUN = 1500
 _MOST_RUNS = 16
+_MOST_SCENARIOS = 160
 _MOST_NUMBERS = 100_000
 _LONGEST_FAULTY_RUN = 240
 _BURSTS = (1, 1, 2, 5, 20)
@@ -39,6 +42,30 @@ def stimulus_bytes(recordings: Recordings) -> bytes:
     kept, file = trimmed(recordings), io.BytesIO()
     np.savez_compressed(file, sensors=kept.sensors, targets=kept.targets, edges=kept.edges)
     return file.getvalue()
+
+
+def stimulus_of(folder: Path, spec: Spec, sensor_ranges: Floats) -> Recordings:
+    """The runs that the build kept or, in a folder without them, runs that need nothing but the design."""
+    if (folder / STIMULUS_FILE).exists():
+        return read_stimulus(folder)
+    if spec.from_logs:
+        return trimmed(_wandering(spec, sensor_ranges))
+    runs = simulate(spec, min(scenario_count(spec), _MOST_SCENARIOS)).recordings
+    return trimmed(runs.take(range(len(runs))[-_MOST_RUNS:]))
+
+
+def _wandering(spec: Spec, sensor_ranges: Floats) -> Recordings:
+    """Sensors that swing inside their ranges, each run at a pace of its own. There is no truth for them."""
+    rng, (low, high) = np.random.default_rng(0), sensor_ranges.T
+    samples, runs = np.arange(_LONGEST_RUN)[:, None, None], []
+    for period in np.geomspace(20, _LONGEST_RUN, 6):
+        paces, phases = rng.uniform(0.5, 2, (2, len(low), 3))
+        swing = np.sin(2 * np.pi * (paces * samples / period + phases)).mean(axis=2)
+        flags = rng.random((_LONGEST_RUN, len(spec.flagged))) < 0.7
+        runs.append(np.hstack([low + (high - low) * (0.5 + 0.4 * swing), flags]))
+    targets = np.full((len(runs) * _LONGEST_RUN, len(spec.target_columns)), np.nan)
+    names = tuple(f"run {run}" for run in range(len(runs)))
+    return Recordings(np.vstack(runs), targets, edges_of([_LONGEST_RUN] * len(runs)), names)
 
 
 def read_stimulus(folder: Path) -> Recordings:
