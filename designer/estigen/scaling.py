@@ -11,7 +11,7 @@ from estigen.codegen.c_files import c_files
 from estigen.codegen.fixed import to_fixed
 from estigen.codegen.fixed_ranges import Scalars, element_names
 from estigen.codegen.optimiser import optimise
-from estigen.codegen.program import Program
+from estigen.codegen.program import Program, spans
 from estigen.hil.host import HostRunner
 from estigen.hil.interpreted import InterpretedRunner
 
@@ -54,6 +54,9 @@ def measure_ranges(program: Program, inputs: Floats, edges: Ints) -> dict[str, l
             starting[name] += _ends(column)
         rows = np.flatnonzero(piece.valid | ~piece.valid.any())
         probes.append(np.hstack([piece.inputs, piece.states])[rows[:: -(-len(rows) // _PROBED_PER_PIECE)]])
+    for port, span in zip(program.inputs, spans(program.inputs), strict=True):
+        # An angle's envelope is its whole turn, of which training may have seen a part.
+        seen[keys["input"][span.start]] += port.range if port.range and port.wraps else []
     for kind, column, number in scalars.thresholds():
         seen[keys[kind][column]] += [number] * (kind == "state")
     candidates = [

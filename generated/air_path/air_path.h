@@ -23,8 +23,8 @@
  *
  * One step takes 705 operations in float. The state takes 160 bytes.
  */
-#ifndef AIR_PATH_H
-#define AIR_PATH_H
+#ifndef ESTIGEN_H_air_path
+#define ESTIGEN_H_air_path
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -32,6 +32,11 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+#if defined(ESTIGEN_MACROS_AIR_PATH) && (ESTIGEN_MACROS_AIR_PATH != 0xC5DE7893U)
+#error "Another design's macros start with AIR_PATH_ too, and have other values. Rename one design, or include each in its own file."
+#endif
+#define ESTIGEN_MACROS_AIR_PATH 0xC5DE7893U
 
 #define AIR_PATH_VALID 0U /* The status when no bit is set */
 #define AIR_PATH_WARMING_UP 1U /* The estimate cannot be trusted yet */

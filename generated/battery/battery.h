@@ -17,8 +17,8 @@
  *
  * One step takes 304 operations in float. The state takes 120 bytes.
  */
-#ifndef BATTERY_H
-#define BATTERY_H
+#ifndef ESTIGEN_H_battery
+#define ESTIGEN_H_battery
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -26,6 +26,11 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+#if defined(ESTIGEN_MACROS_BATTERY) && (ESTIGEN_MACROS_BATTERY != 0x80415013U)
+#error "Another design's macros start with BATTERY_ too, and have other values. Rename one design, or include each in its own file."
+#endif
+#define ESTIGEN_MACROS_BATTERY 0x80415013U
 
 #define BATTERY_VALID 0U /* The status when no bit is set */
 #define BATTERY_WARMING_UP 1U /* The estimate cannot be trusted yet */

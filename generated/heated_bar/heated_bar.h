@@ -13,8 +13,8 @@
  *
  * One step takes 1542 operations in float. The state takes 72 bytes.
  */
-#ifndef HEATED_BAR_H
-#define HEATED_BAR_H
+#ifndef ESTIGEN_H_heated_bar
+#define ESTIGEN_H_heated_bar
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -22,6 +22,11 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+#if defined(ESTIGEN_MACROS_HEATED_BAR) && (ESTIGEN_MACROS_HEATED_BAR != 0x660E1371U)
+#error "Another design's macros start with HEATED_BAR_ too, and have other values. Rename one design, or include each in its own file."
+#endif
+#define ESTIGEN_MACROS_HEATED_BAR 0x660E1371U
 
 #define HEATED_BAR_VALID 0U /* The status when no bit is set */
 #define HEATED_BAR_WARMING_UP 1U /* The estimate cannot be trusted yet */

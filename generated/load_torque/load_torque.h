@@ -20,8 +20,8 @@
  *
  * One step takes 514 operations in float. The state takes 152 bytes.
  */
-#ifndef LOAD_TORQUE_H
-#define LOAD_TORQUE_H
+#ifndef ESTIGEN_H_load_torque
+#define ESTIGEN_H_load_torque
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -29,6 +29,11 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+#if defined(ESTIGEN_MACROS_LOAD_TORQUE) && (ESTIGEN_MACROS_LOAD_TORQUE != 0x50100D90U)
+#error "Another design's macros start with LOAD_TORQUE_ too, and have other values. Rename one design, or include each in its own file."
+#endif
+#define ESTIGEN_MACROS_LOAD_TORQUE 0x50100D90U
 
 #define LOAD_TORQUE_VALID 0U /* The status when no bit is set */
 #define LOAD_TORQUE_WARMING_UP 1U /* The estimate cannot be trusted yet */

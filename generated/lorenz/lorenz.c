@@ -21,8 +21,25 @@
 
 #include <float.h>
 
-#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && (__FINITE_MATH_ONLY__ > 0))
-#error "The guards rely on NaN and on the order of each sum. Compile this file without -ffast-math or -Ofast."
+#if (FLT_RADIX != 2) || (FLT_MANT_DIG != 24) || (FLT_MAX_EXP != 128)
+#error "This file needs a float of 32 bits, as in IEEE 754. Set the compiler to that, or build with another arithmetic."
+#endif
+
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || \
+    (defined(__FINITE_MATH_ONLY__) && (__FINITE_MATH_ONLY__ > 0)) || defined(_M_FP_FAST) || \
+    defined(__FP_FAST) || defined(__ARM_FP_FAST) || (defined(__TI_STRICT_FP_MODE__) && (__TI_STRICT_FP_MODE__ == 0))
+#error "The guards rely on NaN and on the order of each sum. Compile this file without fast, unsafe or relaxed math."
+#endif
+
+/* Clang, and GCC before 12, have unsafe modes that no macro shows. These pragmas turn them off. */
+#if defined(__clang__) && (__clang_major__ >= 13)
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+#pragma float_control(precise, on)
+#pragma clang diagnostic pop
+#pragma clang fp reassociate(off) contract(off)
+#elif defined(__GCC_IEC_559) && (__GCC_IEC_559 == 0) && (__GNUC__ < 12)
+#pragma GCC optimize("no-unsafe-math-optimizations", "no-associative-math", "no-reciprocal-math", "fp-contract=off")
 #endif
 
 /* The envelope of y */

@@ -17,8 +17,8 @@
  *
  * One step takes 466 operations in float. The state takes 128 bytes.
  */
-#ifndef LORENZ_H
-#define LORENZ_H
+#ifndef ESTIGEN_H_lorenz
+#define ESTIGEN_H_lorenz
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -26,6 +26,11 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+#if defined(ESTIGEN_MACROS_LORENZ) && (ESTIGEN_MACROS_LORENZ != 0x73F1DF26U)
+#error "Another design's macros start with LORENZ_ too, and have other values. Rename one design, or include each in its own file."
+#endif
+#define ESTIGEN_MACROS_LORENZ 0x73F1DF26U
 
 #define LORENZ_VALID 0U /* The status when no bit is set */
 #define LORENZ_WARMING_UP 1U /* The estimate cannot be trusted yet */

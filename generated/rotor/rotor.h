@@ -23,8 +23,8 @@
  *
  * One step takes 1630 operations in float. The state takes 272 bytes.
  */
-#ifndef ROTOR_H
-#define ROTOR_H
+#ifndef ESTIGEN_H_rotor
+#define ESTIGEN_H_rotor
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -32,6 +32,11 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+#if defined(ESTIGEN_MACROS_ROTOR) && (ESTIGEN_MACROS_ROTOR != 0xE5F77748U)
+#error "Another design's macros start with ROTOR_ too, and have other values. Rename one design, or include each in its own file."
+#endif
+#define ESTIGEN_MACROS_ROTOR 0xE5F77748U
 
 #define ROTOR_VALID 0U /* The status when no bit is set */
 #define ROTOR_WARMING_UP 1U /* The estimate cannot be trusted yet */

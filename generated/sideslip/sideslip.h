@@ -22,8 +22,8 @@
  *
  * One step takes 1137 operations in float. The state takes 220 bytes.
  */
-#ifndef SIDESLIP_H
-#define SIDESLIP_H
+#ifndef ESTIGEN_H_sideslip
+#define ESTIGEN_H_sideslip
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -31,6 +31,11 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+#if defined(ESTIGEN_MACROS_SIDESLIP) && (ESTIGEN_MACROS_SIDESLIP != 0x83CAF14DU)
+#error "Another design's macros start with SIDESLIP_ too, and have other values. Rename one design, or include each in its own file."
+#endif
+#define ESTIGEN_MACROS_SIDESLIP 0x83CAF14DU
 
 #define SIDESLIP_VALID 0U /* The status when no bit is set */
 #define SIDESLIP_WARMING_UP 1U /* The estimate cannot be trusted yet */

@@ -16,8 +16,8 @@
  *
  * One step takes 227 operations in float. The state takes 108 bytes.
  */
-#ifndef STARTER_H
-#define STARTER_H
+#ifndef ESTIGEN_H_starter
+#define ESTIGEN_H_starter
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -25,6 +25,11 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+#if defined(ESTIGEN_MACROS_STARTER) && (ESTIGEN_MACROS_STARTER != 0x1FE6EAE6U)
+#error "Another design's macros start with STARTER_ too, and have other values. Rename one design, or include each in its own file."
+#endif
+#define ESTIGEN_MACROS_STARTER 0x1FE6EAE6U
 
 #define STARTER_VALID 0U /* The status when no bit is set */
 #define STARTER_WARMING_UP 1U /* The estimate cannot be trusted yet */

@@ -29,8 +29,8 @@
  *
  * One step takes 958 operations in float. The state takes 288 bytes.
  */
-#ifndef THROTTLE_H
-#define THROTTLE_H
+#ifndef ESTIGEN_H_throttle
+#define ESTIGEN_H_throttle
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -38,6 +38,11 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+#if defined(ESTIGEN_MACROS_THROTTLE) && (ESTIGEN_MACROS_THROTTLE != 0x6281390CU)
+#error "Another design's macros start with THROTTLE_ too, and have other values. Rename one design, or include each in its own file."
+#endif
+#define ESTIGEN_MACROS_THROTTLE 0x6281390CU
 
 #define THROTTLE_VALID 0U /* The status when no bit is set */
 #define THROTTLE_WARMING_UP 1U /* The estimate cannot be trusted yet */

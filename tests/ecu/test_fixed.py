@@ -119,6 +119,29 @@ def test_a_value_far_beyond_training_saturates_and_keeps_its_sign():
     assert [inside, beyond, far, farther] == pytest.approx([1, 2.5**3, 27, -27], rel=1e-5)
 
 
+def test_a_sensor_that_saturates_sets_the_status():
+    program = converted(of_two(cube=lambda b, x, y: x**3 + y), np.array([[-1.0, 0], [1, 1]]))
+    with HostRunner(program, emit(program)) as host:
+        assert host.run([[1, 0], [2.9, 0], [3.1, 0], [0, -1.1], [0, 0]]).status.tolist() == [0, 0, 2, 2, 0]
+
+
+@pytest.mark.parametrize("kind", ["state", "factor", "quotient"])
+def test_a_value_that_saturates_while_the_sensors_are_usual_sets_the_status(kind):
+    b = Builder("inner", "float64")
+    x, y, total = b.input("x", range=(0, 2)), b.input("y", range=(0, 2)), b.state("total")
+    gap = b.let("gap", x - y)
+    b.update(total, total + gap if kind == "state" else 0)
+    b.output("z", {"state": total, "factor": gap**2, "quotient": b.let("ratio", x / y)}[kind])
+    alike = np.linspace(0.1, 2, 50)[:, None] + np.resize([[0.01, 0], [0, 0.01]], (50, 2))
+    program, apart = converted(b.finish(), alike), np.column_stack([np.linspace(1, 2, 200), np.ones(200)])
+    with HostRunner(program, emit(program)) as host:
+        assert not host.run(alike).status.any()
+        trace = host.run(apart)
+    wrong = np.abs(trace.outputs - InterpretedRunner(b.finish()).run(apart).outputs)[:, 0] > 1e-6
+    assert 0 < wrong.sum() < 200
+    assert trace.status.tolist() == (2 * wrong).tolist()
+
+
 def test_a_counter_holds_what_training_never_made_it_reach():
     b = Builder("alarm")
     left = b.state("left")

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -47,12 +48,15 @@ def c_files(optimised: Optimised, *, calibratable: bool = False) -> dict[str, by
     on_bits = set() if program.fixed else called & _BUILT_ON_BITS
     called |= {"to_bits"} if program.persists or on_bits - {"power_of_two"} else set()
     called |= {"from_bits"} if on_bits - {"exponent"} else set()
+    macros = [_macro(layout, macro) for macro in layout.macros.values()]
+    defined = repr((macros, program.persists and record.layout_identifier(program)))
     values = {
         **structure(layout),
         "notes": [line for note in program.notes for line in _wrapped(note)],
         "operations": cost(optimised.step),
         "state_bytes": state_bytes(layout),
-        "macros": [_macro(layout, macro) for macro in layout.macros.values()],
+        "macros": macros,
+        "macros_checksum": f"0x{zlib.crc32(defined.encode()):08X}U",
         "constants": [_constant(layout, definition) for definition in layout.definitions],
         "calibratable": calibratable,
         "called": called,

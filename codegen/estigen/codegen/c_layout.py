@@ -3,13 +3,13 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, count, pairwise, takewhile
 
 import numpy as np
 
 from estigen.codegen.errors import CodegenError
 from estigen.codegen.graph import Matrix, Named
-from estigen.codegen.names import Namer, check_names
+from estigen.codegen.names import LINKED_CHARACTERS, Namer, check_names
 from estigen.codegen.operations import Array, Format, Kind
 from estigen.codegen.optimiser import Optimised
 from estigen.codegen.program import Macro, Port, Program, State, spans
@@ -18,6 +18,8 @@ LONGEST_SHIFTED_LINE = 5
 """Shifting a longer delay line takes more instructions than a ring does."""
 
 _MOST_BANDS, _WIDEST_BAND = 12, 16
+_LIMITS = ("_envelope", "_plausible", "_bounds")
+"""Users know the constants whose names end so, as they know the tunable ones."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class Layout:
         inputs, outputs = ([port.name for port in ports] for ports in (program.inputs, program.outputs))
         check_names(program.name, inputs, outputs, _tunable_names(program))
         self.macros = _macros(program)
-        macro_names = [f"{program.name.upper()}_{name}" for name in ("H", "RECORD_LAYOUT", *self.macros)]
+        macro_names = [f"{program.name.upper()}_{name}" for name in ("RECORD_LAYOUT", *self.macros)]
         if clashes := set(macro_names) & {*inputs, *outputs, *(f"{program.name}_{name}" for name in constants)}:
             raise CodegenError(f"{min(clashes)!r} is a macro of the generated header. Choose another name.")
         own = (
@@ -116,6 +118,8 @@ class Layout:
         self._namer = Namer(
             [*macro_names, *(f"{program.name}_{name}" for name in (*own, *constants))], f"{self.prefix}_"
         )
+        limits = [entry.name for entry in data if isinstance(entry, Named) and entry.name.endswith(_LIMITS)]
+        self._linked = {f"{program.name}_{name}"[:LINKED_CHARACTERS] for name in (*own, *constants, *limits)}
         self.members = _members(optimised, self.local_namer())
         self.definitions: list[Definition] = []
         self._constants: dict[tuple[str, bool, bytes], str] = {}
@@ -131,7 +135,7 @@ class Layout:
         key = (named.name, named.tunable, named.numbers.tobytes())
         if key not in self._constants:
             hint = f"{self.program.name}_{named.name}"
-            self._constants[key] = name = hint if named.tunable else self._file_name(named.name)
+            self._constants[key] = name = hint if named.tunable else self._linked_name(named.name)
             self.definitions.append(Definition(name, self.format.real, named.numbers, named.description, named))
         return self._constants[key]
 
@@ -151,6 +155,19 @@ class Layout:
 
     def _file_name(self, hint: str) -> str:
         return self._namer(f"{self.program.name}_{hint}")
+
+    def _linked_name(self, hint: str) -> str:
+        """A calibration build makes the constant external. A number goes where a linker that cuts names sees it."""
+        room = LINKED_CHARACTERS - len(self.program.name) - 1
+        if hint.endswith(_LIMITS):
+            return self._file_name(hint)
+        numbered = (f"{number}_{hint}" for number in takewhile(lambda number: len(str(number)) <= room, count(2)))
+        for attempt in chain([hint], numbered):
+            name = self._file_name(attempt)
+            if name[:LINKED_CHARACTERS] not in self._linked:
+                self._linked.add(name[:LINKED_CHARACTERS])
+                return name
+        return self._file_name(hint)
 
     def _matrix(self, matrix: Matrix) -> Rows:
         entries, name = matrix.entries, matrix.name
@@ -219,7 +236,7 @@ def _macros(program: Program) -> dict[str, Macro]:
         *of_ports(words[1], program.outputs),
         *program.macros,
     ]
-    for name, count in Counter(macro.name for macro in macros).items():
-        if count > 1 or not (name.isascii() and f"_{name}".isidentifier()):
+    for name, uses in Counter(macro.name for macro in macros).items():
+        if uses > 1 or not (name.isascii() and f"_{name}".isidentifier()):
             raise CodegenError(f"{name!r} cannot be a macro of the generated header: it is taken, or not a name in C.")
     return {macro.name: macro for macro in macros}

@@ -6,6 +6,8 @@ The result goes through the same optimiser and C emitter as any other, and its i
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
+from itertools import cycle
 
 import numpy as np
 import sympy
@@ -16,14 +18,15 @@ from estigen.codegen.fixed_arithmetic import MOST, Count, Counting, Number, ends
 from estigen.codegen.fixed_functions import FIXED_FUNCTIONS
 from estigen.codegen.fixed_ranges import Scalars, element_names
 from estigen.codegen.graph import Node
-from estigen.codegen.program import FixedPoint, Macro, Port, Program, spans
+from estigen.codegen.program import OUTSIDE_ENVELOPE, WARMING_UP, FixedPoint, Macro, Port, Program, spans
 
 Ranges = Mapping[str, Sequence[float]]
 
 _NOTE = (
     "Fixed point: each sensor and estimate is a count, and its SCALE macro is the value of one count. A sensor of "
     "INT32_MIN has no value, as NaN would say. A variable named x_q20 holds x * 2^20, and x_qm3 holds x * 2^-3. "
-    "No operation can overflow: sensors, states and the factors of products saturate far outside their training ranges."
+    "No operation can overflow: sensors, states and the factors of products saturate far outside their training "
+    "ranges. After warm-up, that sets OUTSIDE_ENVELOPE."
 )
 _ARITHMETIC: dict[str, Callable[..., Number]] = {
     "add": Counting.sum,
@@ -54,6 +57,9 @@ class _Conversion:
         self.measured, self.accumulating = self.scalars.measured(), self.scalars.accumulating()
         self.numbers: dict[int, Number] = {}
         self.conditions: dict[int, sympy.Basic] = {}
+        self.saturations: list[sympy.Basic] = []
+        self.overfilled: set[int] = set()
+        """The columns of the state in which a step may store more than their limits."""
         self.limits = {kind: [self._range(key) for key in keys] for kind, keys in self.keys.items()}
         self.leaves = self._declared()
 
@@ -72,6 +78,7 @@ class _Conversion:
         exponents = [self._output(port, parts) for port, parts in zip(program.outputs, step.outputs, strict=True)]
         for bit, index in zip(program.status, step.status, strict=True):
             builder.status(bit.mask, bit.name, self.conditions[index], bit.description)
+        self._report_saturation()
         inputs = [self.leaves["input"][span.start].exponent for span in spans(program.inputs)]
         macros = [*_scales("SENSOR", program.inputs, inputs), *_scales("TARGET", program.outputs, exponents)]
         given, kept = (np.array([2.0**leaf.exponent for leaf in self.leaves[kind]]) for kind in ("input", "state"))
@@ -130,7 +137,9 @@ class _Conversion:
         number = self.scalars.constant(index)
         result = self._computed(index, node) if number is None else number
         if index in self.measured:
-            result = self.counting.within(result, *self._range(self.measured[index]))
+            limits = self._range(self.measured[index])
+            self.saturations += self._beyond(result, *limits)
+            result = self.counting.within(result, *limits)
         name = self.graph.names.get(index)
         self.numbers[index] = self._named(name, result) if name else result
 
@@ -143,7 +152,7 @@ class _Conversion:
         if node.op == "div":
             a, b = map(self._number, node.args)
             if index in self.measured:
-                return counting.quotient(a, b, self._range(self.measured[index]))
+                return counting.unlimited_quotient(a, b, self._range(self.measured[index]))
             if ends_of(b)[0] <= 0 <= ends_of(b)[1]:
                 raise CodegenError('A divisor may be zero, which fixed point cannot scale. Set arithmetic = "float32".')
             return counting.quotient(a, b)
@@ -196,14 +205,47 @@ class _Conversion:
         step = self.scalars.step
         for position, (value, span) in enumerate(zip(self.states, spans(self.program.states), strict=True)):
             parts = (step.pushes[position],) if position in step.pushes else step.updates.get(position, ())
-            stored = [
-                self.counting.at(self._number(part), leaf.exponent).expression
+            counts = [
+                self.counting.at(self._number(part), leaf.exponent)
                 for part, leaf in zip(parts, self.leaves["state"][span], strict=False)
             ]
+            stored = [count.expression for count in counts]
+            for column, count in zip(range(span.start, span.stop), cycle(counts)):
+                # One count of rounding is no loss.
+                slack, (low, high) = 2.0**count.exponent, self.limits["state"][column]
+                if self._beyond(count, low - slack, high + slack):
+                    self.overfilled.add(column)
             if position in step.pushes:
                 self.builder.push(value, stored[0])
             elif stored:
                 self.builder.update(value, stored if self.program.states[position].size else stored[0])
+
+    def _beyond(self, x: Number, low: float, high: float) -> list[sympy.Basic]:
+        """The ways in which x can pass the limits."""
+        ways = self.counting.comparison("lt", x, low), self.counting.comparison("lt", high, x)
+        return [way for way in ways if way != sympy.false]
+
+    def _saturation_of(self, kind: str, column: int) -> list[sympy.Basic]:
+        """When an input or a state saturates, unless the guards report that or it is proved not to happen."""
+        leaf, (low, high) = self.leaves[kind][column], self.limits[kind][column]
+        if kind == "state":
+            return self._beyond(leaf, low, high) * (column in self.overfilled)
+        port = [port for port in self.program.inputs for _ in range(port.size or 1)][column]
+        if port.range and low <= port.range[0] and port.range[1] <= high:
+            return []
+        return [primitive("and", primitive("le", -MOST, leaf.expression), way) for way in self._beyond(leaf, low, high)]
+
+    def _report_saturation(self) -> None:
+        """Warm-up has its own bit, and its transients are left out of the ranges on purpose."""
+        used = filter(None, map(self.scalars.leaf, self.numbers))
+        ways = [*self.saturations, *(way for leaf in used for way in self._saturation_of(*leaf))]
+        if not ways:
+            return
+        saturated = reduce(lambda so_far, way: self.builder.let("saturated", primitive("or", so_far, way)), ways)
+        for bit, index in zip(self.program.status, self.scalars.step.status, strict=True):
+            if bit.mask == WARMING_UP:
+                saturated = primitive("and", saturated, primitive("not", self.conditions[index]))
+        self.builder.status(OUTSIDE_ENVELOPE, "OUTSIDE_ENVELOPE", saturated, "A value saturated")
 
     def _output(self, port: Port, parts: Sequence[int]) -> int:
         """Declare an output, and return its exponent."""

@@ -178,12 +178,18 @@ class Counting:
         if limits is None:
             corners = [above / below for above in ends_of(a) for below in b.ends]
             limits = min(corners), max(corners)
+        return self.within(self.unlimited_quotient(a, b, limits), *limits)
+
+    def unlimited_quotient(self, a: Number, b: Number, limits: tuple[float, float]) -> Number:
+        """At a scale that holds the limits. It saturates only beyond them."""
+        if not isinstance(b, Count):
+            return self.product(a, 1 / b)
         a = self._filled(a)
         bits = min(a.exponent - b.exponent - exponent_for(*limits), 31)
         if bits < 0:
             a, bits = self.at(a, a.exponent - bits), 0
         divided = primitive("quotient", a.expression, b.expression, bits)
-        return self.within(self._count(divided, a.exponent - b.exponent - bits, -MOST, MOST), *limits)
+        return self._count(divided, a.exponent - b.exponent - bits, -MOST, MOST)
 
     def floor(self, x: Number) -> Number:
         if not isinstance(x, Count):

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from estigen.codegen.errors import CodegenError
 
 LONGEST_NAME = 63
+LINKED_CHARACTERS = 31
+"""C99 promises that a linker tells external names apart by this many characters."""
 
 _KEYWORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class co_await
@@ -27,6 +29,7 @@ _STANDARD = r"""
     (FLT|DBL|LDBL)_(MAX|MIN)_(10_)?EXP
     (U?INT(_LEAST|_FAST)?\d*|U?INT(PTR|MAX)|[SU]?CHAR|U?SHRT|U?L?LONG|SIZE|PTRDIFF|SIG_ATOMIC|WCHAR|WINT)_(MIN|MAX|WIDTH)
     u?int(_least|_fast)?\d+_t u?int(ptr|max)_t size_t ptrdiff_t max_align_t
+    ESTIGEN_(H|CALIBRATION_H|MACROS)_\w+
 """
 _RESERVED = re.compile("|".join((_KEYWORDS + _STANDARD).split()))
 _HEADERS = re.compile(
@@ -34,7 +37,7 @@ _HEADERS = re.compile(
     "|string|time|wchar"
 )
 _OWN_SYMBOLS = re.compile(r"init|step|save|restore|state|status|record|sensors|estimates|inputs|outputs|fn_\w+")
-_OWN_MACROS = r"H|VALID|WARMING_UP|OUTSIDE_ENVELOPE|NOT_FINITE|RECORD_LAYOUT|(SENSOR|TARGET|INPUT|OUTPUT)_\w+"
+_OWN_MACROS = r"VALID|WARMING_UP|OUTSIDE_ENVELOPE|NOT_FINITE|RECORD_LAYOUT|(SENSOR|TARGET|INPUT|OUTPUT)_\w+"
 
 
 def check_names(name: str, inputs: Iterable[str], outputs: Iterable[str], tunables: Iterable[str] = ()) -> None:

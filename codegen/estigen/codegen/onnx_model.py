@@ -6,7 +6,6 @@ faster than along the last. Either size may be 1, and is then broadcast.
 
 import json
 from collections.abc import Sequence
-from functools import partial, reduce
 from itertools import count
 from typing import Any
 
@@ -28,11 +27,6 @@ _NOT_IN_DOUBLE = {"sin", "cos", "tan", "atan"}
 """ONNX Runtime has these only for float32, or has had them for float64 only lately."""
 
 _MOST_BLOCKS = 8
-
-
-def state_pieces(program: Program) -> int:
-    """The ports are always float32. A float64 state passes through them whole, as three blocks that add up to it."""
-    return 3 if program.arithmetic == "float64" else 1
 
 
 def _node(op: str, inputs: Sequence[str], outputs: Sequence[str], **attributes: Any) -> onnx.NodeProto:
@@ -87,27 +81,17 @@ class _Tensors:
             return parts[0]
         return self.add("Concat", *(parts if self.batched.isdisjoint(parts) else map(self.full, parts)), axis=0)
 
-    def split(self, source: str, entries: Sequence[Port | State], pieces: int = 1) -> list[str]:
+    def split(self, source: str, entries: Sequence[Port | State]) -> list[str]:
         if not entries:
             return []
         transposed = self.add("Transpose", source)
         self.batched.add(transposed)
-        if self.type != TensorProto.FLOAT:
-            transposed = self.add("Cast", transposed, to=self.type)
-        if pieces > 1:
-            blocks = [self.gather(transposed, rows) for rows in np.arange(pieces * width(entries)).reshape(pieces, -1)]
-            transposed = reduce(partial(self.add, "Add"), blocks)
         return (
             [self.gather(transposed, range(s.start, s.stop)) for s in spans(entries)] if entries[1:] else [transposed]
         )
 
-    def finish(self, name: str, parts: Sequence[str], pieces: int = 1) -> None:
-        rest = self.full(self.concat(parts))
-        blocks = [rest if self.type == TensorProto.FLOAT else self.add("Cast", rest, to=TensorProto.FLOAT)]
-        while len(blocks) < pieces:
-            rest = self.add("Sub", rest, self.add("Cast", blocks[-1], to=self.type))
-            blocks.append(self.add("Cast", rest, to=TensorProto.FLOAT))
-        self.nodes.append(_node("Transpose", [self.concat(blocks)], [name]))
+    def finish(self, name: str, parts: Sequence[str]) -> None:
+        self.nodes.append(_node("Transpose", [self.full(self.concat(parts))], [name]))
 
 
 class _Translation(Walk[str]):
@@ -221,10 +205,10 @@ class _Translation(Walk[str]):
 
 
 def onnx_model(program: Program) -> bytes:
-    """The serialised model. It computes in the program's arithmetic, and `status` is (batch, 1)."""
+    """The serialised model. Its ports and its arithmetic are the program's, and `status` is (batch, 1)."""
     optimised = optimise(program, WHOLE_TENSORS)
     procedure, tensors = optimised.step, _Tensors(optimised.format, program.inputs_name)
-    state = tensors.split("state", program.states, state_pieces(program))
+    state = tensors.split("state", program.states)
     values = _Translation(tensors, procedure, tensors.split(program.inputs_name, program.inputs), state).values
     tensors.finish(program.outputs_name, [values[part] for parts in procedure.outputs for part in parts])
     bits = [tensors.add("Cast", values[node], to=tensors.type) for node in procedure.status]
@@ -238,7 +222,7 @@ def onnx_model(program: Program) -> bytes:
         else:
             following += [values[part] for part in procedure.updates.get(position, ())] or [state[position]]
     if following:
-        tensors.finish("next_state", following, state_pieces(program))
+        tensors.finish("next_state", following)
     else:
         tensors.nodes.append(_node("Identity", ["state"], ["next_state"]))
     return bytes(_model(program, tensors).SerializeToString(deterministic=True))
@@ -246,9 +230,9 @@ def onnx_model(program: Program) -> bytes:
 
 def _model(program: Program, tensors: _Tensors) -> onnx.ModelProto:
     def rows_of(name: str, columns: int) -> onnx.ValueInfoProto:
-        return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", columns])
+        return helper.make_tensor_value_info(name, tensors.type, ["batch", columns])
 
-    states = state_pieces(program) * width(program.states)
+    states = width(program.states)
     inputs = [rows_of(program.inputs_name, width(program.inputs)), rows_of("state", states)]
     outputs = [
         rows_of(program.outputs_name, width(program.outputs)),

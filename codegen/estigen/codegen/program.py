@@ -20,6 +20,9 @@ from scipy.sparse import csr_array
 Numbers = NDArray[np.float64]
 Arithmetic = Literal["float32", "float64", "fixed"]
 
+WARMING_UP, OUTSIDE_ENVELOPE, NOT_FINITE = 1, 2, 4
+"""The masks of the status bits."""
+
 
 class Value(sympy.Symbol):  # type: ignore[misc]
     """The name of a value in a program. It never equals a plain symbol, such as one of the user's."""

@@ -16,6 +16,7 @@ from estigen.estimators.estimator import Estimator
 from estigen.estimators.families import families_for
 from estigen.estimators.problem import RESET_WEIGHT, Problem, Proposal, Unsuitable
 from estigen.recordings import ErrorSummary, Recordings, errors_of
+from estigen.spec.schema import Spec
 
 NEAR_TIE = 1.03
 _UNREQUIRED_SLACK = 2
@@ -102,9 +103,19 @@ def search(
             return Choice(chosen, _reason(problem, chosen, eligible), candidates, left_out)
         eligible = [candidate for candidate in eligible if candidate is not chosen]
         candidates = [candidate for candidate in candidates if candidate is not chosen]
-    raise NoResultError(
-        f"Rounding in {problem.spec.design.arithmetic} spoils every design that fits the budget. "
-        'Lower design.degree, take large offsets out of the sensors, or set arithmetic = "float64".'
+    raise NoResultError(_spoilt_by_rounding(problem.spec))
+
+
+def _spoilt_by_rounding(spec: Spec) -> str:
+    design = spec.design
+    remedies = [
+        *(['set arithmetic = "float64"'] if design.arithmetic != "float64" else []),
+        "take large offsets out of the sensors and targets",
+        *(["move a threshold on which a signal rests"] if not spec.from_logs else []),
+        *(["lower design.degree"] if design.method != "kalman" and design.degree != 1 else []),
+    ]
+    return (
+        f"Rounding in {design.arithmetic} spoils every design that fits the budget. You can {', or '.join(remedies)}."
     )
 
 

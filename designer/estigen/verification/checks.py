@@ -9,6 +9,7 @@ import numpy as np
 
 from estigen.arrays import Floats, Ints
 from estigen.codegen import record
+from estigen.codegen.operations import FORMATS
 from estigen.codegen.optimiser import operations
 from estigen.codegen.program import Port, Program, State, width
 from estigen.errors import InputError
@@ -26,6 +27,9 @@ _STEP_OPERATIONS = 4_000_000
 """Single steps are compared on as many rows as take about this many operations."""
 
 _REFERENCE_ROUNDING = 1e-11
+_DRIFT = {"float32": 1e-5, "float64": 1e-10}
+"""The share of its size by which an output may drift in a free run."""
+
 _NEGLIGIBLE_SHARE_OF_RANGE = 1e-3
 _SECONDS_OFF = (0.0, 60.0, 1e6)
 
@@ -58,7 +62,7 @@ class _Steps:
 
 
 class Bench:
-    """A program with its reference and the runs to try: the clean ones, then faulty ones if it has a status."""
+    """A program with its reference and the runs to try: the clean ones, then faulty ones if it guards its inputs."""
 
     def __init__(
         self, program: Program, reference: Reference, recordings: Recordings, most_rows: int | None = None
@@ -68,11 +72,13 @@ class Bench:
         if shapes != (width(program.inputs), width(program.outputs)):
             raise InputError(f"The stored runs have other columns than {program.name} has. Build again.")
         self.clean = trimmed(recordings, most_rows)
-        faulty = [with_faults(program, self.clean, most_rows)] if program.status else []
+        # A plant model reports bad input, but promises no numbers after it.
+        self.guarded = bool(program.status) and program.inputs_name == "sensors"
+        faulty = [with_faults(program, self.clean, most_rows)] if self.guarded else []
         self.runs = Recordings.join([self.clean, *faulty])
         with np.errstate(over="ignore"):
-            # The reference gets the very numbers that the generated code gets, and ONNX takes only float32.
-            self.inputs: Floats = self.runs.sensors.astype(np.float32).astype(np.float64)
+            # In a single step, the reference gets the very numbers that the ports hold.
+            self.inputs: Floats = self.runs.sensors.astype(FORMATS[program.arithmetic].dtype).astype(np.float64)
         self.clean_rows = len(self.clean.sensors)
         self.ports = [port for port in program.outputs for _ in range(port.size or 1)]
         self.labels = [*_labels(program.outputs, ""), *_labels(program.states, "state ")]
@@ -90,7 +96,7 @@ class Bench:
                 "single steps": self._single_steps(trace, steps, np.flatnonzero(clean)),
                 "free runs": self._free_runs(trace, steps.tolerance[clean, : len(self.ports)]),
             }
-            if self.program.status:
+            if self.guarded:
                 findings["faulty input"] = self._single_steps(trace, steps, np.flatnonzero(~clean))
                 usual = steps.rows[clean]
                 findings["limits"] = check_limits(runner, self.inputs[usual], trace.states[usual], self.labels)
@@ -134,7 +140,6 @@ class Bench:
         expected = np.hstack([wanted.estimates, wanted.state])
         size = np.nan_to_num(np.abs(expected), posinf=0.0)
         tolerance = np.hstack([bounds.outputs, bounds.state]) + _REFERENCE_ROUNDING * (size + np.median(size, axis=0))
-        tolerance[:, : len(self.ports)] += runner.output_rounding * size[:, : len(self.ports)]
         status = np.asarray(wanted.status, dtype=np.int64)
         wrong_status = (trace.status[rows] ^ status) & ~bounds.doubtful_status
         return _Steps(rows, np.hstack([trace.outputs[rows], after]), expected, tolerance, wrong_status, status)
@@ -175,15 +180,24 @@ class Bench:
 
     @cached_property
     def _free_reference(self) -> Floats:
+        """On the sensors as they were recorded, so that what the ports cannot resolve shows."""
+        return self.reference(self.clean.sensors, self.clean.edges).estimates
+
+    @cached_property
+    def _free_reference_on_ports(self) -> Floats:
         return self.reference(self.inputs[: self.clean_rows], self.clean.edges).estimates
+
+    def _apart(self, given: Floats, expected: Floats) -> Floats:
+        return np.percentile(np.nan_to_num(np.abs(errors_of(given, expected, self.wraps)), nan=1e300), 99, axis=0)
 
     def _free_runs(self, trace: Trace, tolerance: Floats) -> tuple[bool, str]:
         given, expected = trace.outputs[: self.clean_rows].astype(np.float64), self._free_reference
         truth = np.where(self.clean.scored[:, None], self.clean.targets, np.nan)
-        apart = np.percentile(np.nan_to_num(np.abs(errors_of(given, expected, self.wraps)), nan=1e300), 99, axis=0)
+        apart = self._apart(given, expected)
         ours, theirs = (typical_errors(errors_of(estimates, truth, self.wraps)) for estimates in (given, expected))
-        rounding = 16 * np.median(tolerance, axis=0) + 1e-5 * np.abs(expected).max(axis=0)
-        agree = apart <= rounding + 0.01 * np.nan_to_num(theirs)
+        rounding = 16 * np.median(tolerance, axis=0) + _DRIFT[self.program.arithmetic] * np.abs(expected).max(axis=0)
+        allowed = rounding + 0.01 * np.nan_to_num(theirs)
+        agree = apart <= allowed
         if agree.all():
             return (
                 True,
@@ -191,10 +205,14 @@ class Bench:
             )
         negligible = rounding + _NEGLIGIBLE_SHARE_OF_RANGE * self._ranges(expected)
         drifts = feeds_back(self.program)
-        passed = agree | (drifts & ((apart <= negligible) | (ours <= 1.1 * theirs + negligible)))
+        by_ports = self._apart(given, self._free_reference_on_ports) <= allowed
+        passed = agree | ((drifts | by_ports) & ((apart <= negligible) | (ours <= 1.1 * theirs + negligible)))
         column = int(np.argmin(agree if passed.all() else passed))
+        cause = (
+            f", since {self.program.arithmetic} rounds the inputs" if by_ports[column] else " under feedback" * drifts
+        )
         return bool(passed.all()), (
-            f"{self.labels[column]} drifts {apart[column]:.2g} from the reference{' under feedback' * drifts}. "
+            f"{self.labels[column]} drifts {apart[column]:.2g} from the reference{cause}. "
             f"Its p80 error against the truth is {ours[column]:.3g}, and the reference's {theirs[column]:.3g}."
         )
 

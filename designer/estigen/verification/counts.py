@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from estigen.arrays import Ints
-from estigen.codegen.program import Program
+from estigen.codegen.program import OUTSIDE_ENVELOPE, Program
 from estigen.hil.interpreted import InterpretedRunner
 from estigen.hil.runner import Runner, Trace
 from estigen.recordings import Recordings, errors_of
@@ -102,14 +102,16 @@ class CountsBench(Bench):
         )
 
     def _same_status(self, trace: Trace, expected: Ints) -> tuple[bool, str]:
-        differing = np.flatnonzero(trace.status != expected)
+        saturated = (trace.status != expected) & (trace.status == expected | OUTSIDE_ENVELOPE)
+        differing = np.flatnonzero((trace.status != expected) & ~saturated)
         if len(differing) > _MOST_DOUBTFUL_STATUS * len(expected):
             row = differing[0]
             return False, (
                 f"The status differs in {len(differing)} of {len(expected)} samples. At {self.where(row)} it is "
                 f"{trace.status[row]} and the reference has {expected[row]}."
             )
-        return True, f"The status is the reference's in {len(expected) - len(differing)} of {len(expected)} samples."
+        same = f"The status is the reference's in {(trace.status == expected).sum()} of {len(expected)} samples"
+        return True, same + f", and reports saturation in {saturated.sum()} more" * bool(saturated.any()) + "."
 
 
 def bench_of(program: Program, reference: Reference, recordings: Recordings, most_rows: int | None = None) -> Bench:

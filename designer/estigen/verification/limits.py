@@ -26,14 +26,14 @@ def check_limits(runner: Runner, inputs: Floats, states: Floats, labels: Sequenc
     """Whether the runner follows the program when these rows are pushed outwards. `labels` name outputs and states."""
     program = runner.program
     inputs, states = _pushed(program, inputs, states)
-    inputs, states = inputs.astype(np.float32).astype(runner.dtype), states.astype(runner.dtype)
+    inputs, states = inputs.astype(runner.dtype), states.astype(runner.dtype)
     trace = runner.run(inputs, np.arange(len(inputs) + 1), states)
     model = interpreter.step(optimise(program, runner.unroll), inputs, states)
     given, expected = (np.column_stack([step.outputs, step.state, step.status]) for step in (trace, model))
     wrong = (given != expected) & ~(np.isnan(given) & np.isnan(expected))
     if len(rows := np.flatnonzero(wrong.any(axis=1))):
         bounds = rounding_bounds(program, inputs[rows], states[rows], runner.unroll)
-        tolerance = 2 * np.hstack([bounds.outputs + runner.output_rounding * np.abs(model.outputs[rows]), bounds.state])
+        tolerance = 2 * np.hstack([bounds.outputs, bounds.state])
         wrong[rows, :-1] &= ~(np.abs(given - expected)[rows, :-1] <= tolerance) & np.isfinite(tolerance)
         wrong[rows, -1] = (trace.status ^ model.status)[rows] & ~bounds.doubtful_status != 0
     if wrong.any():

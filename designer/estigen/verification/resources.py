@@ -1,11 +1,12 @@
 """What a program takes on an ECU, and whether its arithmetic can hold it. Neither needs a compiler."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from estigen.arrays import Floats
+from estigen.arrays import Floats, Ints
 from estigen.codegen.c_files import state_bytes
 from estigen.codegen.c_layout import Layout
 from estigen.codegen.elementary import expansion
@@ -14,8 +15,9 @@ from estigen.codegen.operations import FUNCTIONS
 from estigen.codegen.optimiser import operations, optimise
 from estigen.codegen.program import Program
 from estigen.hil.interpreted import InterpretedRunner
-from estigen.recordings import Recordings
-from estigen.verification.checks import Reference
+from estigen.hil.runner import Trace
+from estigen.recordings import Recordings, errors_of
+from estigen.verification.checks import Reference, ReferenceRun
 from estigen.verification.rounding import rounding_bounds
 from estigen.verification.stimulus import trimmed
 
@@ -60,9 +62,24 @@ def _code_bytes(procedure: Procedure, counted: set[str]) -> int:
 def rounding_bound(program: Program, recordings: Recordings, reference: Reference | None = None) -> Floats:
     """For each output column, a bound on one step's rounding that holds at 95 % of rows spread over the recordings.
 
-    The states at those rows come from the reference if there is one, since it is much faster than the interpreter.
+    A signal may rest on a threshold, where no analysis can tell which way a comparison goes. So that is measured
+    against the reference, and with it what the ports and the state cannot resolve.
     """
-    run = reference or InterpretedRunner(program).run
+    interpreter = InterpretedRunner(program)
+    inputs, states = _probes(recordings, reference or interpreter.run)
+    bounds = rounding_bounds(program, inputs, states, jumps=False).outputs
+    if reference:
+        edges = np.arange(len(inputs) + 1)
+        wraps = [port.range if port.wraps else None for port in program.outputs for _ in range(port.size or 1)]
+        given, exact = interpreter.run(inputs, edges, states).outputs, reference(inputs, edges, states).estimates
+        bounds = np.fmax(bounds, np.abs(errors_of(given, exact, wraps)))
+    return np.quantile(bounds, 0.95, axis=0, method="lower")
+
+
+def _probes(
+    recordings: Recordings, run: Callable[[Floats, Ints, Floats | None], Trace | ReferenceRun]
+) -> tuple[Floats, Floats]:
+    """The inputs of rows spread over the recordings, and the states before them."""
     runs = trimmed(recordings)
     runs = runs.take(np.flatnonzero(runs.lengths > runs.lengths.max() // 2))
     probes = min(_PROBES_PER_RUN, int(runs.lengths.min()) - 1)
@@ -73,8 +90,7 @@ def rounding_bound(program: Program, recordings: Recordings, reference: Referenc
         state = run(pieces.sensors, pieces.edges, state).state
         inputs.append(runs.sensors[runs.edges[:-1] + ends])
         states.append(state)
-    bounds = rounding_bounds(program, np.concatenate(inputs), np.concatenate(states)).outputs
-    return np.quantile(bounds, 0.95, axis=0, method="lower")
+    return np.concatenate(inputs), np.concatenate(states)
 
 
 def ill_conditioned(

@@ -44,20 +44,27 @@ class _Bounded(NamedTuple):
     error: Array
 
 
-def rounding_bounds(program: Program, inputs: Floats, state: Floats, unroll: int | None = None) -> Bounds:
-    """The bounds for one step from each row's inputs and canonical state, which are taken as exact."""
+def rounding_bounds(
+    program: Program, inputs: Floats, state: Floats, unroll: int | None = None, *, jumps: bool = True
+) -> Bounds:
+    """The bounds for one step from each row's inputs and canonical state, which are taken as exact.
+
+    Without `jumps`, every comparison, floor and search of a table is taken to go as it does in exact arithmetic.
+    """
     procedure = optimise(program, unroll).step
     chunk = max(1, _CHUNK_ELEMENTS // (1 + sum(procedure.graph.nodes[index].size or 1 for index in procedure.live)))
     parts = [
-        _bounds(program, procedure, inputs[first : first + chunk], state[first : first + chunk])
+        _bounds(program, procedure, inputs[first : first + chunk], state[first : first + chunk], jumps)
         for first in range(0, len(inputs), chunk)
     ]
     return Bounds(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
 
 
-def _bounds(program: Program, procedure: Procedure, inputs: Floats, state: Floats) -> Bounds:
+def _bounds(program: Program, procedure: Procedure, inputs: Floats, state: Floats, jumps: bool) -> Bounds:
     rows, before = len(inputs), columns(state.astype(np.float64), program.states)
-    analysis = _Analysis(procedure, columns(inputs.astype(np.float64), program.inputs), before)
+    analysis = (_Analysis if jumps else _AnalysisWithoutJumps)(
+        procedure, columns(inputs.astype(np.float64), program.inputs), before
+    )
     errors = {index: analysis.values[index].error for index in procedure.results}
     doubtful = np.zeros(rows, dtype=np.int64)
     for bit, node in zip(program.status, procedure.status, strict=True):
@@ -209,6 +216,12 @@ class _Analysis(Walk[_Bounded]):
             error = (total + 8 * sum(np.abs(end - value) for end in ends)).max(axis=0, keepdims=True)
             finals.append(_Bounded(*np.broadcast_arrays(value, np.nan_to_num(error, nan=np.inf, posinf=np.inf))))
         return finals
+
+
+class _AnalysisWithoutJumps(_Analysis):
+    def evaluate(self, node: Node, args: list[_Bounded]) -> _Bounded:
+        result = super().evaluate(node, args)
+        return _certain(result.value) if node.kind != "real" or node.op == "floor" else result
 
 
 def _doubt(op: str, args: Sequence[_Bounded]) -> Array:

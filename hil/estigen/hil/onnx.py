@@ -6,8 +6,7 @@ import numpy as np
 import onnxruntime
 
 from estigen.codegen.interpreter import Step
-from estigen.codegen.onnx_model import state_pieces
-from estigen.codegen.operations import Array
+from estigen.codegen.operations import FORMATS, Array
 from estigen.codegen.optimiser import WHOLE_TENSORS
 from estigen.codegen.program import Program
 from estigen.hil.errors import RunnerError
@@ -24,8 +23,6 @@ class OnnxRunner(BatchRunner):
 
     def __init__(self, program: Program, files: Mapping[str, bytes]) -> None:
         super().__init__(program.floating)
-        self._pieces = state_pieces(self.program)
-        self.output_rounding = float(np.finfo(np.float32).eps) if self.dtype != np.float32 else 0.0
         self._file = f"{program.name}.onnx"
         model = file_of(files, self._file)
         options = onnxruntime.SessionOptions()
@@ -35,15 +32,14 @@ class OnnxRunner(BatchRunner):
             self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's errors have no common base.
             raise RunnerError(f"ONNX Runtime cannot load {self._file}: {error}") from error
+        wanted = f"tensor({FORMATS[self.program.arithmetic].real})"
+        if any(port.type != wanted for port in (*self._session.get_inputs(), *self._session.get_outputs())):
+            raise RunnerError(
+                f"The ports of {self._file} are not {self.program.arithmetic}, as the design's are. Build again."
+            )
 
     def _step(self, inputs: Array, state: Array) -> Step:
         wanted = [self.program.outputs_name, "status", "next_state"]
-        with np.errstate(all="ignore"):
-            blocks = [state.astype(np.float32)]
-            while len(blocks) < self._pieces:
-                state = state - blocks[-1]
-                blocks.append(state.astype(np.float32))
-            inputs, state = inputs.astype(np.float32), np.hstack(blocks)
         try:
             outputs, status, following = self._session.run(wanted, {self.program.inputs_name: inputs, "state": state})
         except Exception as error:
@@ -54,6 +50,4 @@ class OnnxRunner(BatchRunner):
             state.shape,
         ):
             raise RunnerError(f"{self._file} has other outputs than this design. Build again.")
-        with np.errstate(invalid="ignore"):
-            following = following.reshape(len(inputs), self._pieces, self.state_width).sum(axis=1, dtype=self.dtype)
         return Step(outputs, status[:, 0].astype(np.int64), following)

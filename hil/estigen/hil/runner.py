@@ -49,8 +49,6 @@ class Runner(ABC):
     """
 
     label: str
-    output_rounding = 0.0
-    """The relative error of outputs that leave in a narrower type than they were computed in."""
     unroll: int | None = None
     has_records = False
 
