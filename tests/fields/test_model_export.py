@@ -122,3 +122,27 @@ def test_what_cannot_be_exported_is_named(tmp_path):
     with pytest.raises(InputError, match=r"tank\.toml: states\.level\.rate: the generated code has no clock"):
         export_model(written(tmp_path, TANK.replace("inflow - leak", "t*inflow - leak")))
     assert [path.name for path in tmp_path.iterdir()] == ["tank.toml"]
+
+
+@pytest.mark.parametrize("kind", [HostRunner, OnnxRunner])
+def test_a_value_that_is_not_finite_sets_the_status(kind):
+    model = passing(
+        plant(
+            """
+            [states]
+            level = { rate = "where(valve > 0, 1, 0) + 1/gap - level", initial = 1, bounds = [0, 5] }
+            [inputs]
+            valve = { steps = { range = [-1, 1], hold = 0.3 } }
+            gap = { steps = { range = [1, 2], hold = 0.3 } }
+            [sensors]
+            gauge = { measures = "level" }
+            [targets]
+            root = { equals = "sqrt(gap)" }
+            """
+        )
+    )
+    with kind(model.program, model.files) as runner:
+        # The where() hides the NaN, and the bound the infinity. A root of a negative number spoils only itself.
+        for bad, after in (([np.nan, 1], 4), ([1, np.inf], 4), ([1, 0], 4), ([1, -1], 0)):
+            assert runner.run([[1, 1], bad, [1, 1], [1, 1]]).status.tolist() == [0, 4, after, after]
+        assert runner.run([[1, 1]], state=[[np.inf, 1]]).status.tolist() == [4]

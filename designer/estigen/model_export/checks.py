@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from estigen.arrays import Floats, Ints
-from estigen.codegen.program import Program
+from estigen.codegen.program import NOT_FINITE, Program
 from estigen.estimators.estimator import Run
 from estigen.hil.errors import RunnerError
 from estigen.hil.host import HostRunner
@@ -64,7 +64,8 @@ def _reference(
             now = np.where(phase < RUNNING, dynamics.imposed(now, given), now)
             instants[edges[active] + sample] = now.T
             state[active, :-1], state[active, -1] = stepper.advance(runs, dynamics, now, given).T, RUNNING
-        return Run(_outputs(runs, dynamics, instants.T, runs.given(inputs)), np.zeros(len(inputs), np.int64), state)
+        outputs = _outputs(runs, dynamics, instants.T, runs.given(inputs))
+    return Run(outputs, np.where(np.isfinite(outputs).all(axis=1), 0, NOT_FINITE), state)
 
 
 def _states_from(runs: Runs, runner: Runner, rows: Ints, edges: Ints) -> Floats:

@@ -9,9 +9,9 @@ from scipy.sparse import csr_array
 
 from estigen.arrays import Floats
 from estigen.codegen.builder import Builder
-from estigen.codegen.functions import Concat, Largest, Pick, Select, Slice
+from estigen.codegen.functions import Concat, Fails, Finite, Largest, Pick, Select, Slice, Total
 from estigen.codegen.names import Namer
-from estigen.codegen.program import Arithmetic, Macro, Program
+from estigen.codegen.program import NOT_FINITE, Arithmetic, Macro, Program
 from estigen.estimators.guards import lower_wrap
 from estigen.model_export.nominal import Runs
 from estigen.model_export.ports import c_name, outputs_of
@@ -20,10 +20,14 @@ from estigen.plant.frames import Frame, imposed, rates
 from estigen.plant.lines import Rows
 from estigen.recordings import Wrap
 
-FRESH, GIVEN, RUNNING = range(3)
-"""The values of the state's last member, `phase`. With `GIVEN` the caller has filled in the others."""
+FRESH, GIVEN, RUNNING, SPOILT = range(4)
+"""The values of the state's last member, `phase`. With `GIVEN` the caller has filled in the others.
+
+`SPOILT` remembers a value that was not finite, which a bound or a `where` may since have hidden.
+"""
 _UNROLLED = 4
 """Any longer vector, and so every grid, is worked on in loops."""
+_NOT_FINITE = "An output is not finite, or an input or a state has not been since the start"
 
 
 class _Values:
@@ -81,21 +85,30 @@ def model_program(runs: Runs, stepper: Stepper) -> Program:
         lines, values, {**given, **{s: values.part(state, r) for s, r in lines.state_rows.items()}}.__getitem__
     )
     for output in outputs_of(runs):
-        value = _wrapped(b, frame.output(output.expression, output.shape, output.name), output.wrap)
+        value = b.let(output.name, frame.output(output.expression, output.shape, output.name))
+        b.status(NOT_FINITE, "NOT_FINITE", Fails(Finite(value)), _NOT_FINITE)
+        value = _wrapped(b, value, output.wrap)
         angle = {"range": output.wrap, "wraps": True} if output.wrap else {}
         b.output(output.name, value, unit=output.unit, description=output.description, **angle)
 
     b.section(f"Advance by one sample, in {stepper}")
 
-    def substep(y: sympy.Expr) -> list[sympy.Expr]:
-        y = _substep(b, values, runs, stepper, y, given)
-        return [values.join(list(imposed(lines, values, y, given).values())) if lines.saturates else y]
+    def checked(vector: sympy.Expr, health: sympy.Expr) -> sympy.Expr:
+        return b.let("health", Select(Finite(Total(vector)), health, SPOILT))
 
-    state = (b.repeat(stepper.count, {"state": state}, substep) if stepper.count > 1 else substep(state))[0]
+    def substep(y: sympy.Expr, health: sympy.Expr) -> list[sympy.Expr]:
+        y = _substep(b, values, runs, stepper, y, given)
+        held = values.join(list(imposed(lines, values, y, given).values())) if lines.saturates else y
+        return [held, checked(y, health)]
+
+    inputs = [given[symbol] for symbol in lines.input_rows]
+    first = {"state": state, "health": checked(Concat(start, *inputs), Select(phase < SPOILT, RUNNING, SPOILT))}
+    state, health = b.repeat(stepper.count, first, substep) if stepper.count > 1 else substep(*first.values())
     state = _tidied(b, values, runs, b.let("advanced", state), given)
     for member, rows in members.items():
         b.update(member, values.part(state, rows))
-    b.update(phase, RUNNING)
+    b.update(phase, health)
+    b.status(NOT_FINITE, "NOT_FINITE", health > RUNNING, _NOT_FINITE)
     macros = [Macro("SAMPLE_TIME", spec.sample_time, "Seconds between steps")]
     macros += [
         Macro(f"POINTS_{axis + 1}", line.points, f"Grid points along {line.name}")
