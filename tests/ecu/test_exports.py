@@ -1,4 +1,5 @@
 import io
+import re
 import subprocess
 import zipfile
 from dataclasses import replace
@@ -6,6 +7,7 @@ from dataclasses import replace
 import fmpy
 import numpy as np
 import pytest
+from fmpy.build import build_platform_binary
 from fmpy.fmi1 import FMICallException
 from fmpy.validation import validate_fmu
 
@@ -16,6 +18,7 @@ from estigen.codegen.emit import emit
 from estigen.codegen.optimiser import optimise
 from estigen.hil.compiler import compile_c
 from estigen.hil.emulated import EmulatedRunner
+from estigen.hil.errors import RunnerError
 from estigen.hil.fmu import FMI_VERSIONS, fmu_file, simulate_fmu
 from estigen.hil.host import HostRunner
 from estigen.verification import read_stimulus
@@ -98,6 +101,20 @@ def test_scalars_curves_and_maps_are_described_whatever_their_text(arithmetic, t
     assert runner.run(inputs).outputs[0, 2] - before == pytest.approx(3.7, rel=1e-5)
 
 
+def test_each_value_lies_well_within_limits_of_its_size_and_its_format_shows_it():
+    program = everything()
+    sizes = {"every_gain": 2.5e-11, "every_curve": 4.2, "every_curve_x": 2.0}
+    program = replace(program, constants=(replace(program.constants[0], numbers=np.array(2.5e-11)),))
+    blocks = {block.split()[1]: block for block in re.split(r"\n    /begin ", a2l_file(optimise(program)).decode())}
+    for name, size in sizes.items():
+        low, high = map(float, re.search(r"NO_COMPU_METHOD.* (\S+) (\S+)\n", blocks[name]).groups())
+        assert -high <= low <= 0
+        assert (low < 0) == (name == "every_curve_x")
+        assert 10 * size <= high <= 100 * size
+        decimals = re.search(r'FORMAT "%\d+\.(\d+)"', blocks[name])[1]
+        assert float(f"{size * 1.00001:.{decimals}f}") == pytest.approx(size * 1.00001, rel=1e-6, abs=0)
+
+
 def test_fixed_point_has_no_calibration_and_nothing_is_written(fixed_tank, command):
     before = set(fixed_tank.iterdir())
     status, printed = command("export", fixed_tank, "--a2l", "--fmu")
@@ -148,7 +165,7 @@ def test_an_fmu_rebuilt_from_its_sources_keeps_its_own_clock_and_can_go_back(ver
     (binary,) = tmp_path.glob("binaries/*/*")
     binary.unlink()
     sources = {path.name: path.read_bytes() for path in (tmp_path / "sources").iterdir()}
-    flags = ["-shared", "-fPIC", "-DFMI3_FUNCTION_PREFIX=", f"-I{fmpy.__path__[0]}/c-code"]
+    flags = ["-shared", "-fPIC", f"-DFMI{version}_OVERRIDE_FUNCTION_PREFIX", f"-I{fmpy.__path__[0]}/c-code"]
     compile_c(binary.parent, sources, binary.name, flags)
     model = fmpy.instantiate_fmu(str(tmp_path), fmpy.read_model_description(str(tmp_path)))
     if version == 2:
@@ -169,3 +186,48 @@ def test_an_fmu_rebuilt_from_its_sources_keeps_its_own_clock_and_can_go_back(ver
     with pytest.raises(FMICallException):
         put([99], [0.0])
     model.freeInstance()
+
+
+@pytest.fixture(scope="module", params=FMI_VERSIONS)
+def toy_fmu(request):
+    return request.param, zipfile.ZipFile(io.BytesIO(fmu_file(PROGRAM, FILES, 0.001, request.param)))
+
+
+@needs("cmake")
+def test_fmpy_builds_the_sources_into_an_fmu_that_loads(toy_fmu, tmp_path):
+    toy_fmu[1].extractall(tmp_path, [name for name in toy_fmu[1].namelist() if not name.startswith("binaries")])
+    build_platform_binary(tmp_path)
+    assert fmpy.simulate_fmu(str(tmp_path), stop_time=0.02)["estimates.y"][-1] == 0.25
+
+
+def test_the_sources_have_the_function_prefix_and_refuse_unsafe_math(toy_fmu, tmp_path):
+    version, archive = toy_fmu
+    sources = {name: archive.read(f"sources/{name}") for name in ("toy.h", f"toy_fmi{version}.c")}
+    flags = ["-E", "-dM", f"-I{fmpy.__path__[0]}/c-code"]
+    assert f"#define FMI{version}_FUNCTION_PREFIX toy_" in compile_c(tmp_path, sources, "macros.i", flags).read_text()
+    with pytest.raises(RunnerError, match="rely on NaN"):
+        compile_c(tmp_path, sources, "macros.i", [*flags, "-ffast-math"])
+
+
+def test_everyone_may_read_the_files_of_an_fmu(toy_fmu):
+    assert {entry.external_attr >> 16 & 0o777 for entry in toy_fmu[1].infolist()} == {0o644, 0o755}
+
+
+def test_an_fmu_logs_why_a_call_failed(toy_fmu, tmp_path, capfd):
+    version, archive = toy_fmu
+    archive.extractall(tmp_path)
+    description = fmpy.read_model_description(str(tmp_path))
+    model = fmpy.instantiate_fmu(str(tmp_path), description, debug_logging=True)
+    for call, cause in (
+        (lambda: model.doStep(0.0, -1.0), "must not be negative"),
+        (lambda: model.getBoolean([0]), "value reference"),
+        (lambda: model.getString([0]), f"does not offer fmi{version}GetString"),
+    ):
+        with pytest.raises(FMICallException):
+            call()
+        assert cause in capfd.readouterr().out
+    model.freeInstance()
+    description.guid = "another"
+    with pytest.raises(Exception, match="instantiate"):
+        fmpy.instantiate_fmu(str(tmp_path), description, debug_logging=True)
+    assert "is not this binary's" in capfd.readouterr().out

@@ -3,13 +3,26 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from estigen.codegen.c_layout import Layout
 from estigen.codegen.graph import Named
 from estigen.codegen.names import one_line
+from estigen.codegen.operations import Array, Format
 from estigen.codegen.optimiser import Optimised
 from estigen.templates import render
 
 _LONGEST_STRING = 255
+_SHOWN_DIGITS = 7
+
+
+@dataclass(frozen=True)
+class _Display:
+    """A calibration tool warns beyond `limits`, and refuses a value beyond `extended_limits`."""
+
+    limits: str
+    extended_limits: str
+    format: str
 
 
 @dataclass(frozen=True)
@@ -20,7 +33,8 @@ class _Object:
     kind: str
     source: Named
     dimensions: tuple[int, ...]
-    axes: tuple[tuple[str, int], ...]
+    display: _Display
+    axes: tuple[tuple[str, int, _Display], ...]
 
 
 def a2l_file(optimised: Optimised) -> bytes:
@@ -34,7 +48,11 @@ def a2l_file(optimised: Optimised) -> bytes:
             "AXIS_PTS" if symbol in axes else _kind(source),
             source,
             source.shape[::-1] or (source.numbers.size,),
-            tuple((layout.constant(axis), axis.numbers.size) for axis in source.axes),
+            _display(source.numbers, layout.format),
+            tuple(
+                (layout.constant(axis), axis.numbers.size, _display(axis.numbers, layout.format))
+                for axis in source.axes
+            ),
         )
         for symbol, source in constants.items()
     ]
@@ -43,11 +61,21 @@ def a2l_file(optimised: Optimised) -> bytes:
         name=optimised.program.name,
         objects=objects,
         datatype=f"FLOAT{8 * layout.format.bytes}_IEEE",
-        limit=f"1e{math.floor(math.log10(layout.format.largest))}",
         quoted=_quoted,
     )
     # Without a byte order mark, a calibration tool reads Latin-1.
     return text.encode("ascii" if text.isascii() else "utf-8-sig")
+
+
+def _display(numbers: Array, number_format: Format) -> _Display:
+    """Limits 10 to 100 times the largest value, which keep a sign that all values share, and digits for the least."""
+    sizes = np.abs(numbers[np.abs(numbers) >= number_format.smallest])
+    least, most = (math.floor(math.log10(size)) for size in ((sizes.min(), sizes.max()) if sizes.size else (1, 1)))
+    usual, extended = (min(float(f"1e{most + decades}"), number_format.largest) for decades in (2, 5))
+    low, high = 0 if (numbers > 0).all() else -usual, 0 if (numbers < 0).all() else usual
+    decimals = max(_SHOWN_DIGITS - 1 - max(least, most - _SHOWN_DIGITS), 0)
+    length = len("-0.") + max(most + 2, 0) + decimals
+    return _Display(f"{low!r} {high!r}", f"{-extended!r} {extended!r}", f"%{length}.{decimals}")
 
 
 def _kind(source: Named) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import re
+import stat
 import tempfile
 import uuid
 import zipfile
@@ -16,7 +17,7 @@ from estigen.codegen.c_layout import Layout
 from estigen.codegen.names import one_line
 from estigen.codegen.operations import Array
 from estigen.codegen.optimiser import optimise
-from estigen.codegen.program import Port, Program
+from estigen.codegen.program import WARMING_UP, Port, Program
 from estigen.hil.board_files import fingerprint
 from estigen.hil.compiler import compile_c
 from estigen.hil.errors import RunnerError
@@ -25,7 +26,6 @@ from estigen.hil.host import c_sources
 from estigen.templates import render
 
 FMI_VERSIONS = (2, 3)
-_WARMING_UP = 1
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,14 @@ def fmu_file(program: Program, files: Mapping[str, bytes], sample_time: float, v
     sources = {**c_sources(program, files), f"{name}_fmi{version}.c": wrapper.encode()}
     values["sources"] = [source for source in sources if source.endswith(".c")]
     library = name + fmpy.sharedLibraryExtension
-    flags = ["-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-DFMI3_OVERRIDE_FUNCTION_PREFIX", f"-I{headers}"]
+    flags = [
+        "-O2",
+        "-shared",
+        "-fPIC",
+        "-fvisibility=hidden",
+        f"-DFMI{version}_OVERRIDE_FUNCTION_PREFIX",
+        f"-I{headers}",
+    ]
     with tempfile.TemporaryDirectory(prefix="estigen-") as folder:
         binary = compile_c(Path(folder), sources, library, flags).read_bytes()
     contents = {
@@ -73,7 +80,9 @@ def fmu_file(program: Program, files: Mapping[str, bytes], sample_time: float, v
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         for path, content in contents.items():
-            archive.writestr(zipfile.ZipInfo(path), content, zipfile.ZIP_DEFLATED)
+            entry = zipfile.ZipInfo(path)
+            entry.external_attr = (stat.S_IFREG | (0o755 if path.startswith("binaries/") else 0o644)) << 16
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
     return packed.getvalue()
 
 
@@ -117,7 +126,7 @@ def _variables(program: Program) -> list[_Variable]:
     return [
         *(variable for port in program.inputs for variable in of(port, program.inputs_name, "input")),
         *(variable for port in program.outputs for variable in of(port, program.outputs_name, "output")),
-        _Variable("status", "output", "status", _WARMING_UP, description=f"0 if valid, or a sum of {bits}"),
+        _Variable("status", "output", "status", WARMING_UP, description=f"0 if valid, or a sum of {bits}"),
     ]
 
 
