@@ -48,7 +48,8 @@ def verify_command(
     from estigen.hil.errors import SetupError
     from estigen.output import checksum
     from estigen.report.build_report import record_target
-    from estigen.verification import Verdict, stimulus_of, verify
+    from estigen.verification import Verdict, differences, stimulus_of, verify
+    from estigen.verification.macros import wrong_macros
     from estigen.verification.targets import verify_on_board, verify_on_core
 
     seen = checksum(folder / DESIGN_FILE)
@@ -67,7 +68,7 @@ def verify_command(
         results |= {core.value: verify_on_core(*subject, core.value) for core in targets if core != Target.HOST}
     except SetupError as error:
         raise InputError(str(error)) from error
-    checks = [*verify(*subject).checks] if Target.HOST in targets else []
+    checks = list(verify(*subject).checks if Target.HOST in targets else wrong_macros(*subject[:2]))
     for name, result in results.items():
         try:
             record_target(design.folder, name, result.to_json(), seen)
@@ -77,9 +78,14 @@ def verify_command(
     verdict = Verdict(tuple(checks))
     say_table([[check.runner, check.name, "passed" if check.passed else "FAILED", check.detail] for check in checks])
     _say_figures({name: result for name, result in results.items() if result.measured})
+    edits = differences(design.generated(), subject[1])
     if not verdict.passed:
-        raise NoResultError(verdict.summary)
-    say(f"\nAll {len(checks)} checks passed.")
+        raise NoResultError("\n".join([verdict.summary, *edits]))
+    say("\n".join([f"\nAll {len(checks)} checks passed.", *edits]))
+    if edits:
+        say(
+            "That is an edit, or the work of another version of estigen. Review it: the checks can miss a small change."
+        )
 
 
 def _say_figures(results: Mapping[str, "TargetResult"]) -> None:

@@ -12,6 +12,7 @@ from estigen.hil.runner import Runner
 from estigen.recordings import Recordings
 from estigen.verification.checks import Reference
 from estigen.verification.counts import bench_of
+from estigen.verification.edits import differences
 from estigen.verification.macros import wrong_macros
 from estigen.verification.resources import Footprint, footprint, ill_conditioned, rounding_bound
 from estigen.verification.stimulus import STIMULUS_FILE, read_stimulus, stimulus_bytes, stimulus_of
@@ -22,6 +23,7 @@ __all__ = [
     "Check",
     "Footprint",
     "Verdict",
+    "differences",
     "footprint",
     "ill_conditioned",
     "read_stimulus",

@@ -1,19 +1,26 @@
 """The header's macros, which the user's code relies on and no run of the estimator shows."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 
+from estigen.codegen.c_layout import Layout
+from estigen.codegen.optimiser import optimise
 from estigen.codegen.program import Program
+from estigen.hil.errors import RunnerError
+from estigen.hil.host import macro_values
 from estigen.verification.verdict import Check
-
-_DEFINE = re.compile(rb"^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+\(?(-?[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?)", re.MULTILINE)
 
 
 def wrong_macros(program: Program, files: Mapping[str, bytes]) -> Iterator[Check]:
     """A failed check for each macro, such as a scale or the sample time, whose value is not the design's."""
-    defined = {name.decode(): float(value) for name, value in _DEFINE.findall(files.get(f"{program.name}.h", b""))}
-    for macro in program.macros:
-        name = f"{program.name.upper()}_{macro.name}"
-        if name in defined and not math.isclose(defined[name], macro.number, rel_tol=1e-6, abs_tol=1e-37):
-            yield Check("C", "macros", False, f"{name} is {defined[name]:.9g}, and the design has {macro.number:.9g}.")
+    macros = Layout(optimise(program)).macros
+    designed = {f"{program.name.upper()}_{name}": macro.number for name, macro in macros.items()}
+    try:
+        found = macro_values(program, files, designed)
+    except RunnerError as error:
+        yield Check("C", "macros", False, str(error))
+        return
+    tolerance = 2.0**-23 if program.arithmetic == "float32" else 2.0**-52
+    for name, value in found.items():
+        if not math.isclose(value, designed[name], rel_tol=tolerance, abs_tol=1e-37):
+            yield Check("C", "macros", False, f"{name} is {value:.9g}, and the design has {designed[name]:.9g}.")

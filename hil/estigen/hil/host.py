@@ -6,7 +6,7 @@ import tempfile
 import threading
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from estigen.hil.runner import Runner, Trace, file_of
 from estigen.templates import render
 
 _RUN, _SAVE, _RESTORE = 0x52554E2E, 0x53415645, 0x52455354
+_PATIENCE = 10.0
 _SECONDS_PER_OPERATION = 2e-8
 """Some fifty times what an operation takes, so that only a hang runs out of time."""
 
@@ -35,6 +36,19 @@ def c_sources(program: Program, files: Mapping[str, bytes]) -> dict[str, bytes]:
     if f'#include "{name}_calibration.h"'.encode() in sources[f"{name}.c"]:
         sources |= {file: file_of(files, file) for file in (f"{name}_calibration.h", f"{name}_calibration.c")}
     return sources
+
+
+def macro_values(program: Program, files: Mapping[str, bytes], macros: Iterable[str]) -> dict[str, float]:
+    """What the compiler makes of those of the macros that the header among the files defines."""
+    header, printer = f"{program.name}.h", render("c/macros.c.j2", name=program.name, macros=macros).encode()
+    with tempfile.TemporaryDirectory(prefix="estigen-") as folder:
+        sources = {header: file_of(files, header), "print-macros.c": printer}
+        executable = compile_c(Path(folder), sources, "print-macros.exe", [])
+        try:
+            printed = subprocess.check_output([executable], stdin=subprocess.DEVNULL, text=True, timeout=_PATIENCE)
+            return {macro: float(value) for macro, value in map(str.split, printed.splitlines())}
+        except (OSError, ValueError, subprocess.SubprocessError) as error:
+            raise RunnerError(f"The macros of {header} cannot be evaluated: {error}") from error
 
 
 class HostRunner(Runner):
@@ -49,7 +63,7 @@ class HostRunner(Runner):
         files: Mapping[str, bytes],
         flags: Sequence[str] = ("-O1",),
         compiler: Sequence[str] | None = None,
-        patience: float = 10.0,
+        patience: float = _PATIENCE,
     ) -> None:
         super().__init__(program)
         commands = {_RUN: "Run", _SAVE: "Save", _RESTORE: "Restore"}
