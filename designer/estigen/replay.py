@@ -1,6 +1,7 @@
 """A log through a finished design: in Python, in its C or in its ONNX model."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -19,10 +20,11 @@ from estigen.hil.host import HostRunner
 from estigen.hil.runner import Runner
 from estigen.logs import Log, read_log
 from estigen.logs.resample import stretches
-from estigen.logs.timing import TimeChoice
+from estigen.logs.timing import TimeChoice, find_time
 from estigen.logs.wiring import Frame, Source, Wiring, channel_symbol, units_differ, wiring_of
 from estigen.logs.write import unused_name
 from estigen.recordings import edges_of
+from estigen.spec.dialect import UNSTATED, Dialect
 from estigen.spec.log_keys import Channel
 from estigen.spec.schema import Spec
 
@@ -37,10 +39,10 @@ class Replay:
     notes: tuple[str, ...]
 
 
-def replay_of(spec: Spec, path: Path, time: TimeChoice = None) -> Replay:
+def replay_of(spec: Spec, path: Path, time: TimeChoice = None, dialect: Dialect = UNSTATED) -> Replay:
     """A log's samples. A lost value stays NaN, for the estimator to meet as it would in service."""
-    log = read_log(path)
-    if time is None and spec.logs and (spec.logs.time is False or log.find(spec.logs.time or "")):
+    log = _log(spec, path, dialect)
+    if time is None and spec.logs and (spec.logs.time is False or find_time(log, spec.logs.time or "")):
         time = spec.logs.time
     wiring, source, notes = _reading(spec, Source(log, time, max_gap=spec.logs.max_gap if spec.logs else None))
     parts = [_part(wiring, replace(source, rows=rows), number) for number, rows in _scenarios(spec, log)]
@@ -83,6 +85,21 @@ def status_counts(status: Ints) -> dict[str, int]:
     bits = {"warming up": WARMING_UP, "outside the envelope": OUTSIDE_ENVELOPE, "with a lost value": NOT_FINITE}
     counts = {meaning: int(np.count_nonzero(status & bit)) for meaning, bit in bits.items()}
     return {"valid": len(status) - int(np.count_nonzero(status)), **counts}
+
+
+def _log(spec: Spec, path: Path, stated: Dialect) -> Log:
+    """The log, read as the design's own logs were if that shows the sensors' channels, and else as any file is."""
+    if spec.logs:
+        entries = (spec.logs, *spec.logs.test, *spec.logs.train)
+        own = (stated.over(replace(entry.dialect.over(spec.logs.dialect), assumed=True)) for entry in entries)
+        for dialect in dict.fromkeys(own):
+            if replace(dialect, assumed=False) != stated:
+                with suppress(InputError):
+                    log = read_log(path, dialect)
+                    wiring, source, _ = _reading(spec, Source(log))
+                    source.channels(wiring.channels)
+                    return log
+    return read_log(path, stated)
 
 
 def _reading(spec: Spec, source: Source) -> tuple[Wiring, Source, list[str]]:

@@ -117,8 +117,8 @@ LONG = pd.DataFrame({"position": np.repeat(X, 4), "time_ms": np.tile(1e3 * T, 3)
     [
         ("shuffled.csv", lambda path: LONG.sample(frac=1, random_state=0).to_csv(path, index=False)),
         ("columns.npz", lambda path: np.savez(path, **LONG)),
-        ("grid.npz", lambda path: np.savez(path, u=U, position=X, time_ms=T)),
-        ("turned.mat", lambda path: savemat(path, {"u": U.T, "position": X, "time_ms": T})),
+        ("grid.npz", lambda path: np.savez(path, u=U, position=X, time_ms=1e3 * T)),
+        ("turned.mat", lambda path: savemat(path, {"u": U.T, "position": X, "time_ms": 1e3 * T})),
     ],
 )
 def test_every_layout_of_a_field_reads_alike(tmp_path, name, write):

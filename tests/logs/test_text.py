@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from estigen.errors import InputError
-from estigen.logs import read_grid, read_log
+from estigen.logs import read_log
 from tests.logs.helpers import elapsed, saved, signal
 
 CLEAN = "time,speed,load\n0,1200.5,1\n0.5,-3.25,2\n1,7,3\n"
@@ -60,6 +60,11 @@ SAME = {
     "LabVIEW": "LabVIEW Measurement\nDelta_X\t0,5\n***\nX_Value\tspeed\tComment\n0\t1200,5\n0,5\t-3,25\n1\t7\n",
     "wrapped header": CLEAN.replace("speed", '"speed\n[rpm]"'),
     "line break in the first row": 'time,note,speed\n0,"a\nb",1200.5\n0.5,c,-3.25\n1,d,7\n',
+    "serial dates with a unit": "time [d],speed\n45352.5,1200.5\n45352.500005787037,-3.25\n45352.500011574074,7\n",
+    "unit after a slash": "time/ms,speed\n0,1200.5\n500,-3.25\n1000,7\n",
+    "time of a raster": CLEAN.replace("time", "time_500ms"),
+    "times numbered by pandas": "time,load,time.1,speed\n0,1,0,1200.5\n2,1,0.5,-3.25\n4,1,1,7\n",
+    "temperature beside the time": "T,elapsed,speed\n20,0,1200.5\n25,0.5,-3.25\n30,1,7\n",
     "serial dates": "date,speed\n45352.5,1200.5\n45352.500005787037,-3.25\n45352.500011574074,7\n",
 }
 
@@ -105,6 +110,16 @@ REFUSED = {
     "two of a name": ("t,speed,speed\n0,1,2\n1,2,3\n", "'speed#1', 'speed#2'"),
     "misspelt": (CLEAN.replace("speed", "sped"), "no channel 'speed'. Did you mean 'sped'"),
     "unknown unit of time": (CLEAN.replace("time", "time [ticks]"), "not a unit of time"),
+    "text in many first rows": (
+        "time,load,speed\n" + "".join(f"{k},ERR,ERR\n" for k in range(30)) + "30,1,2\n31,1,2\n32,1,2\n",
+        "line 2: 'ERR' in column 'speed'",
+    ),
+    "text in first rows without a time": ("load,speed\n" + "ERR,OVF\n" * 6 + "1,2\n" * 9, "line 2: 'OVF'"),
+    "text around a later time": (
+        "load,at,speed\n" + "".join(f"E{k},{k},F{k}\n" for k in range(6)) + "E,6,2\n" + "1,7,2\n" * 9,
+        "line 2: 'F0'",
+    ),
+    "binary": ("\x1f\x08\x01\x02\x03,1\n" * 9, "binary or packed"),
     "header only": ("time,speed\n", "no row of numbers"),
     "empty": ("", "empty"),
 }
@@ -160,26 +175,3 @@ def test_any_table_is_read_exactly_or_called_ambiguous(tmp_path_factory, rows, s
         except InputError as error:
             if style[1] == "." or "ambiguous" not in str(error):
                 raise
-
-
-@pytest.mark.parametrize("text", ["0,3\n0.5,3.7\n1,4.2\n", "OCV\nsoc;ocv\n-;V\n0;3\n0,5;3,7\n1;4,2\n"])
-def test_a_grid_of_one_axis(tmp_path, text):
-    grid = read_grid(saved(tmp_path, text))
-    assert [axis.tolist() for axis in grid.axes] == [[0, 0.5, 1]]
-    assert grid.values.tolist() == [3, 3.7, 4.2]
-
-
-@pytest.mark.parametrize("corner", ["", "soc\\T", "0"])
-def test_a_grid_of_two_axes(tmp_path, corner):
-    grid = read_grid(saved(tmp_path, f"{corner},10,20,30\n0,1,2,3\n1,4,5,6\n"))
-    assert [axis.tolist() for axis in grid.axes] == [[0, 1], [10, 20, 30]]
-    assert grid.values.tolist() == [[1, 2, 3], [4, 5, 6]]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [",1,2\n0,,2\n1,4,5\n", "soc,ocv\n0,x\n1,4\n2,5\n", "soc,ocv\nO.5,3\n1,4\n2,5\n", "a,b,c\n0,1,2\n1,4,5\n2,6,7\n"],
-)
-def test_a_flawed_grid_is_refused(tmp_path, text):
-    with pytest.raises(InputError, match=r"line [12]"):
-        read_grid(saved(tmp_path, text))

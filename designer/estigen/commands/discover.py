@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from estigen.commands.log_options import DecimalOption, HeaderRowOption, SeparatorOption, dialect_of
 from estigen.commands.terminal import say, say_table
 from estigen.errors import InputError
 
@@ -20,6 +21,9 @@ def discover_command(
     axes: Annotated[str, typer.Option(help="The axes of a field, as x,t. By default, the file's time alone.")] = "",
     order: Annotated[str, typer.Option(help="The order of the time derivative on the left, or one per field.")] = "1",
     terms: Annotated[list[str] | None, typer.Option(help='Further candidates, as "sin(u),cos(t)".')] = None,
+    separator: SeparatorOption = None,
+    decimal: DecimalOption = None,
+    header_row: HeaderRowOption = None,
 ) -> None:
     """Find the differential equations that recorded data obey."""
     from estigen.destinations import check_folder_without_design
@@ -33,7 +37,8 @@ def discover_command(
         raise InputError("--fields needs at least one name, and none that is also under --inputs.")
     orders = _orders(order, list(measured))
     grid = named_axes(axes, [*measured, *driving])
-    tables = [table for path in data for table in read_tables(path, measured | driving, grid)]
+    dialect = dialect_of(separator, decimal, header_row)
+    tables = [table for path in data for table in read_tables(path, measured | driving, grid, dialect)]
     try:
         found = discover(
             [{name: table.signals[name] for name in measured} for table in tables],

@@ -5,13 +5,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from estigen.commands.log_options import (
+    DecimalOption,
+    HeaderRowOption,
+    SeparatorOption,
+    TimeOption,
+    dialect_of,
+    time_choice,
+)
 from estigen.commands.terminal import say, say_table
 from estigen.errors import InputError
 
 if TYPE_CHECKING:
     from estigen.logs.survey import ChannelSurvey
-
-TimeOption = Annotated[str | None, typer.Option(help="The time channel, or 'none' if each row is one sample.")]
 
 _HEADER = ("channel", "unit", "samples", "rate (Hz)", "step (s)", "time (s)", "range", "gaps", "remarks")
 
@@ -19,20 +25,23 @@ _HEADER = ("channel", "unit", "samples", "rate (Hz)", "step (s)", "time (s)", "r
 def inspect_command(
     log: Annotated[Path, typer.Argument(help="A CSV, Excel, Parquet, MATLAB, MDF, TDMS or .npz file.")],
     time: TimeOption = None,
+    separator: SeparatorOption = None,
+    decimal: DecimalOption = None,
+    header_row: HeaderRowOption = None,
 ) -> None:
     """List a log's channels, units, rates and gaps."""
     from estigen.logs import read_log
     from estigen.logs.survey import survey
 
-    contents = read_log(log)
-    found = survey(contents, False if time == "none" else time)
+    contents = read_log(log, dialect_of(separator, decimal, header_row))
+    found = survey(contents, time_choice(time))
     say_table([_HEADER, *map(_row, found.channels)])
     clocks = list(dict.fromkeys(channel.time for channel in found.channels if channel.time))
     if clocks:
         say(f"Time from {', '.join(clocks)}.")
     elif not found.problems:
         say("No time channel: each row is one sample.")
-    for note in contents.notes:
+    for note in (*contents.notes, *found.notes):
         say(note)
     if found.problems:
         raise InputError("\n".join(found.problems[:10]))
@@ -45,6 +54,7 @@ def _row(found: "ChannelSurvey") -> list[str]:
         gaps = f"{len(found.gaps)}, longest {length:.3g} s at {start:.6g} s" if found.gaps else "none"
     remarks = {
         "text": found.channel.kind == "text",
+        f"array of {' by '.join(map(str, found.channel.shape))}": found.channel.kind == "array",
         "time stamps": found.channel.kind == "stamp",
         "unreadable": found.flawed,
         f"{found.absent} without a value": found.absent,

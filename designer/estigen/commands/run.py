@@ -6,7 +6,14 @@ from typing import Annotated
 
 import typer
 
-from estigen.commands.inspect import TimeOption
+from estigen.commands.log_options import (
+    DecimalOption,
+    HeaderRowOption,
+    SeparatorOption,
+    TimeOption,
+    dialect_of,
+    time_choice,
+)
 from estigen.commands.terminal import say
 
 
@@ -22,6 +29,9 @@ def run_command(
     output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.")],
     backend: Annotated[Backend, typer.Option(case_sensitive=False, help="What computes the estimates.")] = Backend.c,
     time: TimeOption = None,
+    separator: SeparatorOption = None,
+    decimal: DecimalOption = None,
+    header_row: HeaderRowOption = None,
 ) -> None:
     """Replay a log through a design, and write its estimates and status for each sample."""
     from estigen.design import load
@@ -31,7 +41,7 @@ def run_command(
 
     design = load(folder)
     check_file(output, [log, folder])
-    replay = replay_of(design.spec, log, False if time == "none" else time)
+    replay = replay_of(design.spec, log, time_choice(time), dialect_of(separator, decimal, header_row))
     columns = replayed(design, replay, backend.value)
     write_csv(output, columns)
     for note in replay.notes:

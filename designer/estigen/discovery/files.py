@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import count, pairwise
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,9 @@ import numpy as np
 from estigen.arrays import Floats
 from estigen.discovery.terms import TIME
 from estigen.errors import InputError, suggest
-from estigen.logs import ARRAY_SUFFIXES, Channel, Log, read_arrays, read_log, signals_of
-from estigen.logs.timing import clock_of
+from estigen.logs import ARRAY_SUFFIXES, Channel, Log, Signal, read_arrays, read_log, signals_of
+from estigen.logs.timing import Clock, clock_of, find_time, scenario_starts, seconds_of_time, time_channel
+from estigen.spec.dialect import UNSTATED, Dialect
 
 _EACH = "[*]"
 
@@ -70,8 +71,10 @@ def named_axes(text: str, taken: Sequence[str]) -> dict[str, str]:
     return {TIME if s in times else s if len(s) == 1 else next(letters, s): source for s, source in axes.items()}
 
 
-def read_tables(path: Path, signals: Mapping[str, str], axes: Mapping[str, str]) -> list[Table]:
-    """A file's experiments: one, or one for each cell that `[*]` in the names stands for."""
+def read_tables(
+    path: Path, signals: Mapping[str, str], axes: Mapping[str, str], dialect: Dialect = UNSTATED
+) -> list[Table]:
+    """A file's experiments: one, or one for each scenario or for each cell that `[*]` in the names stands for."""
     if len(axes) > 1 and path.suffix.lower() in ARRAY_SUFFIXES:
         arrays = {
             name if not isinstance(value, list) else f"{name}[{index}]": item
@@ -81,8 +84,11 @@ def read_tables(path: Path, signals: Mapping[str, str], axes: Mapping[str, str])
         cells = list(_cells(signals, axes, list(arrays)))
         if any(np.ndim(arrays.get(source, 0)) > 1 for source in cells[0][0].values()):
             return [_gridded(path, arrays, *cell) for cell in cells]
-    log = read_log(path)
-    return [(_long if len(axes) > 1 else _wide)(log, *cell) for cell in _cells(signals, axes, log.names)]
+    log = read_log(path, dialect)
+    cells = list(_cells(signals, axes, log.names))
+    if len(axes) > 1:
+        return [_long(log, *cell) for cell in cells]
+    return [table for cell in cells for table in _wide(log, *cell)]
 
 
 def _cells(
@@ -98,16 +104,38 @@ def _cells(
         yield first, second
 
 
-def _wide(log: Log, signals: Mapping[str, str], axes: Mapping[str, str]) -> Table:
-    """One column per signal. Signals on different clocks share all their times, and have gaps at each other's."""
+def _wide(log: Log, signals: Mapping[str, str], axes: Mapping[str, str]) -> list[Table]:
+    """One column per signal."""
     for source in signals.values():
-        if not log.find(source) and log.find(f"{source}[0]"):
+        found = log.find(source)
+        if found.kind == "array" if found else log.find(f"{source}[0]"):
             raise InputError(
                 f"{log.path}: {source!r} has several axes or cells. Name its axes, as in --axes x,t, "
                 f"or pick a column, as in u={source}[0]."
             )
     channels = {symbol: log.channel(source) for symbol, source in signals.items()}
-    timed = signals_of(log, channels, None if axes.get(TIME, TIME) == TIME and not log.find(TIME) else axes.get(TIME))
+    time = None if axes.get(TIME) == TIME and not find_time(log, TIME) else axes.get(TIME)
+    first = next(iter(channels.values()))
+    clock = time_channel(log, first, time)
+    _check_distinct(log, signals, channels, clock)
+    starts = scenario_starts(log, clock).tolist() if clock else []
+    parts = pairwise([0, *starts, log.block_of(first).rows]) if starts else [None]
+    return [_on_one_axis(log, signals_of(log, channels, time, rows)) for rows in parts]
+
+
+def _check_distinct(log: Log, names: Mapping[str, str], channels: Mapping[str, Channel], time: Channel | None) -> None:
+    """Letter case is forgiven, but `T` is not the time `t`, nor `U` a `u` that is in use."""
+    for symbol, name in names.items():
+        channel = channels[symbol]
+        taken = channel is time or any(channels[other] is channel for other in channels if other != symbol)
+        if taken and name not in (channel.name, *channel.aliases):
+            raise InputError(
+                f"{log.path}: no channel {name!r}. There is {channel.name!r}, but it has another use. Check the name."
+            )
+
+
+def _on_one_axis(log: Log, timed: Mapping[str, Signal]) -> Table:
+    """Signals on different clocks share all their times, and have gaps at each other's."""
     clocks = {}
     for symbol, signal in timed.items():
         if signal.clock is None:
@@ -128,11 +156,15 @@ def _wide(log: Log, signals: Mapping[str, str], axes: Mapping[str, str]) -> Tabl
 def _long(log: Log, signals: Mapping[str, str], axes: Mapping[str, str]) -> Table:
     """One row per grid point, in any order."""
     channels = {symbol: log.channel(source) for symbol, source in signals.items()}
-    channels |= {symbol: log.channel(source, *["time"] * (source == TIME)) for symbol, source in axes.items()}
+    for symbol, source in axes.items():
+        unnamed_time = source == TIME and not find_time(log, TIME)
+        time = time_channel(log, next(iter(channels.values()))) if unnamed_time else None
+        channels[symbol] = time or log.channel(source)
+    _check_distinct(log, signals, channels, None)
     if len({len(channel.values) for channel in channels.values()}) > 1:
         lengths = ", ".join(f"{channel.name} {len(channel.values)}" for channel in channels.values())
         raise InputError(f"{log.path}: the columns differ in length ({lengths}). Give one row for each grid point.")
-    place, grid, indices = log.block_of(channels[TIME]).place, {}, []
+    place, grid, indices = log.block_of(next(iter(channels.values()))).place, {}, []
     for symbol in axes:
         if np.isnan(values := channels[symbol].values).any():
             raise InputError(
@@ -168,6 +200,10 @@ def _gridded(path: Path, arrays: Mapping[str, Any], signals: Mapping[str, str], 
         if source not in arrays:
             raise InputError(f"{path}: no array {source!r}. {suggest(source, arrays)} Write SYMBOL=NAME to rename one.")
     grid = {symbol: arrays[source] for symbol, source in axes.items()}
+    times = np.ravel(grid[TIME])
+    if times.size and times.dtype.kind != "c":
+        seconds = seconds_of_time(path, Channel(axes[TIME], lambda: times))
+        grid[TIME] = (seconds - Clock(axes[TIME], seconds).origin).reshape(grid[TIME].shape)
     lengths = [points.size for points in grid.values()]
     fields = {symbol: arrays[source] for symbol, source in signals.items()}
     for symbol, array in fields.items():

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +13,7 @@ import pyarrow.compute as pc
 from estigen.arrays import Floats
 from estigen.errors import InputError
 from estigen.logs.channels import Place
-
-Mark = Literal[".", ","]
+from estigen.spec.dialect import Dialect, Mark, setting
 
 ABSENT = ["", "-", "--", "---", "na", "n/a", "n.a.", "#n/a", "#nv", "nan", "-nan", "nat", "null", "none", "<na>"]
 _GROUP_SPACE = "[ '\u00a0\u2009\u202f\u2019]"
@@ -48,18 +47,32 @@ def marks_in(cells: Iterable[str]) -> frozenset[Mark]:
 
 
 @dataclass(frozen=True)
+class Marks:
+    """The decimal marks that a file is known to use, and whether the user has stated its one mark."""
+
+    known: frozenset[Mark] = frozenset()
+    stated: bool = False
+
+    def under(self, dialect: Dialect) -> "Marks":
+        if dialect.decimal is None or (dialect.assumed and self.known - {dialect.decimal}):
+            return self
+        return Marks(frozenset({dialect.decimal}), stated=True)
+
+
+@dataclass(frozen=True)
 class Cells:
-    """A column of text, with what its messages need. `marks` are the decimal marks that the file is known to use."""
+    """A column of text, with what its messages need."""
 
     text: Any
     name: str
     path: Path
     place: Place
-    marks: frozenset[Mark] = frozenset()
+    marks: Marks = Marks()
 
     def error(self, row: int, problem: str) -> InputError:
         cell = self.text[row].as_py().strip()
-        return InputError(f"{self.path}, {self.place(row)}: {cell[:60]!r} in column {self.name!r} {problem}")
+        column = f" in column {self.name!r}" if self.name else ""
+        return InputError(f"{self.path}, {self.place(row)}: {cell[:60]!r}{column} {problem}")
 
     def cleaned(self) -> Any:
         """Trimmed and in lower case, with nulls for the usual spellings of an absent value."""
@@ -82,12 +95,12 @@ class Cells:
 
     def _plain(self, text: Any) -> Floats | None:
         """The quick way, for numbers that have nothing but the file's one decimal mark."""
-        if len(self.marks) > 1:
+        if len(self.marks.known) > 1:
             return None
         try:
             # A failing cast is slow for each cell that fails, so try a few first.
             for part in (text[:200], text):
-                values = as_floats(_marks_swapped(part) if "," in self.marks else part)
+                values = as_floats(_marks_swapped(part) if "," in self.marks.known else part)
         except pa.ArrowInvalid:
             return None
         return values
@@ -99,6 +112,12 @@ class Cells:
         }
         if (row := first_true(pc.and_(*misfits.values()))) is not None:
             raise self.error(row, "is not a number. Correct it, or leave the cell empty if there is no value.")
+        known = self.marks.known
+        if self.marks.stated:
+            (mark,) = known
+            if (row := first_true(misfits[mark])) is not None:
+                raise self.error(row, f"does not have the decimal mark {mark!r}. Correct it, or {setting('decimal')}.")
+            return mark
         not_point, not_comma = first_true(misfits["."]), first_true(misfits[","])
         if not_point is not None and not_comma is not None:
             earlier, later = sorted((not_point, not_comma))
@@ -107,12 +126,12 @@ class Cells:
             return "." if not_point is None else ","
         for sign in ",.":
             row = first_true(pc.match_substring(text, sign))
-            if row is not None and self.marks != {sign} and (sign == "," or "," in self.marks):
+            if row is not None and known != {sign} and (sign == "," or "," in known):
                 raise self.error(
-                    row, f"is ambiguous: {sign!r} may mark decimals or thousands. Save the file with decimal points "
-                    "and without thousands separators.",
+                    row, f"is ambiguous: {sign!r} may mark decimals or thousands. State the decimal mark: "
+                    f"{setting('decimal')}.",
                 )  # fmt: skip
-        return "," if self.marks == {","} else "."
+        return "," if known == {","} else "."
 
 
 def first_true(flags: Any) -> int | None:

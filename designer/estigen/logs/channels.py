@@ -14,7 +14,7 @@ import numpy as np
 from estigen.arrays import Floats
 from estigen.errors import InputError, suggest
 
-Kind = Literal["number", "stamp", "text"]
+Kind = Literal["number", "stamp", "text", "array"]
 Place = Callable[[int], str]
 
 
@@ -27,7 +27,7 @@ class Channel:
     """One signal. It is converted only when used, so a flaw in an unused channel stops nothing.
 
     `values` is float64, NaN where there is none; clock and date stamps are seconds. `aliases` are the other spellings
-    that the file gives it, such as the name without its group.
+    that the file gives it, such as the name without its group. An `array` has too many columns to list, and a `shape`.
     """
 
     name: str
@@ -35,6 +35,7 @@ class Channel:
     unit: str = ""
     kind: Kind = "number"
     aliases: tuple[str, ...] = ()
+    shape: tuple[int, ...] = ()
 
     @cached_property
     def values(self) -> Floats:
@@ -43,16 +44,22 @@ class Channel:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Channels of equal length. `clock` is their time where the format defines one; `place` names a row in messages."""
+    """Channels of equal length. `clock` is their time where the format defines one; `place` names a row in messages.
+
+    A `default_clock` yields to a time channel among the block's own. `untimed` says why the rows are not in time.
+    """
 
     channels: tuple[Channel, ...]
     rows: int
     clock: Channel | None = None
     place: Place = sample_place
+    default_clock: Channel | None = None
+    untimed: str = ""
 
     def mapped(self, change: Callable[[Channel], Channel]) -> "Block":
         changed = {channel: change(channel) for channel in self.channels}
-        return replace(self, channels=tuple(changed.values()), clock=self.clock and changed.get(self.clock, self.clock))
+        clock, default = (each and changed.get(each, each) for each in (self.clock, self.default_clock))
+        return replace(self, channels=tuple(changed.values()), clock=clock, default_clock=default)
 
 
 @dataclass(frozen=True)
@@ -121,6 +128,8 @@ def with_unique_names(blocks: Sequence[Block]) -> tuple[Block, ...]:
         if counts[channel.name] == 1:
             return channel
         seen[channel.name] += 1
+        while f"{channel.name}#{seen[channel.name]}" in counts:
+            seen[channel.name] += 1
         return replace(channel, name=f"{channel.name}#{seen[channel.name]}", aliases=(channel.name, *channel.aliases))
 
     return tuple(block.mapped(numbered) for block in blocks)

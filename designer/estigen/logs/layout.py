@@ -5,35 +5,48 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import takewhile
 from pathlib import Path
 from statistics import median_high
 from typing import Any
 
 import pyarrow.compute as pc
 
-from estigen.logs.cells import Cells, Mark, is_absent, is_number
+from estigen.logs.cells import Cells, Marks, is_absent, is_number
 from estigen.logs.channels import Channel, Kind, Place, folded
 from estigen.logs.stamps import is_stamp, read_stamps
+from estigen.spec.dialect import setting
 
 Row = Sequence[str]
 
 HEAD_ROWS = 1000
 """The data must start within this many rows."""
 
+UNNAMED = (
+    "The file names no columns: they are column1, column2, ... "
+    f"If it does, give the line of the names: {setting('header_row')}."
+)
+
 _SYMBOL = (
     r"(?:[kmMcdhnpuµμG]?(?:s|m|g|V|A|W|J|N|Pa|Hz|Ah|Wh|Nm|bar|[lL]|Ohm|Ω|F|H|T|VA|mol|rad)|[°º]\s?[CFK]?|℃|%|‰|K|C|h|"
     r"(?i:deg\s?[CF]?|degrees?|celsius|kelvin|sec|secs|seconds?|min|hours?|rpm|volts?|amps?|amperes?|ohms?|psi|mph|kph|"
-    r"ppm|db|ft|in|lbf?|hp|counts?|bool|units?|none|n/a|hh:mm:ss)|U|1|-+)(?:\^?-?[23²³])?"
+    r"ppm|db|ft|in|lbf?|hp|counts?|bool|units?|none|n/a|hh:mm:ss|hh:mm|mm:ss)|U|1|-+)(?:\^?-?[23²³])?"
 )
 _UNIT = re.compile(rf"\[.*\]|\(.*\)|{_SYMBOL}(?:\s?[/*·.]\s?{_SYMBOL})*")
 _NAME_AND_UNIT = re.compile(rf"(.*?\S)\s*(?:\[([^\[\]]*)\]|\(([^()]*)\)|(?:\s/\s?|\sin\s)({_UNIT.pattern}))")
 _TIME, _TIME_UNIT = re.compile(r"t|(?i:time|timestamp|zeit)"), re.compile(r"[muµ]?s|sec|TS")
+_TIME_PER_UNIT = re.compile(r"(t|(?i:time|zeit))/([muµμn]?s|sec|min|h|d)")
+_MOST_LABEL_ROWS = 4
 _SUMMARY = re.compile(r"(?:grand )?(?:totals?|sum|summe|gesamt|average|avg|mean|mittelwert|min|max|count):?", re.I)
 
 
 @lru_cache(maxsize=4096)
 def is_value(cell: str) -> bool:
     return is_number(cell) or is_stamp(cell)
+
+
+def is_unit(cell: str) -> bool:
+    return _UNIT.fullmatch(cell) is not None
 
 
 def filled(row: Row) -> int:
@@ -58,14 +71,41 @@ class Layout:
     units: int | None
 
     def unexplained(self, rows: Sequence[Row]) -> list[str]:
-        """A note on each row of words between the names and the data that is not the units."""
-        between = range(self.start if self.names is None else self.names + 1, self.start)
+        """A note if there are no names, or on each row between them and the data that is not the units."""
+        if self.names is None:
+            return [UNNAMED]
+        between = range(self.names + 1, self.start)
         skipped = [index for index in between if index != self.units and filled(rows[index])]
         return [f"Line {index + 1}, between the names and the data, was left out." for index in skipped]
 
 
-def find_layout(rows: Sequence[Row]) -> Layout | None:
-    """The layout, judged by which columns hold values further down; None if no row holds any."""
+def find_layout(rows: Sequence[Row], header_row: int | None = None) -> Layout | None:
+    """None if no row holds a value. `header_row` counts from 1, and is 0 where the columns have no names."""
+    if header_row is None:
+        return _judged_layout(rows)
+    below = [index for index in range(header_row, len(rows)) if filled(rows[index])]
+    if not any(is_value(cell) for index in below for cell in rows[index]):
+        return None
+    if not header_row:
+        return Layout(next(index for index in below if any(map(is_value, rows[index]))), None, None)
+    labels = list(takewhile(lambda index: _is_label_row(rows[index]), below))
+    if len(labels) >= _MOST_LABEL_ROWS or len(labels) == len(below):
+        labels = [index for index in labels[:1] if _unit_share(rows, index) >= 0.5]
+    units = max(labels, key=partial(_unit_share, rows), default=None)
+    units = units if units is not None and _unit_share(rows, units) >= 0.5 else None
+    return Layout(below[len(labels)], header_row - 1, units)
+
+
+def _is_label_row(row: Row) -> bool:
+    """Words or units, and no value but the unit "1", as in "s,1,V"."""
+    words = [cell for cell in row if not is_value(cell) and not is_absent(cell)]
+    if any(map(is_value, row)):
+        return bool(words) and not is_value(row[0]) and all(is_unit(cell) for cell in row if cell)
+    return bool(words) or set(row) <= {"", "-"}
+
+
+def _judged_layout(rows: Sequence[Row]) -> Layout | None:
+    """The layout, judged by which columns hold values further down."""
     with_values = [row for row in rows if any(map(is_value, row))]
     if not with_values:
         return None
@@ -86,7 +126,7 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
     def is_data(row: Row) -> bool:
         values, words = tally(row)
         # A unit may be "1", as in "s,1,V".
-        return values >= max(words, 1) and not (words and all(_UNIT.fullmatch(cell) for cell in row if cell))
+        return values >= max(words, 1) and not (words and all(is_unit(cell) for cell in row if cell))
 
     fewest = sorted(map(filled, typical))[len(typical) // 4]
     clean = (index for index, row in enumerate(rows) if filled(row) >= fewest and is_data(row) and not tally(row)[1])
@@ -102,10 +142,11 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
     def is_blank_data(row: Row) -> bool:
         return tally(row) == (0, 0) and not set(row) <= {"", "-"} and len(row) >= width
 
-    flawed = []
+    flawed = _wordy_samples(rows, above, width)
+    del above[len(above) - len(flawed) :]
     while above and (is_data(rows[above[-1]]) or is_blank_data(rows[above[-1]])):
         flawed.append(above.pop())
-    labels = [index for index in above[-4:] if not is_data(rows[index])]
+    labels = [index for index in above[-_MOST_LABEL_ROWS:] if not is_data(rows[index])]
     names, units = _label_rows(rows, labels, width)
     if names is not None:
         # Below the labels, a row with any number is data, however flawed.
@@ -121,31 +162,53 @@ def find_layout(rows: Sequence[Row]) -> Layout | None:
     return Layout(start, None, None)
 
 
+def _wordy_samples(rows: Sequence[Row], above: Sequence[int], width: int) -> list[int]:
+    """The last rows above the first clean one, if they are samples with words such as "ERR" for their values.
+
+    Such rows keep their time or repeat one another, and they have names above them.
+    """
+    found: list[int] = []
+    for order in reversed(range(1, len(above))):
+        index, row = above[order], rows[above[order]]
+        if len(row) < width or _names_time(row):
+            break
+        if _is_label_row(row):
+            repeated = row in [rows[other] for other in (above[order - 1], *found[-1:])]
+            if not repeated or _unit_share(rows, index) >= 0.5:
+                break
+        found.append(index)
+    labels = above[: len(above) - len(found)][-_MOST_LABEL_ROWS:]
+    return found if _label_rows(rows, labels, width)[0] is not None else []
+
+
+def _names_time(row: Row) -> bool:
+    return any(_TIME.fullmatch(cell) for cell in row)
+
+
+def _unit_share(rows: Sequence[Row], index: int) -> float:
+    if _names_time(rows[index]):
+        return 0.0
+    pairs = zip(rows[index - 1], rows[index], strict=False)
+    timed = any(_TIME.fullmatch(name) and _TIME_UNIT.fullmatch(cell) for name, cell in pairs)
+    return 1.0 if timed else sum(map(is_unit, rows[index])) / filled(rows[index])
+
+
 def _label_rows(rows: Sequence[Row], labels: Sequence[int], width: int) -> tuple[int | None, int | None]:
-    def names_time(index: int) -> bool:
-        return any(_TIME.fullmatch(cell) for cell in rows[index])
-
-    def unit_share(index: int) -> float:
-        if names_time(index):
-            return 0.0
-        pairs = zip(rows[index - 1], rows[index], strict=False)
-        timed = any(_TIME.fullmatch(name) and _TIME_UNIT.fullmatch(cell) for name, cell in pairs)
-        return 1.0 if timed else sum(_UNIT.fullmatch(cell) is not None for cell in rows[index]) / filled(rows[index])
-
+    unit_share = partial(_unit_share, rows)
     wide = [index for index in labels if filled(rows[index]) >= min(width, max(2, width // 2))]
     if not wide:
         return None, None
     below_names = [index for index in labels if index > wide[0] and unit_share(index) >= 0.5]
     units = max(below_names, key=unit_share, default=None)
     candidates = [index for index in wide if units is None or index < units]
-    names = max(candidates, key=lambda i: (min(len(set(rows[i]) - {""}), width), names_time(i), i))
+    names = max(candidates, key=lambda i: (min(len(set(rows[i]) - {""}), width), _names_time(rows[i]), i))
     if units is not None and filled(rows[names]) < filled(rows[units]):
         return units, None
     return names, units
 
 
 def channels_of(
-    columns: Sequence[Any], names: Row, units: Row, path: Path, place: Place, marks: frozenset[Mark]
+    columns: Sequence[Any], names: Row, units: Row, path: Path, place: Place, marks: Marks
 ) -> tuple[Channel, ...]:
     """A channel for each column of text that has a name or a value."""
     headers = [*names, *[""] * len(columns)][: len(columns)]
@@ -158,7 +221,7 @@ def channels_of(
             continue
         # "Temp (inlet)" beside "Temp (outlet)": the brackets are part of the names.
         if repeats[folded(name)] > 1 and headers.count(header) == 1:
-            name, unit = header, unit if _UNIT.fullmatch(unit) else ""
+            name, unit = header, unit if is_unit(unit) else ""
         if index < len(units) and units[index]:
             unit = re.sub(r"^\[(.*)\]$|^\((.*)\)$", r"\1\2", units[index]).strip()
         name = name or f"column{index + 1}"
@@ -167,7 +230,9 @@ def channels_of(
 
 
 def name_and_unit(header: str) -> tuple[str, str]:
-    """`Speed [rpm]`, `Speed (rpm)` and `Speed / rpm` give a unit; `x[0]` does not."""
+    """`Speed [rpm]`, `Speed (rpm)` and `Speed / rpm` give a unit, as does `time/ms`; `x[0]` does not."""
+    if time := _TIME_PER_UNIT.fullmatch(header):
+        return time[1], time[2]
     match = _NAME_AND_UNIT.fullmatch(header)
     unit = next((group for group in match.groups()[1:] if group), "").strip() if match else ""
     return (match[1], unit) if match and not re.fullmatch(r"[\d,: ]+", unit) else (header, "")
@@ -175,8 +240,9 @@ def name_and_unit(header: str) -> tuple[str, str]:
 
 def text_channel(cells: Cells, unit: str = "", aliases: tuple[str, ...] = ()) -> Channel:
     sample = [cell.strip() for cell in cells.text[:HEAD_ROWS].to_pylist() if cell]
-    sample = [cell for cell in sample if not is_absent(cell)][:20]
+    sample = [cell for cell in sample if not is_absent(cell)]
+    sample = sample[:: len(sample) // 20 + 1]
     kind: Kind = "number" if 2 * sum(map(is_number, sample)) >= len(sample) else "text"
     if 2 * sum(map(is_stamp, sample)) > len(sample):
-        return Channel(cells.name, partial(read_stamps, cells), unit, "stamp", aliases)
+        return Channel(cells.name, partial(read_stamps, cells, unit), unit, "stamp", aliases)
     return Channel(cells.name, cells.numbers, unit, kind, aliases)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,26 +13,20 @@ from numpy.typing import NDArray
 from estigen.arrays import Floats
 from estigen.errors import InputError
 from estigen.logs.channels import Channel, Contents, Log, with_unique_names
+from estigen.spec.dialect import UNSTATED, Dialect
 
 if TYPE_CHECKING:
-    from estigen.logs.tables import Grid
+    from estigen.logs.grids import Grid
 
 ARRAY_SUFFIXES = (".mat", ".npz")
-_READERS = {
-    **dict.fromkeys(ARRAY_SUFFIXES, ("matlab", "read_tree")),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), ("tables", "read_workbook")),
-    **dict.fromkeys((".parquet", ".pq"), ("tables", "read_parquet")),
-    **dict.fromkeys((".mf4", ".mdf"), ("mdf", "read_mdf")),
-    ".tdms": ("tdms", "read_tdms"),
-}
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 
-def read_log(path: Path | str) -> Log:
+def read_log(path: Path | str, dialect: Dialect = UNSTATED) -> Log:
     """A file's channels. The suffix gives the format, and any other suffix means delimited text."""
     path = Path(path)
     with _reading(path):
-        module, function = _READERS.get(_suffix(path), ("text", "read_text"))
-        contents: Contents = getattr(import_module(f"estigen.logs.{module}"), function)(path)
+        contents = _reader(path, dialect)(path)
     blocks = [block for block in contents.blocks if block.rows and block.channels]
     if not blocks:
         raise InputError(" ".join([f"{path}: no channel has data.", *(contents.notes or ["Check the export."])]))
@@ -43,20 +36,17 @@ def read_log(path: Path | str) -> Log:
 
 def read_arrays(path: Path | str) -> dict[str, NDArray[Any] | list[NDArray[Any]]]:
     """The numeric arrays of a .mat or .npz file, by dotted name and without axes of length one. A cell is a list."""
-    from estigen.logs.matlab import Opaque, leaves, load_tree
+    from estigen.logs.matlab import Opaque, is_numeric, leaves, load_tree
 
     path = Path(path)
     with _reading(path):
         found = dict(leaves(load_tree(path)))
 
-    def numeric(value: Any) -> bool:
-        return not isinstance(value, list) and np.asarray(value).dtype.kind in "biufc"
-
     arrays: dict[str, NDArray[Any] | list[NDArray[Any]]] = {}
     for name, value in found.items():
-        if numeric(value):
+        if is_numeric(value):
             arrays[name] = np.squeeze(value)
-        elif isinstance(value, list) and value and all(map(numeric, value)):
+        elif isinstance(value, list) and value and all(map(is_numeric, value)):
             arrays[name] = [np.squeeze(item) for item in value]
     if not arrays:
         advice = [value.advice for value in found.values() if isinstance(value, Opaque)]
@@ -64,18 +54,43 @@ def read_arrays(path: Path | str) -> dict[str, NDArray[Any] | list[NDArray[Any]]
     return arrays
 
 
-def read_grid(path: Path | str) -> "Grid":
+def read_grid(path: Path | str, dialect: Dialect = UNSTATED) -> "Grid":
     """A table file: two columns, or a grid whose first column is the first axis and first row the second."""
-    from estigen.logs.tables import grid_of
+    from estigen.logs.grids import text_grid, workbook_grid
 
-    with _reading(Path(path)):
-        return grid_of(Path(path))
+    path = Path(path)
+    with _reading(path):
+        return (workbook_grid if path.suffix.lower() in _WORKBOOK_SUFFIXES else text_grid)(path, dialect)
 
 
-def _suffix(path: Path) -> str:
-    """Calibration tools save MDF as .dat, a suffix that text files have too."""
+def _reader(path: Path, dialect: Dialect) -> Callable[[Path], Contents]:
+    suffix = path.suffix.lower()
     with path.open("rb") as file:
-        return ".mdf" if file.read(8) == b"MDF     " else path.suffix.lower()
+        # Calibration tools save MDF as .dat, a suffix that text files have too.
+        is_mdf = file.read(8) in (b"MDF     ", b"UnFinMF ")
+    if is_mdf or suffix in (".mf4", ".mdf", ".mf4z"):
+        from estigen.logs.mdf import read_mdf
+
+        return read_mdf
+    if suffix == ".tdms":
+        from estigen.logs.tdms import read_tdms
+
+        return read_tdms
+    if suffix in ARRAY_SUFFIXES:
+        from estigen.logs.matlab import read_tree
+
+        return read_tree
+    if suffix in (".parquet", ".pq"):
+        from estigen.logs.parquet import read_parquet
+
+        return read_parquet
+    if suffix in _WORKBOOK_SUFFIXES:
+        from estigen.logs.workbooks import read_workbook
+
+        return partial(read_workbook, dialect=dialect)
+    from estigen.logs.text import read_text
+
+    return partial(read_text, dialect=dialect)
 
 
 def _guarded(path: Path, channel: Channel) -> Channel:

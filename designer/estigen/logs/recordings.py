@@ -63,7 +63,14 @@ def _parts(
         for name, entry in found:
             _log.info("Reading %s", name)
             aliases = logs.aliases(entry.channels)
-            yield _part(wiring, Source(read(folder / name), logs.time, aliases, entry.rows, logs.max_gap), name, role)
+            yield _part(
+                wiring,
+                Source(
+                    read(folder / name, entry.dialect.over(logs.dialect)), logs.time, aliases, entry.rows, logs.max_gap
+                ),
+                name,
+                role,
+            )
 
 
 def _files(folder: Path, role: Role, entries: Sequence[LogFile]) -> Iterator[tuple[str, LogFile]]:

@@ -37,7 +37,7 @@ def seconds_of(times: Any) -> Floats:
     return np.asarray((times - origin) / np.timedelta64(1, "s"))
 
 
-def read_stamps(cells: Cells) -> Floats:
+def read_stamps(cells: Cells, unit: str = "") -> Floats:
     """Seconds since 1970 for stamps with a date, otherwise since 00:00."""
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
@@ -47,14 +47,14 @@ def read_stamps(cells: Cells) -> Floats:
     parts = pc.extract_regex(text, _STAMP)
     if (row := first_true(pc.and_(pc.is_valid(text), pc.is_null(parts)))) is not None:
         raise cells.error(row, "is not a time. Write it as 2024-01-31 13:45:00.5, as 13:45:00.5 or in seconds.")
-    seconds = np.where(np.asarray(pc.is_valid(text)), _time_of_day(parts), np.nan)
+    seconds = np.where(np.asarray(pc.is_valid(text)), _time_of_day(parts, unit), np.nan)
     dates = pc.struct_field(parts, "date")
     if first_true(pc.not_equal(dates, "")) is None:
         return seconds
     return _dated(cells, dates, seconds)
 
 
-def _time_of_day(parts: Any) -> Floats:
+def _time_of_day(parts: Any, unit: str) -> Floats:
     def number(name: str) -> Floats:
         text = pc.replace_substring(pc.replace_substring(pc.struct_field(parts, name), ",", "."), ":", ".")
         return as_floats(pc.if_else(pc.equal(text, ""), None, text))
@@ -63,11 +63,9 @@ def _time_of_day(parts: Any) -> Floats:
         return np.asarray(pc.fill_null(pc.equal(pc.struct_field(parts, name), word), False))
 
     first, second, third = number("first"), number("second"), number("third")
-    # Spreadsheets shorten stamps to mm:ss.f; without a fraction, two fields are hh:mm.
-    if (
-        np.isnan(third).all()
-        and first_true(pc.match_substring_regex(pc.struct_field(parts, "second"), "[.,]")) is not None
-    ):
+    # Spreadsheets shorten stamps to mm:ss.f; without a fraction, two fields are hh:mm unless the unit says otherwise.
+    fraction = first_true(pc.match_substring_regex(pc.struct_field(parts, "second"), "[.,]")) is not None
+    if np.isnan(third).all() and (fraction or re.match(r"(?i)m+(in)?:s", unit)):
         return 60 * first + second
     hours = np.where(equals("half", ""), first, first % 12 + 12 * equals("half", "pm"))
     zone = np.nan_to_num(3600 * number("zone_hours")) + np.nan_to_num(60 * number("zone_minutes"))

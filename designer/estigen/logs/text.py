@@ -19,14 +19,17 @@ from bs4.dammit import UnicodeDammit
 
 from estigen.arrays import Ints
 from estigen.errors import InputError
-from estigen.logs.cells import Mark, marks_in
+from estigen.logs.cells import Marks, marks_in
 from estigen.logs.channels import Block, Contents
-from estigen.logs.layout import HEAD_ROWS, Row, channels_of, filled, find_layout, is_summary, is_value, trimmed
+from estigen.logs.layout import HEAD_ROWS, UNNAMED, Row, channels_of, filled, find_layout, is_summary, is_value, trimmed
+from estigen.spec.dialect import Dialect, setting
 
-_COMMENT = ("#", "%", "//", "```")
+COMMENT = ("#", "%", "//", "```")
 _SPACES = " "
 _BLOCK_BYTES = 1 << 22
 _MOST_BREAKS = 20
+_CONTROL_BYTES = re.compile(rb"[\x01-\x08\x0e-\x19]")
+_FORMATS = "text, Excel, Parquet, MATLAB, MDF, TDMS or .npz under that format's usual suffix"
 _ALIGNED_CELL = re.compile(r'"([^"]*)"|(\S+(?: ?\[[^\]]*\]| \([^)]*\)| \d\d?:\d\d\S*(?: [AP]M)?)?)')
 
 
@@ -40,32 +43,41 @@ class TextFile:
     lines: list[str]
     rows: list[Row]
 
-    def marks(self, start: int) -> frozenset[Mark]:
+    def marks(self, start: int, dialect: Dialect) -> Marks:
         proved = marks_in(cell for row in self.rows[start : start + 100] for cell in row)
+        if dialect.assumed and not proved and self.separator == "," and b'"' not in self.data:
+            return Marks()
         # Semicolons separate the cells where the comma is taken for decimals.
-        if not proved and self.separator == ";" and any(re.search(r"\d,\d", line) for line in self.lines[start:]):
-            return frozenset({","})
-        return proved
+        guessed = not proved and not dialect.decimal and self.separator == ";"
+        if guessed and any(re.search(r"\d,\d", line) for line in self.lines[start:]):
+            return Marks(frozenset({","}))
+        return Marks(proved).under(dialect)
 
 
-def open_text(path: Path) -> TextFile:
+def open_text(path: Path, dialect: Dialect, head: int = HEAD_ROWS) -> TextFile:
+    """`head` is the number of lines to split, after the header's."""
     data = (UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or "").encode()
+    if len(_CONTROL_BYTES.findall(data[:4096])) > max(8, min(len(data), 4096) // 50):
+        raise InputError(f"{path}: the file is binary or packed. Unpack it, or export it as {_FORMATS}.")
     data = data.replace(b"\0", b"")
     if b"\r" in data:
         data = re.sub(rb"\r+\n", b"\n", data) if b"\r\r\n" in data else data.replace(b"\r\n", b"\n")
         data = data.replace(b"\r", b"\n")
-    lines = [line.decode() for line in islice(io.BytesIO(data), HEAD_ROWS)]
-    separator = _separator(lines)
+    above = dialect.header_row or 0
+    lines = [line.decode() for line in islice(io.BytesIO(data), above + head)]
+    separator = dialect.separator or _separator(lines[max(above - 1, 0) :][:HEAD_ROWS], dialect)
     return TextFile(path, data, separator, lines, _rows(lines, separator))
 
 
-def read_text(path: Path) -> Contents:
-    file = open_text(path)
-    layout = find_layout(file.rows)
+def read_text(path: Path, dialect: Dialect) -> Contents:
+    file = open_text(path, dialect)
+    layout = find_layout(file.rows, dialect.header_row)
     if layout is None:
+        where = f"below line {dialect.header_row}" if dialect.header_row else f"in the first {HEAD_ROWS} lines"
         raise InputError(
-            f"{path}: no row of numbers in the first {HEAD_ROWS} lines. Check that the export has data, and is text, "
-            "Excel, Parquet, MATLAB, MDF, TDMS or .npz under that format's usual suffix."
+            f"{path}: no row of numbers {where}, with the separator {file.separator!r}. Check that the export has "
+            f"data and is {_FORMATS}. State another separator ({setting('separator')}) or the line of the names "
+            f"({setting('header_row')})."
         )
     widths = Counter(len(row) for row in file.rows[layout.start :] if any(map(is_value, row)))
     width = widths.most_common(1)[0][0]
@@ -76,8 +88,8 @@ def read_text(path: Path) -> Contents:
     def place(row: int) -> str:
         return f"line {lines[row]}"
 
-    channels = channels_of(body.columns, names, units, path, place, file.marks(layout.start))
-    notes = layout.unexplained(file.rows) if names else ["The file names no columns: they are column1, column2, ..."]
+    channels = channels_of(body.columns, names, units, path, place, file.marks(layout.start, dialect))
+    notes = layout.unexplained(file.rows) if names else [] if dialect.header_row == 0 else [UNNAMED]
     return Contents([Block(channels, len(lines), place=place)], [*notes, *body.notes])
 
 
@@ -101,7 +113,7 @@ def _split(line: str, separator: str) -> Row:
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
 
 
-def _separator(lines: Sequence[str]) -> str:
+def _separator(lines: Sequence[str], dialect: Dialect) -> str:
     """The separator under which most of the text consists of numbers and time stamps."""
     used = [line for line in lines if line.strip()]
     # The last lines weigh most, since a long preamble may stand over a few rows.
@@ -115,7 +127,9 @@ def _separator(lines: Sequence[str]) -> str:
         size = sum(len(cell.strip(",")) + 1 for row in rows for cell in row if is_value(cell))
         return weight * size, sum(map(len, rows))
 
-    return max(",;\t|" + _SPACES, key=merit)
+    # Beside decimal commas, a comma that separates shows between names or quotes.
+    comma = dialect.decimal != "," or any(re.search(r"[^\d\s,;|-],|,[^\d]", line) for line in used)
+    return max("," * comma + ";\t|" + _SPACES, key=merit)
 
 
 def _labels(file: TextFile, index: int | None, start: int, width: int) -> Row:
@@ -132,7 +146,8 @@ def _labels(file: TextFile, index: int | None, start: int, width: int) -> Row:
     if len(labels) > width or len(file.rows[index]) < len(trimmed(file.rows[start])):
         raise InputError(
             f"{file.path}, line {index + 1}: {len(labels)} labels, but the rows below have {width} cells. Give each "
-            "column a name; if commas mark the decimals, separate the cells with semicolons."
+            f"column a name, or state the separator ({setting('separator')}) or the line of the names "
+            f"({setting('header_row')}). If commas mark the decimals, they cannot also separate the cells."
         )
     return labels
 
@@ -238,7 +253,7 @@ def _mend(
         footer = line > last and (
             is_summary(row) or (not re.match(r"[-+.\d]", row[0]) and len(row[0]) > 0 and len(row) <= 2)
         )
-        if text.lstrip().startswith(_COMMENT) or footer:
+        if text.lstrip().startswith(COMMENT) or footer:
             skipped.append(line)
         elif len(trimmed(row)) <= min(width, named) <= len(row) and "\n" not in text:
             mended[line] = [*row, *[""] * width][:width]
@@ -247,7 +262,8 @@ def _mend(
         else:
             raise InputError(
                 f"{file.path}, line {line}: {len(row)} cells, where the other rows have {width}: "
-                f"{text[:60]!r}. Complete or remove the line."
+                f"{text[:60]!r}. Complete or remove the line. If {file.separator!r} is not the separator, state it: "
+                f"{setting('separator')}."
             )
     listed = ", ".join(map(str, skipped[:5])) + (", ..." if len(skipped) > 5 else "")
     return mended, [f"Comment or footer lines were left out: {listed}."] if skipped else []

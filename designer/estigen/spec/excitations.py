@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from estigen.spec import limits
+from estigen.spec.dialect import DialectKeys
 from estigen.spec.field_keys import InputProfile
 from estigen.spec.values import Count, Drawn, Entry, Formula, Interval, Number, Positive, Range, Text
 
@@ -56,7 +57,7 @@ class FilteredNoise(Entry):
         return self
 
 
-class Replay(Entry):
+class Replay(DialectKeys):
     """A stretch of a logged channel, from a random start. Once read, `values` holds it at the sample time."""
 
     file: str | None = None

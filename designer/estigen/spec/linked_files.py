@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from estigen.errors import InputError
+from estigen.spec.dialect import DIALECT_KEYS
 from estigen.spec.excitations import Replay
 from estigen.spec.faults import SpecError
 from estigen.spec.schema import Spec
@@ -45,9 +46,10 @@ def with_linked_files(spec: Spec, folder: Path) -> dict[str, Any] | None:
     try:
         for name, file in tables.items():
             key = f"tables.{name}.file"
-            grid = read_grid(folder / file)
+            grid = read_grid(folder / file, spec.tables[name].dialect)
             axes = [axis.tolist() for axis in grid.axes]
-            document["tables"][name] |= {"file": None, "axes": axes, "values": grid.values.tolist()}
+            document["tables"][name] |= dict.fromkeys(("file", *DIALECT_KEYS))
+            document["tables"][name] |= {"axes": axes, "values": grid.values.tolist()}
         for name, replay in replays.items():
             key = f"inputs.{name}.replay"
             values = _replayed(replay, folder, spec.sample_time)
@@ -71,7 +73,7 @@ def linked_paths(spec: Spec, folder: Path) -> list[Path]:
 def _replayed(replay: Replay, folder: Path, sample_time: float) -> list[float]:
     from estigen.logs import read_log, sampling_of, signals_of
 
-    log = read_log(folder / str(replay.file))
+    log = read_log(folder / str(replay.file), replay.dialect)
     signal = signals_of(log, {"input": log.channel(str(replay.channel))}, time=replay.time)["input"]
     sampling = sampling_of(log.path, [signal], sample_time)
     values = sampling.hold(signal, bridge=True).values

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from estigen.spec.dialect import DialectKeys
 from estigen.spec.values import Entry, Formula, Number, Positive, Whole
 
 _Item = TypeVar("_Item")
@@ -26,7 +27,7 @@ class Channel(Entry):
         return {"from": value} if isinstance(value, str | list) else value
 
 
-class LogFile(Entry):
+class LogFile(DialectKeys):
     """A file or a pattern, relative to the spec; optionally the rows `[first, end)`, and channel names of its own."""
 
     file: str
@@ -50,7 +51,7 @@ class LogFile(Entry):
         return self
 
 
-class Logs(Entry):
+class Logs(DialectKeys):
     train: OneOrMore[LogFile] = ()
     test: OneOrMore[LogFile] = ()
     time: str | Literal[False] | None = None

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import model_validator
 
 from estigen.spec import limits
+from estigen.spec.dialect import DialectKeys
 from estigen.spec.values import (
     Bounds,
     Drawn,
@@ -103,7 +104,7 @@ class Correlation(Entry):
         return self
 
 
-class Table(Entry):
+class Table(DialectKeys):
     """A map of one or two axes. With two, `values[i][j]` belongs to `axes[0][i]` and `axes[1][j]`."""
 
     axes: tuple[tuple[Number, ...], ...] = ()
