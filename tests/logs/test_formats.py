@@ -92,6 +92,11 @@ def test_a_truncated_file_is_refused(tmp_path, name, share, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_whole_numbers_beside_decimal_commas_in_a_workbook(tmp_path):
+    pd.DataFrame({"speed": [1, "1,5", 2]}).to_excel(tmp_path / "a.xlsx", index=False)
+    assert signal(tmp_path / "a.xlsx", "speed").values.tolist() == [1, 1.5, 2]
+
+
 def test_invalid_mdf_samples_have_no_value(tmp_path):
     mdf(tmp_path / "a.mf4", invalidation_bits=SPEED > 1)
     np.testing.assert_array_equal(signal(tmp_path / "a.mf4", "speed").values, np.where(SPEED > 1, np.nan, SPEED))

@@ -13,6 +13,7 @@ from tests.logs.helpers import saved, spec_of
         "0,3\n0.5,3.7\n1,4.2\n",
         "OCV\nsoc;ocv\n-;V\n0;3\n0,5;3,7\n1;4,2\n",
         "18650 cell,\nVersion,2\nsoc,25 °C\n1,V\n0,3\n# rest\n0.5,3.7\n\n1,4.2\nEnd\n",
+        ",soc,,ocv,note\n,0,,3,empty\n,0.5,,3.7,\n,1,,4.2,full\n",
     ],
 )
 def test_a_grid_of_one_axis(tmp_path, text):

@@ -56,6 +56,9 @@ SAME = {
     "milliseconds since 1970": "timestamp,speed\n1700000000000,1200.5\n1700000000500,-3.25\n1700000001000,7\n",
     "milliseconds after a colon": "time,speed\n10:00:00:000,1200.5\n10:00:00:500,-3.25\n10:00:01:000,7\n",
     "unknown units": CLEAN.replace("load\n", "load\nsec,widgets,furlong\n"),
+    "a unit of one beside unknown ones": CLEAN.replace("load\n", "load\ns,1,furlong\n"),
+    "dashes for units": CLEAN.replace("time", "t").replace("load\n", "load\n-,-,-\n"),
+    "a name that is a number": "Clock,Engine,Engine\n" + CLEAN.replace("time,speed,load", "elapsed,speed,2"),
     "a unit of one": CLEAN.replace("load\n", "load\ns,1,-\n"),
     "LabVIEW": "LabVIEW Measurement\nDelta_X\t0,5\n***\nX_Value\tspeed\tComment\n0\t1200,5\n0,5\t-3,25\n1\t7\n",
     "wrapped header": CLEAN.replace("speed", '"speed\n[rpm]"'),
@@ -130,6 +133,11 @@ def test_a_flaw_is_named_with_its_line(tmp_path, form):
     text, message = REFUSED[form]
     with pytest.raises(InputError, match=message):
         signal(saved(tmp_path, text), "speed")
+
+
+@pytest.mark.parametrize("rows", ["101,325.5;1,200\n101,326.5;1,300", "101.325,5;1.200\n101.326,5;1.300"])
+def test_one_column_shows_how_the_others_group_thousands(tmp_path, rows):
+    assert signal(saved(tmp_path, f"pressure;speed\n{rows}\n"), "speed").values.tolist() == [1200, 1300]
 
 
 def test_a_flaw_in_an_unused_channel_stops_nothing(tmp_path):

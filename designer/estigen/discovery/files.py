@@ -166,10 +166,8 @@ def _long(log: Log, signals: Mapping[str, str], axes: Mapping[str, str]) -> Tabl
         raise InputError(f"{log.path}: the columns differ in length ({lengths}). Give one row for each grid point.")
     place, grid, indices = log.block_of(next(iter(channels.values()))).place, {}, []
     for symbol in axes:
-        if np.isnan(values := channels[symbol].values).any():
-            raise InputError(
-                f"{log.path}, {place(int(np.isnan(values).argmax()))}: {axes[symbol]!r} has no value. Fill it in."
-            )
+        if not (known := np.isfinite(values := channels[symbol].values)).all():
+            raise InputError(f"{log.path}, {place(int(known.argmin()))}: {axes[symbol]!r} has no value. Fill it in.")
         grid[symbol], index = np.unique(values, return_inverse=True)
         indices.append(index)
     shape = tuple(len(points) for points in grid.values())

@@ -1,7 +1,7 @@
 """Columns of text to numbers, whichever decimal mark they use."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,27 +36,31 @@ def is_number(cell: str) -> bool:
     return _IS_NUMBER.fullmatch(cell.replace("\u2212", "-")) is not None
 
 
-def marks_in(cells: Iterable[str]) -> frozenset[Mark]:
-    """The decimal marks that some cell proves: `0,5` and `1.234,5` prove the comma, while `1,234` proves nothing."""
-    proved: set[Mark] = set()
-    for cell in set(cells):
-        point, comma = bool(_FITS["."].fullmatch(cell)), bool(_FITS[","].fullmatch(cell))
-        if point != comma:
-            proved.add("." if point else ",")
-    return frozenset(proved)
-
-
 @dataclass(frozen=True)
 class Marks:
-    """The decimal marks that a file is known to use, and whether the user has stated its one mark."""
+    """The decimal marks that a file is known to use, whether it groups thousands with the other, and whether the
+    user has stated its one mark."""
 
     known: frozenset[Mark] = frozenset()
+    grouped: bool = False
     stated: bool = False
 
     def under(self, dialect: Dialect) -> "Marks":
         if dialect.decimal is None or (dialect.assumed and self.known - {dialect.decimal}):
             return self
         return Marks(frozenset({dialect.decimal}), stated=True)
+
+
+def marks_in(rows: Sequence[Sequence[str]]) -> Marks:
+    """What the first rows prove: `0,5` and `1.234,5` prove the comma, while `1,234` proves nothing."""
+    proved: set[Mark] = set()
+    grouped = False
+    for cell in {cell for row in rows[:100] for cell in row}:
+        point, comma = bool(_FITS["."].fullmatch(cell)), bool(_FITS[","].fullmatch(cell))
+        if point != comma:
+            proved.add("." if point else ",")
+            grouped |= "." in cell and "," in cell
+    return Marks(frozenset(proved), grouped and len(proved) == 1)
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,9 @@ class Cells:
             for mark, pattern in _NUMBER.items()
         }
         if (row := first_true(pc.and_(*misfits.values()))) is not None:
-            raise self.error(row, "is not a number. Correct it, or leave the cell empty if there is no value.")
+            # Only a named column of a log may have holes.
+            hole = ", or leave the cell empty if there is no value" if self.name else ""
+            raise self.error(row, f"is not a number. Correct it{hole}.")
         known = self.marks.known
         if self.marks.stated:
             (mark,) = known
@@ -124,7 +130,7 @@ class Cells:
             raise self.error(later, f"has another decimal mark than {self.place(earlier)}. Use one mark throughout.")
         if not_point is not None or not_comma is not None:
             return "." if not_point is None else ","
-        for sign in ",.":
+        for sign in "" if self.marks.grouped else ",.":
             row = first_true(pc.match_substring(text, sign))
             if row is not None and known != {sign} and (sign == "," or "," in known):
                 raise self.error(

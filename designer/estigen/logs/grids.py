@@ -43,21 +43,19 @@ def workbook_grid(path: Path, dialect: Dialect) -> Grid:
     if len(sheets) > 1:
         raise InputError(f"{path}: the sheets {', '.join(map(repr, sheets))} each hold numbers. Save one on its own.")
     rows = next(iter(sheets.values()), [])
-    margin = min((next(k for k, cell in enumerate(row) if cell) for row in rows if _is_numbers(row)), default=0)
-
-    def marks(first: int) -> Marks:
-        return Marks(marks_in(cell for row in rows[first : first + 100] for cell in row)).under(dialect)
-
-    return _grid(path, [row[margin:] for row in rows], dialect, "row", marks)
+    return _grid(path, rows, dialect, "row", lambda first: marks_in(rows[first:]).under(dialect))
 
 
 def _grid(path: Path, rows: Sequence[Row], dialect: Dialect, line: str, marks: Callable[[int], Marks]) -> Grid:
-    used = _table_rows(path, rows, dialect.header_row or 0, line)
+    header_row = dialect.header_row or 0
+    columns = _table_columns(rows[header_row:])
+    rows = [[row[column] for column in columns if column < len(row)] for row in rows]
+    used = _table_rows(path, rows, header_row, line)
     width = _width(rows, used)
     table = [list(trimmed(rows[index])) for index in used]
     if width > 2:
         # The corner may be left out, but not where the row then ends in an empty cell of its own.
-        cornerless = len(table[0]) < width and len(rows[used[0]]) < len(rows[used[1]])
+        cornerless = len(rows[used[0]]) < width
         table[0] = ["0", *table[0][not cornerless :]]
     for index, row in zip(used, table, strict=True):
         if len(row) != width:
@@ -65,12 +63,27 @@ def _grid(path: Path, rows: Sequence[Row], dialect: Dialect, line: str, marks: C
                 f"{path}, {line} {index + 1}: {len(row)} cells, where the table has {width}. Fill each one."
             )
     text = pa.array([cell for row in table for cell in row])
-    cells = Cells(text, "", path, lambda k: f"{line} {used[k // width] + 1}, cell {k % width + 1}", marks(used[0]))
+
+    def place(position: int) -> str:
+        return f"{line} {used[position // width] + 1}, cell {columns[position % width] + 1}"
+
+    cells = Cells(text, "", path, place, marks(used[0]))
     numbers = cells.numbers()
     for position in np.flatnonzero(~np.isfinite(numbers))[:1]:
         raise cells.error(int(position), "is not a finite number. A table needs every value.")
     grid = numbers.reshape(-1, width)
     return Grid((grid[:, 0],), grid[:, 1]) if width == 2 else Grid((grid[1:, 0], grid[0, 1:]), grid[1:, 1:])
+
+
+def _table_columns(rows: Sequence[Row]) -> list[int]:
+    """Without the columns that are empty beside the numbers, and those on the right that hold only remarks."""
+    numeric = [row for row in rows if filled(row) > 1 and any(map(is_number, row))]
+    columns = sorted({column for row in numeric for column, cell in enumerate(row) if cell})
+    while len(columns) > 2 and not any(
+        _NUMBER_AND_REST.match(row[columns[-1]]) for row in numeric if columns[-1] < len(row)
+    ):
+        columns.pop()
+    return columns
 
 
 def _table_rows(path: Path, rows: Sequence[Row], header_row: int, line: str) -> list[int]:

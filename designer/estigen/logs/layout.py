@@ -88,20 +88,15 @@ def find_layout(rows: Sequence[Row], header_row: int | None = None) -> Layout | 
         return None
     if not header_row:
         return Layout(next(index for index in below if any(map(is_value, rows[index]))), None, None)
-    labels = list(takewhile(lambda index: _is_label_row(rows[index]), below))
+    labels = list(takewhile(lambda index: _is_words(rows[index]) or _is_units(rows, index), below))
     if len(labels) >= _MOST_LABEL_ROWS or len(labels) == len(below):
-        labels = [index for index in labels[:1] if _unit_share(rows, index) >= 0.5]
-    units = max(labels, key=partial(_unit_share, rows), default=None)
-    units = units if units is not None and _unit_share(rows, units) >= 0.5 else None
-    return Layout(below[len(labels)], header_row - 1, units)
+        labels = [index for index in labels[:1] if _is_units(rows, index)]
+    units = next((index for index in labels if _is_units(rows, index)), None)
+    return Layout(below[len(labels)], header_row - 1, units) if len(labels) < len(below) else None
 
 
-def _is_label_row(row: Row) -> bool:
-    """Words or units, and no value but the unit "1", as in "s,1,V"."""
-    words = [cell for cell in row if not is_value(cell) and not is_absent(cell)]
-    if any(map(is_value, row)):
-        return bool(words) and not is_value(row[0]) and all(is_unit(cell) for cell in row if cell)
-    return bool(words) or set(row) <= {"", "-"}
+def _is_words(row: Row) -> bool:
+    return not any(map(is_value, row)) and not all(map(is_absent, row))
 
 
 def _judged_layout(rows: Sequence[Row]) -> Layout | None:
@@ -172,13 +167,22 @@ def _wordy_samples(rows: Sequence[Row], above: Sequence[int], width: int) -> lis
         index, row = above[order], rows[above[order]]
         if len(row) < width or _names_time(row):
             break
-        if _is_label_row(row):
-            repeated = row in [rows[other] for other in (above[order - 1], *found[-1:])]
-            if not repeated or _unit_share(rows, index) >= 0.5:
+        if not is_value(row[0]):
+            neighbours = [rows[other] for other in (above[order - 1], *found[-1:])]
+            has_value = any(map(is_value, row))
+            alike = any(any(map(is_value, other)) if has_value else other == row for other in neighbours)
+            if not alike or _is_units(rows, index):
                 break
         found.append(index)
     labels = above[: len(above) - len(found)][-_MOST_LABEL_ROWS:]
     return found if _label_rows(rows, labels, width)[0] is not None else []
+
+
+def _is_units(rows: Sequence[Row], index: int) -> bool:
+    """A unit may be "1", as in "s,1,V", but some other unit must then stand beside it."""
+    row = rows[index]
+    named = any(is_unit(cell) and not is_value(cell) for cell in row)
+    return named and not is_value(row[0]) and _unit_share(rows, index) >= 0.5
 
 
 def _names_time(row: Row) -> bool:

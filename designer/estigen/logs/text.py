@@ -44,14 +44,14 @@ class TextFile:
     rows: list[Row]
 
     def marks(self, start: int, dialect: Dialect) -> Marks:
-        proved = marks_in(cell for row in self.rows[start : start + 100] for cell in row)
-        if dialect.assumed and not proved and self.separator == "," and b'"' not in self.data:
+        proved = marks_in(self.rows[start:])
+        if dialect.assumed and not proved.known and self.separator == "," and b'"' not in self.data:
             return Marks()
         # Semicolons separate the cells where the comma is taken for decimals.
-        guessed = not proved and not dialect.decimal and self.separator == ";"
+        guessed = not proved.known and not dialect.decimal and self.separator == ";"
         if guessed and any(re.search(r"\d,\d", line) for line in self.lines[start:]):
             return Marks(frozenset({","}))
-        return Marks(proved).under(dialect)
+        return proved.under(dialect)
 
 
 def open_text(path: Path, dialect: Dialect, head: int = HEAD_ROWS) -> TextFile:

@@ -192,9 +192,14 @@ def _stem(name: str) -> str:
     return "".join(words[:-1] if len(words) > 1 and words[-1] in _SECONDS else words)
 
 
+def _unit(channel: Channel) -> str:
+    """A dash stands for no unit."""
+    return channel.unit.strip("- ")
+
+
 def _is_plain_time(channel: Channel) -> bool:
     # `t` with another unit is a temperature, and `temps` may be several.
-    doubtful = _stem(channel.name) in ("t", "temps") and channel.unit and not seconds_in(channel.unit)
+    doubtful = _stem(channel.name) in ("t", "temps") and _unit(channel) and not seconds_in(channel.unit)
     return channel.kind != "array" and names_time(channel.name) and not doubtful
 
 
@@ -205,7 +210,7 @@ def _may_be_time(channel: Channel) -> bool:
     words, scale = _words(channel.name), seconds_in(channel.unit)
     named = bool(_HINTS.intersection(words) or _LAST_WORD_HINTS.intersection(words[-1:]))
     lettered = channel.name.endswith("ts") and words == ["ts"] if not scale else bool({"t", "ts"}.intersection(words))
-    if not (named or lettered or scale == 1.0) or (channel.unit and not scale):
+    if not (named or lettered or scale == 1.0) or (_unit(channel) and not scale):
         return False
     steps = _steps(channel)
     is_stamp = bool(_STAMP_WORDS.intersection(words))
@@ -228,7 +233,7 @@ def _steady_share(steps: Floats) -> float:
 def _lettered_time(log: Log, channels: Sequence[Channel]) -> Channel | None:
     """A `T` or `t_1` that rises steadily, in a file with no other time. A temperature may do so too."""
     for channel in channels:
-        if channel.kind != "number" or channel.unit or not {"t", "ts"}.intersection(_words(channel.name)):
+        if channel.kind != "number" or _unit(channel) or not {"t", "ts"}.intersection(_words(channel.name)):
             continue
         steps = _steps(channel)
         if not len(steps) or np.mean(steps > 0) < 0.9 or steps.min() < 0 or _steady_share(steps) < 0.9:
@@ -279,7 +284,7 @@ def seconds_of_time(path: Path, time: Channel, block: Block | None = None) -> Fl
     """A time channel's values in seconds, in whatever order they are."""
     if time.kind == "stamp":
         return _with_days(time, block)
-    unit = time.unit.strip("- ") or _unit_in_name(path, time) or _unit_by_size(path, time)
+    unit = _unit(time) or _unit_in_name(path, time) or _unit_by_size(path, time)
     scale = seconds_in(unit)
     if scale is None:
         raise InputError(f"{path}: the time {time.name!r} is in {time.unit!r}, not a unit of time. {_ADVICE}")

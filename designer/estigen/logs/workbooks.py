@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 from python_calamine import CalamineWorkbook
 
-from estigen.logs.cells import Marks, marks_in
+from estigen.logs.cells import marks_in
 from estigen.logs.channels import Block, Channel, Contents
 from estigen.logs.layout import HEAD_ROWS, Row, channels_of, find_layout, is_summary
 from estigen.spec.dialect import Dialect
@@ -44,7 +44,7 @@ def read_workbook(path: Path, dialect: Dialect) -> Contents:
 def _cell_text(cell: object, decimal: str) -> str:
     # The stated decimal mark is that of numbers typed as text, so true numbers are given it too.
     if isinstance(cell, float):
-        return str(cell).replace(".", decimal)
+        return str(cell).removesuffix(".0").replace(".", decimal)
     if isinstance(cell, datetime.timedelta):
         minutes, seconds = divmod(cell.total_seconds(), 60)
         return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
@@ -65,5 +65,5 @@ def _sheet(path: Path, sheet: str, rows: Sequence[Row], dialect: Dialect) -> Con
 
     columns = [pa.array(column) for column in zip(*(rows[index] for index in kept), strict=True)]
     names, units = ([] if index is None else rows[index] for index in (layout.names, layout.units))
-    marks = Marks(marks_in(cell for index in kept[:100] for cell in rows[index])).under(dialect)
+    marks = marks_in(rows[layout.start :]).under(dialect)
     return Contents([Block(channels_of(columns, names, units, path, place, marks), len(kept), place=place)], notes)
