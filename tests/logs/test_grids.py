@@ -60,6 +60,11 @@ def test_a_table_file_may_be_as_long_as_the_limit(tmp_path):
     np.testing.assert_array_equal(table_of(tmp_path, file="map.csv").values, 2 * np.arange(100_000))
 
 
+def test_a_table_file_may_be_wide(tmp_path):
+    row = ",".join(f"{k}.000001" for k in range(12_000))
+    assert read_grid(saved(tmp_path, f",{row}\n0,{row}\n1,{row}\n")).values.shape == (2, 12_000)
+
+
 @pytest.mark.parametrize("rows", [100_001, 300_000])
 def test_a_longer_one_is_refused_for_its_points(tmp_path, rows):
     saved(tmp_path, "".join(f"{k},1\n" for k in range(rows)), "map.csv")

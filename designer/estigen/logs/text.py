@@ -110,6 +110,9 @@ def _split(line: str, separator: str) -> Row:
     line = line.rstrip("\n")
     if separator == _SPACES:
         return [quoted or bare for quoted, bare in _ALIGNED_CELL.findall(line.lstrip("#% "))]
+    if '"' not in line:
+        # The csv module limits a cell's length, which a wide line exceeds under another separator than its own.
+        return [cell.strip() for cell in line.split(separator)] if line else []
     return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
 
 
