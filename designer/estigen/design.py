@@ -79,6 +79,9 @@ class Design:
             for name, bound in self.error_bounds.items()
         ]
         about = [spec.description] if spec.description else []
+        channels = spec.logs.channels if spec.logs else {}
+        if averaged := ", ".join(name for name, channel in channels.items() if channel.average):
+            about.append(f"In the logs, {averaged} was averaged over each step. Average what a sensor reads likewise.")
         program = replace(
             self.estimator.program,
             notes=(

@@ -25,8 +25,9 @@ from estigen.logs.wiring import Frame, Source, Wiring, channel_symbol, units_dif
 from estigen.logs.write import unused_name
 from estigen.recordings import edges_of
 from estigen.spec.dialect import UNSTATED, Dialect
-from estigen.spec.log_keys import Channel
 from estigen.spec.schema import Spec
+
+_MOST_WARNINGS = 10
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Replay:
     edges: Ints
     labels: dict[str, NDArray[Any]]
     notes: tuple[str, ...]
+    warnings: tuple[str, ...]
 
 
 def replay_of(spec: Spec, path: Path, time: TimeChoice = None, dialect: Dialect = UNSTATED) -> Replay:
@@ -53,7 +55,8 @@ def replay_of(spec: Spec, path: Path, time: TimeChoice = None, dialect: Dialect 
     if len(edges) - 1 > len(parts):
         notes.append(f"Gaps split the log in {len(edges) - 1:,}; the estimator starts afresh after each.")
     labels = {name: np.concatenate([part.labels[name] for part in parts]) for name in parts[0].labels}
-    return Replay(inputs, edges, labels, (*log.notes, *notes, *parts[0].notes))
+    warnings = list(dict.fromkeys(warning for part in parts for warning in part.warnings))
+    return Replay(inputs, edges, labels, (*log.notes, *notes, *parts[0].notes), tuple(warnings[:_MOST_WARNINGS]))
 
 
 def replayed(design: Design, replay: Replay, backend: Literal["python", "c", "onnx"]) -> dict[str, NDArray[Any]]:
@@ -125,9 +128,9 @@ def _reading(spec: Spec, source: Source) -> tuple[Wiring, Source, list[str]]:
         f"The channel {name!r} was taken as the sensor's own value, and not computed or delayed as in the spec's logs."
         for name in derived
     ]
-    # A code that stands for no value in a sensor's channel does so under the sensor's own name too.
+    # What the spec says of a sensor's channel, such as its missing codes, holds under the sensor's own name too.
     codes = {
-        str(direct.sensors[name]): Channel(missing=channel.missing)
+        str(direct.sensors[name]): channel.model_copy(update={"sources": ()})
         for name, expression in wiring.sensors.items()
         if (channel := spec.logs.channels.get(str(expression)))
     }
@@ -174,4 +177,4 @@ def _part(wiring: Wiring, source: Source, scenario: float | None) -> Replay:
     if not seen.all():
         notes.append(f"Samples left out, since a sensor's channel had not started or had stopped: {np.sum(~seen):,}.")
     lengths = np.diff(stretches(seen, frame.sampling.starts)).ravel()
-    return Replay(inputs[rows], edges_of(lengths), labels, tuple(notes))
+    return Replay(inputs[rows], edges_of(lengths), labels, tuple(notes), tuple(frame.warnings))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 from estigen.logs import read_log, signals_of
 from estigen.spec.reader import spec_from
@@ -37,3 +38,12 @@ def signal(path, name, time=None):
 
 def elapsed(found):
     return found.clock.seconds - found.clock.seconds[0]
+
+
+def steps(rng, rows):
+    return np.repeat(rng.uniform(size=rows // 40 + 1), 40)[:rows]
+
+
+def lag(values, samples=25):
+    pole = np.exp(-1 / samples)
+    return lfilter([0, 1 - pole], [1, -pole], values)

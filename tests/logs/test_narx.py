@@ -45,6 +45,15 @@ def error_on(estimator, test):
     return np.sqrt(np.mean((estimator.run(test.sensors, test.edges).estimates - test.targets)[200:] ** 2, axis=0))
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_unstable_loop_has_finite_effects_and_no_warning():
+    ages, zeros = np.arange(2000), np.zeros(2000)
+    loop = Loop(np.ones((2000, 1)), ages, zeros, zeros, (ages % 2) * 1.0, np.array([[1.0]]), (-1, 1))
+    effects = loop.run(np.array([[1], [2]]), np.array([0.0, 2.0])).effects(np.array([[1]]))
+    assert np.isfinite(effects).all()
+    assert not effects[::2].any()
+
+
 def test_effects_are_the_derivatives_of_the_free_run():
     rng = np.random.default_rng(0)
     given = (rng.normal(size=(60, 1)), np.arange(60) % 30, np.full(60, 0.2), np.zeros(60), np.ones(60))

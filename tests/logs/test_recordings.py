@@ -57,7 +57,7 @@ def test_aliases_and_missing_codes(tmp_path):
     speed = np.arange(ROWS, dtype=float)
     speed[[20, *range(100, 110)]] = np.float32(3276.7)
     bench(tmp_path / "a.csv", u=None, Spd=speed)
-    bench(tmp_path / "b.csv", seed=1, u=None, n_mot=-speed)
+    bench(tmp_path / "b.csv", seed=1, u=None, n_mot=-np.arange(ROWS))
     train = loaded(tmp_path, train="*.csv", channels={"u": {"from": ["Spd", "n_mot"], "missing": [3276.7]}}).train
     assert train.lengths.tolist() == [100, 90, 200]
     assert train.sensors[19:22, 0].tolist() == [19, 19, 21]

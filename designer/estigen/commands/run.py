@@ -44,6 +44,8 @@ def run_command(
     replay = replay_of(design.spec, log, time_choice(time), dialect_of(separator, decimal, header_row))
     columns = replayed(design, replay, backend.value)
     write_csv(output, columns)
+    for warning in replay.warnings:
+        say(f"Warning: {warning}")
     for note in replay.notes:
         say(note)
     counts = ", ".join(f"{count:,} {meaning}" for meaning, count in status_counts(columns["status"]).items() if count)

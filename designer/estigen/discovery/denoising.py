@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import prod, sqrt
+from math import prod
 
 import numpy as np
 from scipy import ndimage, sparse
@@ -21,6 +21,7 @@ from estigen.discovery.splines import (
     refined,
     solve_along,
 )
+from estigen.logs.noise import roughness
 
 # No signal is trusted beyond this share of its spread: solvers and difference stencils have errors too.
 NOISE_FLOOR = 3e-4
@@ -157,14 +158,3 @@ def spikes(values: Floats) -> Bools:
     found = np.zeros(values.shape, dtype=bool)
     found[..., 2:-2] = np.minimum(np.abs(rise), np.abs(fall)) > least
     return found if found.mean() < 0.03 else np.zeros_like(found)
-
-
-def roughness(values: Floats) -> float:
-    """The noise level by the median fourth difference along the smoothest axis. Steps in the signal do not raise it."""
-    medians = []
-    for axis in range(values.ndim):
-        differences = np.abs(np.diff(values, 4, axis=axis))
-        # A signal of time alone is repeated over space, noise and all.
-        if (finite := differences[np.isfinite(differences)]).any():
-            medians.append(float(np.median(finite)))
-    return min(medians, default=0.0) / (0.6745 * sqrt(70))

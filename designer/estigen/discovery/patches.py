@@ -8,11 +8,12 @@ import numpy as np
 from scipy import ndimage, sparse
 
 from estigen.arrays import Bools, Floats
-from estigen.discovery.denoising import NOISE_FLOOR, Smoothed, roughness, smooth
+from estigen.discovery.denoising import NOISE_FLOOR, Smoothed, smooth
 from estigen.discovery.experiments import FEWEST_ALONG_AXIS, Experiment
 from estigen.discovery.library import Library
 from estigen.discovery.splines import Basis, Sparse, Spline, across
 from estigen.discovery.stencils import STENCIL, AxisTests, WeakForm
+from estigen.logs.noise import roughness
 
 # Operations allowed for one factorisation of the covariance, by the number of space axes, for all patches together.
 _FACTORING_BUDGET = (np.inf, 4e8, 6e9, 6e9)

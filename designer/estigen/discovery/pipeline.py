@@ -17,6 +17,7 @@ from estigen.discovery.patches import Patch, prepare_patches
 from estigen.discovery.result import Discovery
 from estigen.discovery.search import Outcome, Stages, search
 from estigen.discovery.summary import sample_time, summarise
+from estigen.discovery.terms import TIME
 from estigen.discovery.verdict import (
     check_equations,
     check_signals,
@@ -26,6 +27,7 @@ from estigen.discovery.verdict import (
     without_negligible,
 )
 from estigen.errors import InputError, NoResultError
+from estigen.logs.outliers import Series, gross_rows, listing
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +67,9 @@ def discover(
         raise InputError(f"terms must be at most {MOST_OFFERED} expressions, each a string such as 'sin(u)'.")
     library = default_library(_orders(order, names), signals[len(names) :], list(experiments[0].axes)[:-1])
     library = library.extended(offered)
+    experiments, gross = _without_gross_values(experiments)
     experiments, warnings = _without_spikes(experiments, names)
+    warnings = gross + warnings
     # The matrices are small and many, so that more threads only wait for each other.
     with threadpool_limits(1, "blas"):
         log.info("Fitting splines and estimating the noise")
@@ -125,6 +129,22 @@ def _from_fewer_samples(
 
 def _noise_shares(patches: Sequence[Patch], library: Library) -> Floats:
     return np.array([max(p.signals[name].noise for p in patches) / spread(patches, name) for name in library.fields])
+
+
+def _without_gross_values(experiments: Sequence[Experiment]) -> tuple[list[Experiment], list[str]]:
+    cleaned, warnings = [], []
+    for number, experiment in enumerate(experiments, 1):
+        # Time is the last axis, so a field's points follow each other as one record.
+        signals, times = dict(experiment.signals), experiment.axes[TIME]
+        series = {name: Series(np.arange(float(values.size)), values.ravel()) for name, values in signals.items()}
+        for name, rows in gross_rows(series, signals, codes_only=len(experiment.axes) > 1).items():
+            cells = listing(series[name].values[rows], (f"t = {times[row % len(times)]:g}" for row in rows))
+            where = f" in experiment {number}" if len(experiments) > 1 else ""
+            warnings.append(f"Values of {name}{where} that jump far outside its range were left out: {cells}.")
+            signals[name] = signals[name].copy()
+            signals[name].flat[rows] = np.nan
+        cleaned.append(replace(experiment, signals=signals))
+    return cleaned, warnings
 
 
 def _without_spikes(experiments: Sequence[Experiment], fields: Sequence[str]) -> tuple[list[Experiment], list[str]]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from estigen.arrays import Bools
-from estigen.discovery.denoising import roughness
 from estigen.discovery.patches import Patch
 from estigen.discovery.pisf import Fit
 from estigen.discovery.result import Coefficient, Discovery, Record, Rival, SimulationCheck, term_text
@@ -14,6 +13,7 @@ from estigen.discovery.simulation import simulation_check
 from estigen.discovery.terms import TIME, Variable
 from estigen.discovery.verdict import Unexplained, unexplained
 from estigen.discovery.weak import Trajectory
+from estigen.logs.noise import roughness
 
 _RIVAL_LAG = 2 * np.log(100)  # odds of 100 to 1
 

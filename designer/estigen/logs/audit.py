@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 
 from estigen.errors import InputError
-from estigen.logs.leaks import giveaways, shared_share
+from estigen.logs.copies import Originals, Tracks
+from estigen.logs.leaks import Repetition, giveaways, shared_share
 from estigen.logs.wiring import Wiring, units_differ
 from estigen.recordings import SCORED_FROM, Recordings, edges_of
 from estigen.spec.schema import Spec
@@ -16,6 +17,7 @@ from estigen.spec.schema import Spec
 Role = Literal["train", "test"]
 
 _NOTABLE_SHARE = 0.2
+_MOST_FILE_WARNINGS = 10
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,10 @@ class FileNotes:
 
 @dataclass(frozen=True)
 class Part:
-    """One file as it was read. `wanted` samples pass `keep`, and `row_step` is the seconds between its rows."""
+    """One file as it was read. `wanted` samples pass `keep`, and `row_step` is the seconds between its rows.
+
+    `tracks` has the rows themselves, where a test log could be a copy of a training log.
+    """
 
     path: Path
     rows: tuple[int, int]
@@ -41,6 +46,8 @@ class Part:
     wanted: int
     row_step: float
     notes: FileNotes
+    warnings: tuple[str, ...]
+    tracks: Tracks
 
 
 def check_parts(train: Sequence[Part], test: Sequence[Part]) -> None:
@@ -54,6 +61,7 @@ def warnings_of(
 ) -> Iterator[str]:
     """Raises `InputError` for a test log that is mostly a copy of a training log."""
     train, test = ([part for part in parts if part.notes.role == role] for role in ("train", "test"))
+    yield from _file_warnings(parts)
     yield from _unit_warnings(wiring, parts)
     yield from _slow_rows(wiring.spec, parts)
     yield from _losses(train, "are not used")
@@ -61,10 +69,17 @@ def warnings_of(
     if testing:
         yield from _unscored(test, testing)
     if training:
-        yield from _copies(training, test)
+        yield from _copies(wiring, training, train, test)
         yield from _twins(train)
         yield from giveaways(wiring, training)
         yield from _oddities(wiring.spec, training)
+
+
+def _file_warnings(parts: Sequence[Part]) -> Iterator[str]:
+    warnings = [f"{part.notes.file}: {warning}" for part in parts for warning in part.warnings]
+    yield from warnings[:_MOST_FILE_WARNINGS]
+    if rest := warnings[_MOST_FILE_WARNINGS:]:
+        yield f"The report's table of logs has {len(rest):,} more warnings about single files."
 
 
 def _slow_rows(spec: Spec, parts: Sequence[Part]) -> Iterator[str]:
@@ -164,8 +179,14 @@ def _check_rows_apart(train: Sequence[Part], test: Sequence[Part]) -> None:
                 )
 
 
-def _copies(training: Recordings, test: Sequence[Part]) -> Iterator[str]:
+def _copies(wiring: Wiring, training: Recordings, train: Sequence[Part], test: Sequence[Part]) -> Iterator[str]:
+    if not test:
+        return
+    originals = Originals([part.tracks for part in train], wiring.channels_in(*wiring.targets.values()))
     for part, found in zip(test, shared_share(training, [part.recordings for part in test]), strict=True):
+        share, source = originals.copied(part.tracks)
+        if share > found.share:
+            found = Repetition(share, f"{train[source].notes.file}, apart from rounding, units or sampling")
         message = f"{found.share:.0%} of the test log {part.notes.file} repeats the training log {found.run}"
         if found.share > 0.5:
             raise InputError(f"{part.path}: {message}. Remove the copy from train or test.")

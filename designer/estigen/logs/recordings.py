@@ -14,8 +14,9 @@ from estigen.arrays import Bools, Ints
 from estigen.errors import InputError, suggest
 from estigen.logs.audit import FileNotes, Part, Role, check_parts, warnings_of
 from estigen.logs.conditions import with_conditions
+from estigen.logs.copies import Track
 from estigen.logs.read import read_log
-from estigen.logs.resample import stretches
+from estigen.logs.resample import Signal, stretches
 from estigen.logs.wiring import Frame, Source, Wiring, wiring_of
 from estigen.recordings import Recordings, condition_key, edges_of, wrapped
 from estigen.spec.faults import SpecError
@@ -100,6 +101,7 @@ def _part(wiring: Wiring, source: Source, file: str, role: Role) -> Part:
     runs = _useful(stretches(complete & kept, frame.sampling.starts), np.isfinite(targets).any(axis=1))
     lengths = runs[:, 1] - runs[:, 0]
     sentences = [*source.log.notes, frame.sampling.note, *_account(frame, source, complete, kept, int(lengths.sum()))]
+    sentences += frame.warnings
     edges = edges_of(lengths)
     rows = (
         slice(None) if edges[-1] == len(inputs) else np.arange(edges[-1]) + np.repeat(runs[:, 0] - edges[:-1], lengths)
@@ -119,7 +121,18 @@ def _part(wiring: Wiring, source: Source, file: str, role: Role) -> Part:
         int(np.sum(kept)),
         min((signal.clock.period for signal in frame.signals.values() if signal.clock), default=spec.sample_time),
         FileNotes(label, role, int(edges[-1]), len(runs), tuple(sentences)),
+        tuple(frame.warnings),
+        {
+            name: _track(frame.signals[name], spec.sample_time)
+            for name in frame.measured
+            if spec.from_logs and spec.logs and spec.logs.test
+        },
     )
+
+
+def _track(signal: Signal, sample_time: float) -> Track:
+    rows = slice(None) if signal.complete else signal.known
+    return Track(signal.times(sample_time)[rows], signal.values[rows])
 
 
 def _useful(runs: Ints, has_reference: Bools) -> Ints:
@@ -132,6 +145,8 @@ def _account(frame: Frame, source: Source, complete: Bools, kept: Bools, used: i
     for name, signal in frame.signals.items():
         if signal.name != name:
             yield f"{name} is the channel {signal.name!r}."
+        if signal.average:
+            yield f"{signal.name!r} was averaged over each sample time."
         if not signal.complete and not signal.slow:
             yield f"{signal.name!r} has no value in {np.sum(~signal.known):,} of {len(signal.values):,} rows."
     if gaps := int(frame.sampling.starts.sum()) - 1:

@@ -1,11 +1,12 @@
 """Timed signals to samples, as a controller would have seen them: each sample holds the newest value so far."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from estigen.arrays import Bools, Floats, Ints
 from estigen.errors import InputError
@@ -17,6 +18,7 @@ GAP_STEPS = 3.5
 
 _MOST_HELD = 50
 _STAMP_ROUNDING = 0.07
+_PACE_SAMPLES = 200
 _MOST_SAMPLES = 200_000_000
 
 
@@ -28,6 +30,15 @@ class Signal:
     unit: str
     values: Floats
     clock: Clock | None
+    average: bool = False
+
+    def without(self, rows: Bools | Ints) -> "Signal":
+        values = self.values.copy()
+        values[rows] = np.nan
+        return replace(self, values=values)
+
+    def times(self, sample_time: float) -> Floats:
+        return self.clock.seconds if self.clock else np.arange(len(self.values)) * sample_time
 
     @cached_property
     def known(self) -> Bools:
@@ -121,7 +132,18 @@ class Sampling:
         else:
             arrivals = self._by_clock[signal.clock] = self._by_clock.get(signal.clock) or self._arrivals(times)
         held = np.where(arrivals.covered, values[arrivals.newest] if len(values) else 0.0, np.nan)
+        if signal.average and len(values):
+            held = np.where(arrivals.covered, self._means(times, values, arrivals.newest, held), np.nan)
         return Held(held, arrivals.fresh & np.isfinite(held), arrivals.covered, arrivals.period)
+
+    def _means(self, times: Floats, values: Floats, newest: Ints, held: Floats) -> Floats:
+        """The mean of the values that came since the sample before; where none did, the held one."""
+        earlier = self.times - self.sample_time + _slack(self.times, self.sample_time)
+        firsts = np.where(self.starts, np.searchsorted(times, earlier, side="right"), np.roll(newest, 1) + 1)
+        known = np.isfinite(values)
+        sums, counts = (np.append(0, np.cumsum(each)) for each in (np.where(known, values, 0), known))
+        count = counts[newest + 1] - counts[firsts]
+        return np.where(count > 0, (sums[newest + 1] - sums[firsts]) / np.maximum(count, 1), held)
 
     def _arrivals(self, times: Floats) -> _Arrivals:
         if not len(times):
@@ -165,17 +187,19 @@ def sampling_of(path: Path, signals: Sequence[Signal], sample_time: float, max_g
     clock = min(clocks, key=lambda clock: clock.period or np.inf)
     steps = np.diff(clock.seconds)
     gaps = steps > gap_limit(clock.period, sample_time, max_gap)
-    if _one_row_per_sample(steps[~gaps], sample_time):
+    if _one_row_per_sample(steps[~gaps], sample_time) and _keeps_pace(
+        clock.seconds, np.append(True, gaps), sample_time
+    ):
         note = f"Time from {clock.name!r}: each row is one sample of {sample_time:g} s."
         return Sampling(clock.seconds, np.append(True, gaps), sample_time, max_gap, clock, note)
     _check_rate(path, clock, signals, sample_time)
     origin = max(float(other.seconds[0]) for other in clocks)
     firsts, lasts = clock.seconds[np.append(True, gaps)], clock.seconds[np.append(gaps, True)]
-    times, starts = (
-        _following(clock, gaps, sample_time)
-        or (None if clocks[1:] else _every_nth(clock, gaps, sample_time))
-        or _instants(path, np.maximum(firsts, origin), lasts, sample_time)
-    )
+    own = _following(clock, gaps, sample_time) or (None if clocks[1:] else _every_nth(clock, gaps, sample_time))
+    if own and _keeps_pace(*own, sample_time):
+        times, starts = own
+    else:
+        times, starts = _instants(path, np.maximum(firsts, origin), lasts, sample_time)
     rates = ", ".join(f"{period:g}" for period in sorted({float(f"{other.period:.3g}") for other in clocks}))
     note = (
         f"Time from {clock.name!r}: steps of {rates} s became samples of {sample_time:g} s, each with the newest value."
@@ -183,6 +207,18 @@ def sampling_of(path: Path, signals: Sequence[Signal], sample_time: float, max_g
     if repeats := np.count_nonzero(steps == 0):
         note += f" Of repeated time stamps ({repeats:,}), the last row counts."
     return Sampling(times, starts, sample_time, max_gap, None, note)
+
+
+def _keeps_pace(times: Floats, starts: Bools, sample_time: float) -> bool:
+    """Whether the instants stay within one sample of a regular grid. Jitter does, while uneven steps add up.
+
+    The grid is local, since a logger's clock may drift, and a stamp that is late by itself does not count.
+    """
+    lead = np.cumsum(np.where(starts, 0, np.diff(times, prepend=times[0]) / sample_time - 1))
+    if np.ptp(lead) < 1:
+        return True
+    lead = ndimage.median_filter(lead, 5, mode="mirror")
+    return bool(ndimage.morphological_gradient(lead, _PACE_SAMPLES).max() < 1)
 
 
 def _one_row_per_sample(steps: Floats, sample_time: float) -> bool:

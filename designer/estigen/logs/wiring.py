@@ -1,8 +1,8 @@
 """From one log to an estimator's input columns and reference, by a spec's expressions."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -11,7 +11,9 @@ import sympy
 
 from estigen.arrays import Bools, Floats, Ints
 from estigen.errors import InputError
+from estigen.logs.aliasing import aliasing
 from estigen.logs.channels import Channel, Log
+from estigen.logs.outliers import Series, gross_rows, listing
 from estigen.logs.resample import Held, Signal, sampling_of, signals_of
 from estigen.logs.timing import TimeChoice, time_channel
 from estigen.recordings import wrapped
@@ -94,7 +96,7 @@ def _wiring_by_log_keys(spec: Spec, keep: str | None) -> Wiring:
 
 @dataclass(frozen=True)
 class Source:
-    """A log or some rows of it, with the spec's aliases and missing codes."""
+    """A log or some rows of it, with what the spec says of its channels."""
 
     log: Log
     time: TimeChoice = None
@@ -124,15 +126,26 @@ class Source:
     def signals(self, names: Iterable[str]) -> dict[str, Signal]:
         signals = signals_of(self.log, self.channels(names), self.time, self.rows)
         for name, signal in signals.items():
-            if name in self.aliases and (codes := self.aliases[name].missing):
+            if keys := self.aliases.get(name):
                 # The file may hold the code in single precision, or as a count times a factor.
-                absent = np.any([np.isclose(signal.values, code, rtol=1e-7, atol=0) for code in codes], axis=0)
-                signals[name] = Signal(signal.name, signal.unit, np.where(absent, np.nan, signal.values), signal.clock)
+                absent = [np.isclose(signal.values, code, rtol=1e-7, atol=0) for code in keys.missing]
+                if keys.plausible:
+                    absent += [signal.values < keys.plausible[0], signal.values > keys.plausible[1]]
+                signals[name] = replace(
+                    signal.without(np.any(absent, axis=0)) if absent else signal, average=keys.average
+                )
         return signals
+
+    def cells(self, name: str, signal: Signal, rows: Ints) -> str:
+        """Some rows of a signal, as a reader finds them in the file."""
+        place = self.log.block_of(self.log.channel(*self.spellings(name))).place
+        return listing(signal.values[rows], (place(int(row) + (self.rows or (0,))[0]) for row in rows))
 
 
 class Frame:
-    """One source at the sample time. With `bridge`, a sensor that loses a few values keeps its last one."""
+    """One source at the sample time. With `bridge`, as for a design, a sensor that loses a few values keeps its last
+    one, and values that are no measurements are lost. Without, they stay. The `warnings` name them either way.
+    """
 
     def __init__(self, wiring: Wiring, source: Source, bridge: bool) -> None:
         self._wiring, self._spec, self._bridge = wiring, wiring.spec, bridge
@@ -142,6 +155,8 @@ class Frame:
             if wiring.valid_when.get(name, sympy.true) == sympy.true and source.log.find(f"{name}_valid")
         }
         self.signals = source.signals([*wiring.channels, *self._flags.values()])
+        self.measured = wiring.channels_in(*wiring.sensors.values(), *wiring.targets.values())
+        self.warnings = [*self._screen(source), *self._aliased()]
         self._steady = wiring.channels_in(*(e for name, e in wiring.sensors.items() if name not in self._spec.flagged))
         # A model's sensor is due at every sample, and a flagged one whenever its flag says so.
         self._due = wiring.channels_in(*(wiring.sensors[name] for name in self._flags))
@@ -157,6 +172,36 @@ class Frame:
         skipped = source.rows[0] * self._spec.sample_time if source.rows and not clock else 0.0
         self.times: Floats = self.sampling.times + (skipped - (clock.origin if clock else 0.0))
         self._held: dict[tuple[str, bool], Held] = {}
+
+    def _screen(self, source: Source) -> Iterator[str]:
+        series = {name: Series(each.times(self._spec.sample_time), each.values) for name, each in self.signals.items()}
+        judged = [name for name in self.measured if not (name in source.aliases and source.aliases[name].plausible)]
+        # A replay has no reference to tell a real pulse from a spike.
+        for name, rows in gross_rows(series, judged, codes_only=not self._bridge).items():
+            signal, keys = self.signals[name], f"channels = {{ {name.rstrip()} = {{ %s }} }}"
+            found = f"{signal.name!r} jumps far outside its range: {source.cells(name, signal, rows)}."
+            if self._bridge:
+                self.signals[name] = signal.without(rows)
+                yield (
+                    f"{found} These values were taken as missing. If they are real, give the channel's range under "
+                    f"[logs]: {keys % 'plausible = [low, high]'}."
+                )
+            else:
+                yield (
+                    f"{found} The estimator got these values as they are. If they stand for a missing value, empty "
+                    "the cells, or list them as the channel's `missing` codes in the spec."
+                )
+
+    def _aliased(self) -> Iterator[str]:
+        groups = ((self._wiring.sensors, self._spec.sensors), (self._wiring.targets, self._spec.targets))
+        angles = self._wiring.channels_in(*(e for group, keys in groups for n, e in group.items() if keys[n].wrap))
+        for name in self.measured:
+            if name not in angles and (warning := aliasing(name, self.signals[name], self._spec.sample_time)):
+                yield warning
+            elif name in angles and self.signals[name].average:
+                raise SpecError(
+                    f"logs.channels.{name}.average", "an angle that wraps has no plain mean. Remove this key"
+                )
 
     def held(self, name: str, bridge: bool) -> Held:
         key = name, bridge or self.signals[name].complete

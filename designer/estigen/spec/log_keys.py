@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BeforeValidator, Field, model_validator
 
 from estigen.spec.dialect import DialectKeys
-from estigen.spec.values import Entry, Formula, Number, Positive, Whole
+from estigen.spec.values import Entry, Flag, Formula, Interval, Number, Positive, Whole
 
 _Item = TypeVar("_Item")
 OneOrMore = Annotated[
@@ -16,10 +16,12 @@ OneOrMore = Annotated[
 
 
 class Channel(Entry):
-    """The names that a channel has in the files, and the codes that stand for a missing value."""
+    """The names that a channel has in the files, which of its values are none, and whether a sample averages it."""
 
     sources: OneOrMore[str] = Field(default=(), alias="from")
     missing: OneOrMore[Number] = ()
+    plausible: Interval | None = None
+    average: Flag = False
 
     @model_validator(mode="before")
     @classmethod
@@ -60,9 +62,10 @@ class Logs(DialectKeys):
     keep: Formula | None = None
 
     def aliases(self, own: dict[str, Channel]) -> dict[str, Channel]:
-        """The channels with a file's own names, which keep the shared missing codes unless they state theirs."""
-        codes = {name: channel.missing for name, channel in self.channels.items()}
+        """The channels with a file's own names, which keep the other shared keys unless they state theirs."""
         return self.channels | {
-            name: channel.model_copy(update={"missing": channel.missing or codes.get(name, ())})
+            name: self.channels.get(name, channel).model_copy(
+                update={key: value for key, value in channel if value or key == "sources"}
+            )
             for name, channel in own.items()
         }

@@ -69,9 +69,10 @@ class FreeRun:
         values = self.values[rows]
         effects = np.empty((len(values), len(factors)))
         _effects(values, self.loop.ages[rows], np.ascontiguousarray(factors), self.slopes[rows], effects)
-        effects *= self.loop.weights[rows, None]
         # An unstable stretch has effects without bound; they say nothing of a step of any useful size.
-        return np.clip(np.nan_to_num(effects, copy=False), -1e30, 1e30, out=effects)
+        np.clip(np.nan_to_num(effects, copy=False), -1e30, 1e30, out=effects)
+        effects *= self.loop.weights[rows, None]
+        return effects
 
     def shrinkage(self, factors: Ints) -> Floats:
         """Each term's ridge, as a share of its squared effects: the noise over what a term is expected to add.
