@@ -160,7 +160,9 @@ def _spikes(values: Floats) -> Iterator[_Suspects]:
         ends = list(_steps(logs, ratio))
         if measure is sizes:
             last = max(ends, default=0)
-            ends.append(last + _crowd(logs[last:], int(outside[order[last:]].sum())))
+            if crowd := _crowd(logs[last:], int(outside[order[last:]].sum())):
+                # Once there is such a crowd, whatever is a whole span outside belongs to it.
+                ends.append(max(last + crowd, int(np.flatnonzero(beyond[order] > high - low).max(initial=0)) + 1))
         for end in ends:
             rows, first = np.sort(order[first:end][outside[order[first:end]]]), end
             outside[rows] = False
