@@ -1,4 +1,6 @@
 import datetime
+import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -79,6 +81,33 @@ def test_each_format_gives_the_values_and_their_time(tmp_path, name):
     speed = signal(tmp_path / name, "speed")
     np.testing.assert_array_equal(speed.values, SPEED)
     np.testing.assert_allclose(elapsed(speed), TIME, atol=1e-6)
+
+
+WITHOUT_PANDAS = """
+import sys
+class Absent:
+    def find_spec(self, name, *_):
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Absent())
+import numpy
+from pathlib import Path
+from estigen.commands.inspect import inspect_command
+from estigen.logs.write import write_csv
+for path in Path().iterdir():
+    inspect_command(path)
+write_csv(Path("out.csv"), {"x": numpy.ones(3)})
+"""
+
+
+def test_only_mdf_needs_pandas(tmp_path):
+    names = WRITERS.keys() - {"a.mf4", "a.dat"}
+    for name in names:
+        WRITERS[name](tmp_path / name)
+    pd.DataFrame({"at": pd.to_datetime(TIME, unit="s"), "speed": SPEED}).to_csv(tmp_path / "a.csv", index=False)
+    done = subprocess.run([sys.executable, "-c", WITHOUT_PANDAS], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.count("0.25 ") >= len(names) + 1, done.stderr
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("share", [0.01, 0.5, 0.9])
