@@ -1,3 +1,4 @@
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -199,3 +200,14 @@ def test_the_measured_pendulum():
     assert terms["sin(u)"] == pytest.approx(64.22, rel=0.01)
     assert terms["u_t"] < 0
     assert len(terms) <= 4
+
+
+def test_data_that_make_trials_overflow_leak_no_numpy_warning(recwarn):
+    size = 1e4
+    t, force = np.arange(1000) * 0.02, np.sin(np.arange(1000) * 0.02)
+    x = np.cos(t) + np.random.default_rng(0).normal(0, 0.003, 1000)
+    x[300:304], force[[0, 650]] = -size * np.array([1, 1.01, 1.02, 1]), 0.3 * size
+    x[650] = size
+    with suppress(NoResultError):
+        discover({"x": x}, {"t": t}, inputs={"f": force})
+    assert not [str(each.message) for each in recwarn if each.category is RuntimeWarning]

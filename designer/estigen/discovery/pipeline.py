@@ -71,7 +71,8 @@ def discover(
     experiments, warnings = _without_spikes(experiments, names)
     warnings = gross + warnings
     # The matrices are small and many, so that more threads only wait for each other.
-    with threadpool_limits(1, "blas"):
+    # A trial that overflows is simply a bad one, and the verdict says what is wrong with the data.
+    with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
         log.info("Fitting splines and estimating the noise")
         patches = prepare_patches(experiments, library, regularise=stages.srdd)
         check_signals(patches, library)

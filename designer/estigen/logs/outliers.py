@@ -162,7 +162,8 @@ def _spikes(values: Floats) -> Iterator[_Suspects]:
             last = max(ends, default=0)
             if crowd := _crowd(logs[last:], int(outside[order[last:]].sum())):
                 # Once there is such a crowd, whatever is a whole span outside belongs to it.
-                ends.append(max(last + crowd, int(np.flatnonzero(beyond[order] > high - low).max(initial=0)) + 1))
+                far = outside & (beyond > high - low) & (sizes > 2 * np.quantile(sizes, 1 - _MOST_SPIKES))
+                ends.append(max(last + crowd, int(np.flatnonzero(far[order]).max(initial=0)) + 1))
         for end in ends:
             rows, first = np.sort(order[first:end][outside[order[first:end]]]), end
             outside[rows] = False
