@@ -12,7 +12,7 @@ from benchmarks.common import table
 from estigen.codegen.c_files import c_files
 from estigen.codegen.optimiser import optimise
 from estigen.hil.emulated import EmulatedRunner
-from estigen.plars import OperationCost, Settings, fit_path
+from estigen.regression.plars import OperationCost, Settings, fit_path
 
 # A peer's code goes behind estigen's header, so that one harness calls and counts all three.
 WRAPPER = """

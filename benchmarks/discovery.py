@@ -15,7 +15,7 @@ from benchmarks import discovery_systems as systems
 from benchmarks.common import table, timed
 from benchmarks.discovery_bounds import relative_bounds
 from benchmarks.discovery_systems import SIMULATORS, attempt, paper_system
-from estigen.discovery import Stages, discover
+from estigen.identify.discovery import Stages, discover
 
 NOISES = (0.01, 0.1, 0.5, 1.0)
 # The paper's Table 1: at 1 % and at 10 % noise, the worst relative error of a mean and the worst variation, in %.

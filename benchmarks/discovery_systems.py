@@ -13,8 +13,8 @@ from scipy.integrate import solve_ivp
 from scipy.io import loadmat
 
 from benchmarks.common import timed
-from estigen.discovery import Discovery, discover
 from estigen.errors import NoResultError
+from estigen.identify.discovery import Discovery, discover
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,13 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.common import table
 from benchmarks.families_full_filter import FullFilter
 from benchmarks.paper_tables import CELLS, PAPER, cell_spec
+from estigen.building.sources import sources_of
 from estigen.codegen.emit import emit
-from estigen.estimators.search import search
+from estigen.data.recordings import score
+from estigen.data.scenarios.simulator import simulate
+from estigen.families.registry import families_for
 from estigen.hil.host import HostRunner
-from estigen.plant.simulator import simulate
-from estigen.recordings import score
-from estigen.sources import sources_of
+from estigen.search.choice import search
 from estigen.spec.reader import read_document, spec_from
 
 ROOT = Path(__file__).parents[1]
@@ -41,7 +42,8 @@ class Study:
 
     @cached_property
     def choice(self):
-        return search(self.sources.problem, self.sources.validation, lambda candidate: True, threads=1)
+        problem = self.sources.problem
+        return search(problem, families_for(problem.spec), self.sources.validation, lambda candidate: True, threads=1)
 
     @cached_property
     def fresh(self):

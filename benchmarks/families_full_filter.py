@@ -17,10 +17,10 @@ import casadi
 import numpy as np
 import sympy
 
-from estigen.estimators.guards import bounded, presence
-from estigen.estimators.kalman.augmented import delay_samples, direct_sensors, guarded, relevant
-from estigen.plant.model import model_of
-from estigen.recordings import errors_of, score
+from estigen.data.recordings import errors_of, score
+from estigen.families.kalman.augmented import delay_samples, direct_sensors, guarded, relevant
+from estigen.model.model import model_of
+from estigen.search.guards import bounded, presence
 
 DRIVER = """
 void filter_run(const double *rows, long count, const double *noise, double *state, double *estimates) {

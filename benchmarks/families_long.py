@@ -9,10 +9,10 @@ from scipy.signal import lfilter
 from benchmarks.common import table
 from benchmarks.families import ROOT, Study, example
 from estigen.codegen.emit import emit
-from estigen.estimators.estimator import Estimator
+from estigen.data.recordings import wrapped
+from estigen.data.scenarios.simulator import simulate
 from estigen.hil.host import HostRunner
-from estigen.plant.simulator import simulate
-from estigen.recordings import wrapped
+from estigen.search.estimator import Estimator
 from estigen.spec.reader import read_document, read_spec, spec_from
 
 CHUNK = 250_000

@@ -13,16 +13,16 @@ import estigen
 from benchmarks.common import table, timed
 from benchmarks.discovery_systems import SIMULATORS
 from benchmarks.fields_systems import Burgers, HeatedBar, reading
-from estigen.discovery.plant_spec import plant_toml
+from estigen.building.export.plant import exported
+from estigen.building.pipeline import design_from
+from estigen.building.verification import footprint
+from estigen.data.recordings import SCORED_FROM, edges_of
+from estigen.data.scenarios.simulator import simulate
 from estigen.hil.host import HostRunner
-from estigen.model_export import exported
-from estigen.pipeline import design_from
-from estigen.plant.lines import lines_of
-from estigen.plant.simulator import simulate
-from estigen.recordings import SCORED_FROM, edges_of
+from estigen.identify.discovery.plant_spec import plant_toml
+from estigen.model.lines import lines_of
 from estigen.spec.reader import spec_from
 from estigen.spec.space import At
-from estigen.verification import footprint
 
 NOISE = 0.1
 

@@ -18,15 +18,15 @@ import estigen
 from benchmarks.codegen_instructions import WRAPPER
 from benchmarks.codegen_polynomials import polynomial_program
 from benchmarks.common import table
+from estigen.building.pipeline import design_from
+from estigen.building.verification.targets import verify_on_core
 from estigen.codegen.emit import emit
+from estigen.data.recordings import score
+from estigen.data.scenarios.simulator import simulate
 from estigen.hil.cores import CORES
 from estigen.hil.emulated import EmulatedRunner
 from estigen.hil.host import HostRunner
-from estigen.pipeline import design_from
-from estigen.plant.simulator import simulate
-from estigen.recordings import score
 from estigen.spec.reader import read_document, spec_from
-from estigen.verification.targets import verify_on_core
 
 ROOT = Path(__file__).parents[1]
 THROTTLE, LORENZ = (ROOT / "examples" / f"{name}.toml" for name in ("throttle", "lorenz"))

@@ -12,8 +12,9 @@ import pandas as pd
 import scipy.io
 
 from benchmarks.common import table, timed
-from estigen.logs import read_log, sampling_of, signals_of
-from estigen.logs.write import write_csv
+from estigen.formats.read import read_log
+from estigen.formats.resample import sampling_of, signals_of
+from estigen.formats.write import write_csv
 
 NAMES = ["speed", "load", "pressure", "flow"]
 STEP = 0.01

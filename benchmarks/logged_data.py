@@ -20,11 +20,11 @@ from scipy.signal import lfilter
 
 import estigen
 from benchmarks.common import table, timed
+from estigen.building.replay import replay_of
+from estigen.data.logs.recordings import logged_data
+from estigen.data.recordings import score
+from estigen.formats.write import write_csv
 from estigen.hil.host import HostRunner
-from estigen.logs.recordings import logged_data
-from estigen.logs.write import write_csv
-from estigen.recordings import score
-from estigen.replay import replay_of
 
 SPECS = Path(__file__).parent / "specs"
 FOLDERS = {"battery": "battery", "silverbox": "silverbox", "tanks": "cascaded_tanks", "sulfur": "sulfur_recovery"}

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import table
-from estigen.pipeline import design_from
-from estigen.plars.regressor import PlarsRegressor
-from estigen.recordings import summarise
-from estigen.sources import sources_of
+from estigen.building.pipeline import design_from
+from estigen.building.sources import sources_of
+from estigen.data.recordings import summarise
+from estigen.regression.plars.regressor import PlarsRegressor
 from estigen.spec.reader import read_document, spec_from
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

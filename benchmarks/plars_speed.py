@@ -33,7 +33,7 @@ def sparse_problem(rows, variables, degree, noise=0.05, seed=0):
 
 
 def plars():
-    from estigen.plars.regressor import PlarsRegressor
+    from estigen.regression.plars.regressor import PlarsRegressor
 
     return lambda data, target, degree: PlarsRegressor(degree).fit(data, target).powers_
 

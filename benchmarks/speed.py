@@ -23,12 +23,12 @@ from scipy.integrate import solve_ivp
 import estigen
 from benchmarks.common import table, timed
 from benchmarks.plants import chain, plate, stiff_motor
-from estigen.logs.write import write_csv
-from estigen.pipeline import contents_of, design_from
-from estigen.plant.simulator import simulate
-from estigen.replay import replay_of, replayed
+from estigen.building.pipeline import contents_of, design_from
+from estigen.building.replay import replay_of, replayed
+from estigen.building.verification import read_stimulus, verify
+from estigen.data.scenarios.simulator import simulate
+from estigen.formats.write import write_csv
 from estigen.spec.reader import read_spec
-from estigen.verification import read_stimulus, verify
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

@@ -12,10 +12,10 @@ import numpy as np
 
 import estigen
 from benchmarks.common import table
-from estigen.assessment.errors import Errors
-from estigen.assessment.trust import coverage
+from estigen.building.assessment.trust import coverage
+from estigen.data.scenarios.simulator import scenario_count, simulate
 from estigen.hil.host import HostRunner
-from estigen.plant.simulator import scenario_count, simulate
+from estigen.search.scoring import Errors
 
 ROOT = Path(__file__).parents[1]
 BURST = 20

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 __path__[:] = extend_path(__path__, __name__)
 
 if TYPE_CHECKING:
-    from estigen.design import Design, load
-    from estigen.discovery import Discovery, discover, load_discovery
+    from estigen.building.design import Design, load
+    from estigen.building.pipeline import build
+    from estigen.building.sil import Stepper
     from estigen.errors import InputError, NoResultError
-    from estigen.pipeline import build
-    from estigen.plars.regressor import PlarsRegressor
-    from estigen.sil import Stepper
+    from estigen.identify.discovery import Discovery, discover, load_discovery
+    from estigen.regression.plars.regressor import PlarsRegressor
 
 __all__ = [
     "Design",
@@ -35,16 +35,16 @@ __all__ = [
 
 # Each is imported on first use, which keeps the command line quick to start.
 _HOMES = {
-    "Design": "design",
-    "Discovery": "discovery",
+    "Design": "building.design",
+    "Discovery": "identify.discovery",
     "InputError": "errors",
     "NoResultError": "errors",
-    "PlarsRegressor": "plars.regressor",
-    "Stepper": "sil",
-    "build": "pipeline",
-    "discover": "discovery",
-    "load": "design",
-    "load_discovery": "discovery",
+    "PlarsRegressor": "regression.plars.regressor",
+    "Stepper": "building.sil",
+    "build": "building.pipeline",
+    "discover": "identify.discovery",
+    "load": "building.design",
+    "load_discovery": "identify.discovery",
 }
 
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import estigen
-from estigen import pipeline
-from estigen.plant.simulator import simulate
+from estigen.building import pipeline
+from estigen.data.scenarios.simulator import simulate
 from estigen.spec.reader import read_spec
 from tests.helpers import QUICK, TANK, estigen_command, spec_of, written
 

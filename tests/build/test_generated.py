@@ -1,9 +1,9 @@
 import pytest
 
 import estigen
-from estigen.plant.simulator import simulate
+from estigen.building.verification import verify
+from estigen.data.scenarios.simulator import simulate
 from estigen.spec.reader import read_spec
-from estigen.verification import verify
 from tests.helpers import ROOT
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import estigen
-from estigen import exports
+from estigen.building.export import exports
 from tests.helpers import QUICK, written
 
 BUILD = ("build", "tank.toml", "-o", "out")

@@ -10,8 +10,8 @@ import pytest
 from scipy.signal import lfilter
 
 import estigen
-from estigen.plant.simulator import simulate
-from estigen.sweep.run import sweep
+from estigen.data.scenarios.simulator import simulate
+from estigen.studies.sweep.run import sweep
 from tests.helpers import TANK, estigen_command, spec_of, written
 
 QUICK = '[design]\nmethod = "window"\nwindow = { samples = 4, stride = 2 }\ndegree = 1\n'

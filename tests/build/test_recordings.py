@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from estigen.recordings import Recordings, edges_of, errors_of, fold_of_row, score, split_runs
+from estigen.data.recordings import Recordings, edges_of, errors_of, fold_of_row, score, split_runs
 
 
 def numbered(lengths):

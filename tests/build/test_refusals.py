@@ -86,7 +86,7 @@ def test_memory_that_runs_out_later_is_named(here, command, monkeypatch, error):
     def exhausted(*_):
         raise error
 
-    monkeypatch.setattr("estigen.logs.read_log", exhausted)
+    monkeypatch.setattr("estigen.formats.read.read_log", exhausted)
     status, printed = command("inspect", "log.csv")
     assert status == 2
     assert printed.startswith("error: the memory ran out")

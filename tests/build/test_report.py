@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import estigen
-from estigen.report.build_report import record_target
+from estigen.building.report.html import record_target
 from tests.helpers import TANK, written
 
 CHROMIUM = shutil.which("chromium")

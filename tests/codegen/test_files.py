@@ -11,6 +11,7 @@ import onnx
 import pytest
 import sympy
 
+from estigen.building.verification import footprint
 from estigen.codegen.builder import Builder
 from estigen.codegen.c_files import c_files
 from estigen.codegen.emit import emit
@@ -22,7 +23,6 @@ from estigen.hil.compiler import STRICT, compile_c
 from estigen.hil.host import HostRunner
 from estigen.hil.interpreted import InterpretedRunner
 from estigen.hil.onnx import OnnxRunner
-from estigen.verification import footprint
 from tests.codegen.helpers import compile_strictly, everything, inputs_for_everything
 
 HOSTILE = 'a */ b /* c // d ??/ "e" \\\n#error f\r\x00\u202e °C {{ g }} \\'

@@ -9,15 +9,15 @@ import sympy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from estigen.building.verification.checks import Bench
 from estigen.codegen.builder import Builder
 from estigen.codegen.emit import emit
 from estigen.codegen.functions import Clamp, Concat, Fails, Finite, Group, Largest, Lookup, Pick, Select, Slice, Total
+from estigen.data.recordings import Recordings, edges_of
 from estigen.hil.compiler import STRICT
 from estigen.hil.host import HostRunner
 from estigen.hil.interpreted import InterpretedRunner
 from estigen.hil.onnx import OnnxRunner
-from estigen.recordings import Recordings, edges_of
-from estigen.verification.checks import Bench
 from tests.codegen.helpers import compile_strictly
 
 INPUTS, LIMIT = 3, 50.0

@@ -11,10 +11,10 @@ from benchmarks.discovery_observer import STEP, duffing_record, true_model_filte
 from benchmarks.discovery_systems import burgers, duffing
 from estigen import build
 from estigen.commands.discover import discover_command
-from estigen.discovery import discover, load_discovery
-from estigen.discovery.files import named, named_axes, read_tables
-from estigen.discovery.plant_spec import NoSpec, plant_toml
 from estigen.errors import InputError
+from estigen.identify.discovery import discover, load_discovery
+from estigen.identify.discovery.files import named, named_axes, read_tables
+from estigen.identify.discovery.plant_spec import NoSpec, plant_toml
 from estigen.spec.reader import read_spec
 from tests.discovery.helpers import assert_finds, noisy, spring
 from tests.helpers import estigen_command, spec_of

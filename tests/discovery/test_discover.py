@@ -8,8 +8,8 @@ from scipy.signal import lfilter, lsim
 from sympy import sin
 
 from benchmarks import discovery_systems as systems
-from estigen.discovery import Stages, discover
 from estigen.errors import InputError, NoResultError
+from estigen.identify.discovery import Stages, discover
 from tests.discovery.helpers import assert_finds, lorenz, noisy, spring, x, x_t
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"

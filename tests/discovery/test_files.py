@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from estigen.discovery.files import named, named_axes, read_tables
 from estigen.errors import InputError
+from estigen.identify.discovery.files import named, named_axes, read_tables
 
 TIME, SPACE = np.arange(5) * 0.5, np.arange(3.0)
 

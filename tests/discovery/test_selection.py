@@ -5,12 +5,12 @@ import pytest
 import sympy
 from sklearn.linear_model import Lasso
 
-from estigen.discovery.library import default_library
-from estigen.discovery.regression import thresholded_regression, weighted_lasso
-from estigen.discovery.result import term_expression, term_text
-from estigen.discovery.subsets import Criterion, Regression, beam_search, eliminate, improve
-from estigen.discovery.uca import uncorrelated_components
 from estigen.errors import InputError
+from estigen.identify.discovery.library import default_library
+from estigen.identify.discovery.regression import thresholded_regression, weighted_lasso
+from estigen.identify.discovery.result import term_expression, term_text
+from estigen.identify.discovery.subsets import Criterion, Regression, beam_search, eliminate, improve
+from estigen.identify.discovery.uca import uncorrelated_components
 
 ROWS = 200
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.interpolate import BSpline
 
-from estigen.discovery.denoising import smooth, spikes
-from estigen.discovery.splines import Basis, Spline, choose_bases
-from estigen.logs.noise import roughness
+from estigen.data.logs.noise import roughness
+from estigen.identify.discovery.denoising import smooth, spikes
+from estigen.identify.discovery.splines import Basis, Spline, choose_bases
 
 
 @pytest.mark.parametrize("order", range(6))

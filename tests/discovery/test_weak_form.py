@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from benchmarks.discovery_systems import burgers
-from estigen.discovery.experiments import checked_experiments
-from estigen.discovery.library import default_library
-from estigen.discovery.patches import prepare_patches
-from estigen.discovery.pisf import Expansion, Fit, Setting
-from estigen.discovery.stencils import AxisTests, WeakForm, difference_matrix
-from estigen.discovery.terms import Variable
-from estigen.discovery.weak import Trajectory
+from estigen.identify.discovery.experiments import checked_experiments
+from estigen.identify.discovery.library import default_library
+from estigen.identify.discovery.patches import prepare_patches
+from estigen.identify.discovery.pisf import Expansion, Fit, Setting
+from estigen.identify.discovery.stencils import AxisTests, WeakForm, difference_matrix
+from estigen.identify.discovery.terms import Variable
+from estigen.identify.discovery.weak import Trajectory
 
 
 @pytest.mark.parametrize("order", [1, 2, 3, 4])

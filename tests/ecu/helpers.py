@@ -11,10 +11,10 @@ from contextlib import contextmanager
 import pytest
 
 from estigen.codegen.emit import emit
+from estigen.data.scenarios.simulator import simulate
 from estigen.hil.board_files import firmware_sources
 from estigen.hil.compiler import compile_c
 from estigen.hil.host import c_sources
-from estigen.plant.simulator import simulate
 from tests.helpers import ROOT
 from tests.verification.helpers import Toy
 

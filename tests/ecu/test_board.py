@@ -5,13 +5,13 @@ import select
 import numpy as np
 import pytest
 
+from estigen.building.verification.targets import verify_on_board
 from estigen.codegen.emit import emit
 from estigen.hil.board import BoardRunner
 from estigen.hil.board_files import fingerprint
 from estigen.hil.errors import RunnerError
 from estigen.hil.frames import ANSWER, Command, Frame
 from estigen.hil.host import HostRunner
-from estigen.verification.targets import verify_on_board
 from tests.ecu.helpers import (
     FILES,
     PROGRAM,

@@ -4,13 +4,13 @@ import sys
 import numpy as np
 import pytest
 
+from estigen.building.verification.targets import verify_on_core
 from estigen.codegen.emit import emit
 from estigen.commands.verify import Target
 from estigen.hil.cores import CORES
 from estigen.hil.emulated import EmulatedRunner
 from estigen.hil.errors import RunnerError
 from estigen.hil.host import HostRunner
-from estigen.verification.targets import verify_on_core
 from tests.codegen.helpers import everything, inputs_for_everything
 from tests.ecu.helpers import FILES, PROGRAM, TOY, edited
 

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import estigen
+from estigen.building.verification.targets import verify_on_core
 from estigen.hil.cores import CORES
-from estigen.verification.targets import verify_on_core
 from tests.ecu.helpers import EXAMPLES, unseen_runs
 from tests.helpers import ROOT
 

@@ -12,6 +12,7 @@ from fmpy.fmi1 import FMICallException
 from fmpy.validation import validate_fmu
 
 import estigen
+from estigen.building.verification import read_stimulus
 from estigen.codegen.a2l import a2l_file
 from estigen.codegen.c_files import c_files
 from estigen.codegen.emit import emit
@@ -21,7 +22,6 @@ from estigen.hil.emulated import EmulatedRunner
 from estigen.hil.errors import RunnerError
 from estigen.hil.fmu import FMI_VERSIONS, fmu_file, simulate_fmu
 from estigen.hil.host import HostRunner
-from estigen.verification import read_stimulus
 from tests.codegen.helpers import everything, inputs_for_everything
 from tests.ecu.helpers import FILES, PROGRAM, TOY, needs
 

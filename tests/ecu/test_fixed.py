@@ -8,6 +8,9 @@ import sympy
 
 import estigen
 from benchmarks.codegen_polynomials import random_powers
+from estigen.building.scaling import measure_ranges
+from estigen.building.verification import read_stimulus, verify
+from estigen.building.verification.targets import verify_on_core
 from estigen.codegen.builder import Builder
 from estigen.codegen.emit import emit
 from estigen.codegen.errors import CodegenError
@@ -17,9 +20,6 @@ from estigen.hil.cores import CORES
 from estigen.hil.emulated import EmulatedRunner
 from estigen.hil.host import HostRunner
 from estigen.hil.interpreted import InterpretedRunner
-from estigen.scaling import measure_ranges
-from estigen.verification import read_stimulus, verify
-from estigen.verification.targets import verify_on_core
 from tests.codegen.helpers import compile_strictly
 from tests.ecu.helpers import edited
 from tests.helpers import written

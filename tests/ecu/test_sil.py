@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import estigen
+from estigen.building.verification import read_stimulus
 from estigen.errors import InputError, NoResultError
-from estigen.verification import read_stimulus
 
 
 @pytest.mark.parametrize("backend", ["c", "onnx", "python", "cortex-m0"])

@@ -1,6 +1,6 @@
 import numpy as np
 
-from estigen.plant.simulator import simulate
+from estigen.data.scenarios.simulator import simulate
 from tests.helpers import plant
 
 READ_U = '[sensors]\nlevel = { measures = "mean(u)" }\n[targets]\nu = { equals = "u" }\n'

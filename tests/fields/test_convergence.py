@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy.optimize import brentq
 
-from estigen.plant import field_integrator
-from estigen.plant.field_integrator import Dynamics
-from estigen.plant.lines import lines_of
-from estigen.plant.rosenbrock import EXPLICIT, IMPLICIT
-from estigen.plant.simulator import simulate
+from estigen.data.scenarios.simulator import simulate
+from estigen.model import field_integrator
+from estigen.model.field_integrator import Dynamics
+from estigen.model.lines import lines_of
+from estigen.model.rosenbrock import EXPLICIT, IMPLICIT
 from tests.fields.helpers import READ_U, last_targets, line, observed_order
 from tests.helpers import plant
 

@@ -7,7 +7,7 @@ import sympy
 from benchmarks.discovery_systems import periodic, u, u_x, u_xx
 from benchmarks.fields import discovered
 from benchmarks.fields_systems import HeatedBar
-from estigen.plant.model import model_of
+from estigen.model.model import model_of
 
 
 def test_a_heater_and_an_insulated_end_are_found():

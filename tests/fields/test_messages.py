@@ -2,8 +2,8 @@
 
 import pytest
 
+from estigen.data.scenarios.simulator import simulate
 from estigen.errors import InputError
-from estigen.plant.simulator import simulate
 from tests.fields.helpers import READ_U, line
 from tests.helpers import ROOT, estigen_command, plant, written
 

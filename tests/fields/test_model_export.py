@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
+from estigen.building.export.plant import export_model, exported
+from estigen.building.export.plant.checks import verified
+from estigen.building.export.plant.nominal import nominal_runs
 from estigen.errors import InputError
 from estigen.hil.host import HostRunner
 from estigen.hil.onnx import OnnxRunner
-from estigen.model_export import export_model, exported
-from estigen.model_export.checks import verified
-from estigen.model_export.nominal import nominal_runs
 from tests.fields.helpers import READ_U, line
 from tests.helpers import ROOT, TANK, estigen_command, plant, written
 

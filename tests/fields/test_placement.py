@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from estigen.errors import InputError
-from estigen.placement import place
+from estigen.studies.placement import place
 from tests.fields.helpers import line
 from tests.helpers import TANK, estigen_command, plant, spec_of, written
 

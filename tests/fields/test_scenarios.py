@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from estigen.data.scenarios.simulator import simulate
 from estigen.errors import NoResultError
-from estigen.plant.simulator import simulate
 from estigen.spec.reader import document_of, spec_from
 from tests.fields.helpers import READ_U, line
 

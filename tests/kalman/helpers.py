@@ -6,19 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
+from estigen.building.sources import sources_of
 from estigen.codegen.emit import emit
-from estigen.estimators.kalman import propose
-from estigen.estimators.kalman.augmented import augment
-from estigen.estimators.kalman.bench import Scenarios
-from estigen.estimators.kalman.calibration import calibrated
-from estigen.estimators.kalman.recipe import Recipe, noise_knob, settings_of
-from estigen.estimators.kalman.settings import Structure
-from estigen.estimators.kalman.survey import Survey
-from estigen.estimators.kalman.variants import first_structure
+from estigen.data.recordings import score
+from estigen.families.kalman import propose
+from estigen.families.kalman.augmented import augment
+from estigen.families.kalman.bench import Scenarios
+from estigen.families.kalman.calibration import calibrated
+from estigen.families.kalman.recipe import Recipe, noise_knob, settings_of
+from estigen.families.kalman.settings import Structure
+from estigen.families.kalman.survey import Survey
+from estigen.families.kalman.variants import first_structure
 from estigen.hil.host import HostRunner
-from estigen.plant.schemes import Scheme
-from estigen.recordings import score
-from estigen.sources import sources_of
+from estigen.model.schemes import Scheme
 from tests.helpers import spec_of
 
 SPRING = """

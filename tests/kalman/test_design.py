@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from estigen.estimators.kalman import KalmanCore, propose
-from estigen.estimators.problem import Unsuitable
+from estigen.families.kalman import KalmanCore, propose
 from estigen.hil.interpreted import InterpretedRunner
+from estigen.search.problem import Unsuitable
 from tests.kalman.helpers import SPRING, WINDING, designs, estimator, p80, sources
 
 LOAD = """

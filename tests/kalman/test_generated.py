@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from estigen.building.verification import verify
 from estigen.codegen.emit import emit
-from estigen.estimators.guards import NOT_FINITE, OUTSIDE_ENVELOPE, WARMING_UP
-from estigen.estimators.kalman.recipe import DEAD_ZONE, JUMP, OFF, PROBATION, SETTLING, UNDERWEIGHTING
-from estigen.plant.schemes import Scheme
-from estigen.verification import verify
+from estigen.families.kalman.recipe import DEAD_ZONE, JUMP, OFF, PROBATION, SETTLING, UNDERWEIGHTING
+from estigen.model.schemes import Scheme
+from estigen.search.guards import NOT_FINITE, OUTSIDE_ENVELOPE, WARMING_UP
 from tests.kalman.helpers import SPRING, WINDING, compiled, designs, estimator, sources
 
 WHEEL = """

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.linalg import expm
 
-from estigen.estimators.kalman import KalmanCore
-from estigen.estimators.kalman.recipe import settings_of
+from estigen.families.kalman import KalmanCore
+from estigen.families.kalman.recipe import settings_of
 from tests.kalman.helpers import SPRING, estimator, p80, recipe, sources, survey
 
 LINEAR = """

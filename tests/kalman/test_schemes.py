@@ -3,7 +3,7 @@ import pytest
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
-from estigen.plant.schemes import Dynamics, Scheme, advance, exponential_weights
+from estigen.model.schemes import Dynamics, Scheme, advance, exponential_weights
 
 START = [1.0, 0.5]
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from estigen.logs import read_log, signals_of
+from estigen.formats.read import read_log
+from estigen.formats.resample import signals_of
 from estigen.spec.reader import spec_from
 
 SHARED = Path(__file__).parents[3] / "shared" / "data"

@@ -10,7 +10,7 @@ import scipy.sparse
 
 from estigen.commands.inspect import inspect_command
 from estigen.errors import InputError
-from estigen.logs import read_arrays, read_log
+from estigen.formats.read import read_arrays, read_log
 from tests.logs.helpers import signal
 
 TIME = np.arange(50) * 0.01

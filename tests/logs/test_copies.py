@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.interpolate import CubicSpline
 
+from estigen.data.logs.recordings import logged_data
 from estigen.errors import InputError
-from estigen.logs.recordings import logged_data
 from tests.logs.helpers import lag, spec_of, steps, write_csv
 
 ROWS = 3000

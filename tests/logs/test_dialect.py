@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from estigen.building.replay import replay_of
+from estigen.data.logs.recordings import logged_data
 from estigen.errors import InputError
-from estigen.logs import read_log
-from estigen.logs.recordings import logged_data
-from estigen.replay import replay_of
-from estigen.spec.dialect import Dialect
+from estigen.formats.dialect import Dialect
+from estigen.formats.read import read_log
 from tests.helpers import estigen_command
 from tests.logs.helpers import saved, spec_of
 

@@ -10,7 +10,7 @@ import scipy.io
 
 from estigen.commands.inspect import inspect_command
 from estigen.errors import InputError
-from estigen.logs import read_arrays, read_log
+from estigen.formats.read import read_arrays, read_log
 from tests.logs.helpers import SHARED, elapsed, needs_shared, saved, signal
 
 TIME = np.arange(400) * 0.25
@@ -93,7 +93,7 @@ sys.meta_path.insert(0, Absent())
 import numpy
 from pathlib import Path
 from estigen.commands.inspect import inspect_command
-from estigen.logs.write import write_csv
+from estigen.formats.write import write_csv
 for path in Path().iterdir():
     inspect_command(path)
 write_csv(Path("out.csv"), {"x": numpy.ones(3)})

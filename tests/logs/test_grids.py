@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from estigen.errors import InputError
-from estigen.logs import read_grid
+from estigen.formats.read import read_grid
 from tests.logs.helpers import saved, spec_of
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from estigen.commands.inspect import inspect_command
 from estigen.errors import InputError
-from estigen.logs import read_log
+from estigen.formats.read import read_log
 from tests.logs.helpers import signal
 
 asammdf = pytest.importorskip("asammdf")

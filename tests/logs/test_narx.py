@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from estigen.estimators.features.narx import propose_narx
-from estigen.estimators.features.narx_loop import Loop
-from estigen.estimators.guards import Envelope
-from estigen.estimators.problem import Problem
-from estigen.recordings import Recordings
+from estigen.data.recordings import Recordings
+from estigen.families.polynomial.narx import propose_narx
+from estigen.families.polynomial.narx_loop import Loop
+from estigen.search.guards import Envelope
+from estigen.search.problem import Problem
 from tests.logs.helpers import spec_of
 
 

@@ -5,8 +5,8 @@ import pytest
 from scipy.signal import lfilter
 
 from estigen import discover
-from estigen.logs.recordings import logged_data
-from estigen.replay import replay_of
+from estigen.building.replay import replay_of
+from estigen.data.logs.recordings import logged_data
 from tests.logs.helpers import lag, spec_of, steps, write_csv
 
 ROWS = 3000

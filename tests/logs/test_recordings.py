@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from estigen.data.logs.recordings import logged_data
+from estigen.data.recordings import condition_key
 from estigen.errors import InputError
-from estigen.logs.recordings import logged_data
-from estigen.recordings import condition_key
 from estigen.spec.faults import SpecError
 from tests.logs.helpers import spec_of, write_csv
 

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 import estigen
+from estigen.building.replay import replay_of
 from estigen.commands.simulate import simulate_command
 from estigen.errors import InputError
-from estigen.logs.write import write_csv as write_columns
-from estigen.replay import replay_of
+from estigen.formats.write import write_csv as write_columns
 from estigen.spec.reader import read_spec
 from tests.logs.helpers import saved, spec_of, write_csv
 

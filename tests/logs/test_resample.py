@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from estigen.errors import InputError
-from estigen.logs import Signal, sampling_of
-from estigen.logs.timing import Clock
+from estigen.formats.resample import Signal, sampling_of
+from estigen.formats.timing import Clock
 
 
 def timed(times, values=None):

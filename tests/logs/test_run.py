@@ -10,7 +10,7 @@ import estigen
 from estigen.commands.run import Backend, run_command
 from estigen.commands.verify import verify_command
 from estigen.errors import InputError, NoResultError
-from estigen.logs.write import write_csv as write_columns
+from estigen.formats.write import write_csv as write_columns
 from tests.logs.helpers import saved, write_csv
 
 HOSTILE = "<script>x</script> */ =1"

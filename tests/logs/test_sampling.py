@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from estigen.logs.recordings import logged_data
-from estigen.replay import replay_of
+from estigen.building.replay import replay_of
+from estigen.data.logs.recordings import logged_data
 from estigen.spec.faults import SpecError
 from tests.logs.helpers import lag, spec_of, steps, write_csv
 

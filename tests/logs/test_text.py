@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from estigen.errors import InputError
-from estigen.logs import read_log
+from estigen.formats.read import read_log
 from tests.logs.helpers import elapsed, saved, signal
 
 CLEAN = "time,speed,load\n0,1200.5,1\n0.5,-3.25,2\n1,7,3\n"

@@ -3,10 +3,10 @@ from itertools import product
 import numpy as np
 import pytest
 
-from estigen.plars import OperationCost, Polynomial, Settings, fit_denominator, fit_path, refit
-from estigen.plars.monomials import all_factors, powers_of, with_constant
-from estigen.plars.rational import LEAST_DENOMINATOR, lower_bound
-from estigen.plars.screening import best_aligned
+from estigen.regression.plars import OperationCost, Polynomial, Settings, fit_denominator, fit_path, refit
+from estigen.regression.plars.monomials import all_factors, powers_of, with_constant
+from estigen.regression.plars.rational import LEAST_DENOMINATOR, lower_bound
+from estigen.regression.plars.screening import best_aligned
 
 
 def expand(data, powers):

@@ -11,8 +11,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from benchmarks.plars_speed import sparse_problem
 from estigen.errors import InputError
-from estigen.plars import regressor
-from estigen.plars.regressor import PlarsRegressor
+from estigen.regression.plars import regressor
+from estigen.regression.plars.regressor import PlarsRegressor
 
 
 def terms_of(model):
@@ -28,7 +28,7 @@ def test_the_docstring_example_runs():
 
 
 def test_the_kernels_import_without_scikit_learn():
-    code = "import sys, estigen.plars; sys.exit('sklearn' in sys.modules)"
+    code = "import sys, estigen.regression.plars; sys.exit('sklearn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -7,7 +7,7 @@ import sympy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from estigen.plant.tape import Tape
+from estigen.model.tape import Tape
 from estigen.spec.expressions import ExpressionError, parse
 
 NAMES = {"x": 0.7, "y": -1.3, "lambda": 2.0, "I": 3.0, "E": 5.0, "S": 7.0, "N": 0.5, "beta": 11.0, "θ": 0.25, "t": 4.0}

@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from estigen.errors import InputError
-from estigen.sweep import workers as sweep_workers
-from estigen.sweep.grid import cells_of
+from estigen.studies.sweep import workers as sweep_workers
+from estigen.studies.sweep.grid import cells_of
 from tests.helpers import QUICK, TANK, estigen_command, written
 
 GRID = ["--vary", "noise=1,5", "--vary", "sensors=gauge+pump,pump,gauge", "--vary", "design.budget=3,500"]

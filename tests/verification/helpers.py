@@ -7,7 +7,7 @@ import numpy as np
 
 from estigen.codegen.builder import Builder
 from estigen.codegen.functions import Clamp, Fails, Finite, Pick, Select
-from estigen.recordings import Recordings, edges_of
+from estigen.data.recordings import Recordings, edges_of
 
 LAGS, WARM_UP, ENVELOPE, BOUND = 8, 8, 2.5, 20.0
 POWERS = np.array([[0, 0, 0, 0], [1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [1, 0, 0, 1], [0, 2, 0, 1]])

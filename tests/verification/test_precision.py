@@ -11,12 +11,12 @@ import sympy
 from onnx import TensorProto, helper
 
 import estigen
+from estigen.building.verification import ill_conditioned, verify
 from estigen.codegen.builder import Builder
 from estigen.codegen.emit import emit
 from estigen.codegen.functions import Lookup, Select
+from estigen.data.recordings import Recordings, edges_of
 from estigen.errors import NoResultError
-from estigen.recordings import Recordings, edges_of
-from estigen.verification import ill_conditioned, verify
 from tests.helpers import TANK, written
 
 ODOMETER = 1e6 + np.random.default_rng(0).uniform(0, 0.01, (200, 1))
@@ -120,7 +120,7 @@ def test_a_plant_whose_input_rests_on_a_threshold_builds(arithmetic, tmp_path):
 
 
 def test_the_advice_on_rounding_leaves_out_what_is_already_set(tmp_path, monkeypatch):
-    monkeypatch.setattr("estigen.pipeline.ill_conditioned", lambda *_: True)
+    monkeypatch.setattr("estigen.building.pipeline.ill_conditioned", lambda *_: True)
     spec = written(tmp_path, f'{TANK}[design]\nmethod = "window"\ndegree = 1\narithmetic = "float64"\nbudget = 60')
     with pytest.raises(NoResultError, match="Rounding in float64") as refusal:
         estigen.build(spec, tmp_path / "out")

@@ -8,14 +8,14 @@ import scipy.sparse
 from onnx import numpy_helper
 
 from benchmarks.codegen_polynomials import polynomial_program
+from estigen.building.verification import STIMULUS_FILE, ill_conditioned, read_stimulus, stimulus_bytes, verify
+from estigen.building.verification.feedback import feeds_back
+from estigen.building.verification.rounding import rounding_bounds
 from estigen.codegen.builder import Builder
 from estigen.codegen.emit import emit
+from estigen.data.recordings import Recordings, edges_of
 from estigen.errors import InputError
 from estigen.hil.interpreted import InterpretedRunner
-from estigen.recordings import Recordings, edges_of
-from estigen.verification import STIMULUS_FILE, ill_conditioned, read_stimulus, stimulus_bytes, verify
-from estigen.verification.feedback import feeds_back
-from estigen.verification.rounding import rounding_bounds
 from tests.verification.helpers import Toy
 
 

@@ -17,7 +17,7 @@ def build_command(
     junit: Annotated[Path | None, typer.Option(help="Also write the checks and requirements as JUnit XML.")] = None,
 ) -> None:
     """Design an estimator, generate its C and ONNX, and verify both."""
-    from estigen.pipeline import build_into, raise_if_failed
+    from estigen.building.pipeline import build_into, raise_if_failed
 
     built = build_into(spec, output, junit)
     _say_results(built.metrics)

@@ -10,7 +10,7 @@ from estigen.commands.terminal import say, say_table
 from estigen.errors import InputError
 
 if TYPE_CHECKING:
-    from estigen.discovery import Discovery
+    from estigen.identify.discovery import Discovery
 
 
 def discover_command(
@@ -27,9 +27,9 @@ def discover_command(
 ) -> None:
     """Find the differential equations that recorded data obey."""
     from estigen.destinations import check_folder_without_design
-    from estigen.discovery import discover
-    from estigen.discovery.files import named, named_axes, read_tables, split_list
-    from estigen.discovery.outputs import DISCOVERY_FILES, write_discovery
+    from estigen.identify.discovery import discover
+    from estigen.identify.discovery.files import named, named_axes, read_tables, split_list
+    from estigen.identify.discovery.outputs import DISCOVERY_FILES, write_discovery
 
     check_folder_without_design(output, DISCOVERY_FILES, data)
     measured, driving = named(fields, "--fields"), named(inputs, "--inputs")

@@ -20,11 +20,11 @@ def export_command(
     if not (fmu or a2l or firmware or model):
         raise InputError("Say what to export: --fmu, --a2l, --firmware or --model.")
     if fmu or a2l or firmware:
-        from estigen.exports import export
+        from estigen.building.export.exports import export
 
         written = export(folder, fmu=fmu, a2l=a2l, firmware=firmware, model=model)
     else:
-        from estigen.model_export import export_model
+        from estigen.building.export.plant import export_model
 
         written = export_model(folder)
     for path in written:

@@ -17,7 +17,7 @@ from estigen.commands.terminal import say, say_table
 from estigen.errors import InputError
 
 if TYPE_CHECKING:
-    from estigen.logs.survey import ChannelSurvey
+    from estigen.formats.survey import ChannelSurvey
 
 _HEADER = ("channel", "unit", "samples", "rate (Hz)", "step (s)", "time (s)", "range", "gaps", "remarks")
 
@@ -30,8 +30,8 @@ def inspect_command(
     header_row: HeaderRowOption = None,
 ) -> None:
     """List a log's channels, units, rates and gaps."""
-    from estigen.logs import read_log
-    from estigen.logs.survey import survey
+    from estigen.formats.read import read_log
+    from estigen.formats.survey import survey
 
     contents = read_log(log, dialect_of(separator, decimal, header_row))
     found = survey(contents, time_choice(time))

@@ -8,8 +8,8 @@ import typer
 from estigen.errors import InputError
 
 if TYPE_CHECKING:
-    from estigen.logs.timing import TimeChoice
-    from estigen.spec.dialect import Dialect
+    from estigen.formats.dialect import Dialect
+    from estigen.formats.timing import TimeChoice
 
 
 class DecimalMark(StrEnum):
@@ -32,7 +32,7 @@ def time_choice(time: str | None) -> "TimeChoice":
 
 
 def dialect_of(separator: str | None, decimal: DecimalMark | None, header_row: int | None) -> "Dialect":
-    from estigen.spec.dialect import Dialect, separator_of
+    from estigen.formats.dialect import Dialect, separator_of
 
     mark: Literal[".", ","] | None = None if decimal is None else "," if decimal == DecimalMark.comma else "."
     try:

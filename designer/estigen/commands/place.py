@@ -16,9 +16,9 @@ def place_command(
     edges: Annotated[bool, typer.Option("--edges", help="Only on the boundary, as surface sensors are.")] = False,
 ) -> None:
     """Propose where to put point sensors in a field."""
-    from estigen.placement import place
     from estigen.spec.faults import naming_file
     from estigen.spec.reader import read_spec
+    from estigen.studies.placement import place
 
     plant = read_spec(spec)
     with naming_file(spec):

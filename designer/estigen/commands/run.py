@@ -34,10 +34,10 @@ def run_command(
     header_row: HeaderRowOption = None,
 ) -> None:
     """Replay a log through a design, and write its estimates and status for each sample."""
-    from estigen.design import load
+    from estigen.building.design import load
+    from estigen.building.replay import replay_of, replayed, status_counts
     from estigen.destinations import check_file
-    from estigen.logs.write import write_csv
-    from estigen.replay import replay_of, replayed, status_counts
+    from estigen.formats.write import write_csv
 
     design = load(folder)
     check_file(output, [log, folder])

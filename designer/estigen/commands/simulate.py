@@ -19,9 +19,9 @@ def simulate_command(
     """Write the spec's scenarios, with their sensors and true targets, as CSV."""
     import numpy as np
 
+    from estigen.data.scenarios.simulator import simulate
     from estigen.destinations import check_file
-    from estigen.logs.write import unused_name, write_csv
-    from estigen.plant.simulator import simulate
+    from estigen.formats.write import unused_name, write_csv
     from estigen.spec.faults import naming_file
     from estigen.spec.reader import read_spec_and_inputs
 

@@ -25,8 +25,8 @@ def sweep_command(
     from joblib import cpu_count
 
     from estigen.report.page import shown
-    from estigen.sweep.grid import label
-    from estigen.sweep.run import sweep
+    from estigen.studies.sweep.grid import label
+    from estigen.studies.sweep.run import sweep
 
     rows = sweep(spec, vary, output, workers or cpu_count(), scheduler)
     keys = list(rows[0])[: len(vary)]

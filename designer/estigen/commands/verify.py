@@ -11,7 +11,7 @@ from estigen.commands.terminal import say, say_table
 from estigen.errors import InputError, NoResultError
 
 if TYPE_CHECKING:
-    from estigen.verification.targets import TargetResult
+    from estigen.building.verification.targets import TargetResult
 
 DesignArgument = Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of `estigen build`.")]
 
@@ -43,14 +43,14 @@ def verify_command(
     baud: Annotated[int, typer.Option(min=1, help="The baud rate of that port.")] = 115200,
 ) -> None:
     """Check the files now in DIR against the Python reference: on this computer, an emulated core or a board."""
-    from estigen.design import load
+    from estigen.building.design import load
+    from estigen.building.report.html import record_target
+    from estigen.building.verification import Verdict, differences, stimulus_of, verify
+    from estigen.building.verification.macros import wrong_macros
+    from estigen.building.verification.targets import verify_on_board, verify_on_core
     from estigen.destinations import DESIGN_FILE
     from estigen.hil.errors import SetupError
     from estigen.output import checksum
-    from estigen.report.build_report import record_target
-    from estigen.verification import Verdict, differences, stimulus_of, verify
-    from estigen.verification.macros import wrong_macros
-    from estigen.verification.targets import verify_on_board, verify_on_core
 
     seen = checksum(folder / DESIGN_FILE)
     design = load(folder)

@@ -1,1 +1,1 @@
-"""Plots and the self-contained HTML pages."""
+"""What the HTML pages share."""

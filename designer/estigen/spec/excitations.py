@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from estigen.spec import limits
-from estigen.spec.dialect import DialectKeys
+from estigen.spec.dialect_keys import DialectKeys
 from estigen.spec.field_keys import InputProfile
 from estigen.spec.values import Count, Drawn, Entry, Formula, Interval, Number, Positive, Range, Text
 

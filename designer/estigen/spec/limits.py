@@ -10,7 +10,6 @@ EXPRESSION_TOKENS = 50_000
 EXPONENT = 64
 ENTRIES = 500
 """Of one table, such as parameters or states."""
-TABLE_POINTS = 100_000
 SCENARIOS = 100_000
 SIMULATED_VALUES = 400_000_000
 """Scenarios times samples times the number of states, inputs, sensors and targets."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from estigen.errors import InputError
-from estigen.spec.dialect import DIALECT_KEYS
+from estigen.formats.dialect import DIALECT_KEYS
 from estigen.spec.excitations import Replay
 from estigen.spec.faults import SpecError
 from estigen.spec.schema import Spec
@@ -39,7 +39,7 @@ def with_linked_files(spec: Spec, folder: Path) -> dict[str, Any] | None:
     replays = {name: i.replay for name, i in spec.inputs.items() if i.replay and i.replay.file is not None}
     if not tables and not replays:
         return None
-    from estigen.logs import read_grid
+    from estigen.formats.read import read_grid
 
     document = spec.model_dump(exclude_defaults=True)
     key = ""
@@ -71,7 +71,8 @@ def linked_paths(spec: Spec, folder: Path) -> list[Path]:
 
 
 def _replayed(replay: Replay, folder: Path, sample_time: float) -> list[float]:
-    from estigen.logs import read_log, sampling_of, signals_of
+    from estigen.formats.read import read_log
+    from estigen.formats.resample import sampling_of, signals_of
 
     log = read_log(folder / str(replay.file), replay.dialect)
     signal = signals_of(log, {"input": log.channel(str(replay.channel))}, time=replay.time)["input"]

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from estigen.spec.dialect import DialectKeys
+from estigen.spec.dialect_keys import DialectKeys
 from estigen.spec.values import Entry, Flag, Formula, Interval, Number, Positive, Whole
 
 _Item = TypeVar("_Item")

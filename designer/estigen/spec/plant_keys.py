@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from pydantic import model_validator
 
-from estigen.spec import limits
-from estigen.spec.dialect import DialectKeys
+from estigen.formats.dialect import TABLE_POINTS
+from estigen.spec.dialect_keys import DialectKeys
 from estigen.spec.values import (
     Bounds,
     Drawn,
@@ -132,10 +132,8 @@ class Table(DialectKeys):
             raise ValueError(
                 "a table has one or two axes of two or more points. Write axes = [[...]] or [[...], [...]]"
             )
-        if math.prod(shape) > limits.TABLE_POINTS:
-            raise ValueError(
-                f"{math.prod(shape):,} points are past the limit of {limits.TABLE_POINTS:,}. Thin the table"
-            )
+        if math.prod(shape) > TABLE_POINTS:
+            raise ValueError(f"{math.prod(shape):,} points are past the limit of {TABLE_POINTS:,}. Thin the table")
         for number, axis in enumerate(self.axes, 1):
             for before, after in pairwise(axis):
                 if after <= before:

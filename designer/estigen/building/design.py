@@ -1,0 +1,207 @@
+"""A finished design, and `design.json`, from which every generated file can be made again."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import ValidationError
+
+from estigen.arrays import Floats
+from estigen.building.evidence import Evidence
+from estigen.codegen.emit import emit
+from estigen.codegen.fixed import to_fixed
+from estigen.codegen.program import Macro, Program
+from estigen.destinations import DESIGN_FILE, code_files
+from estigen.errors import InputError
+from estigen.families.registry import CORES
+from estigen.search.core import Stored
+from estigen.search.estimator import Estimator
+from estigen.search.guards import Envelope
+from estigen.spec.reader import document_of, spec_from
+from estigen.spec.schema import Spec
+
+FORMAT_VERSION = 1
+
+
+class _DesignFile(Stored):
+    format_version: int
+    tool_version: str
+    seed: int
+    spec: dict[str, Any]
+    envelope: Envelope
+    error_bounds: dict[str, float]
+    ranges: dict[str, list[float]]
+    core: dict[str, Any]
+    evidence: dict[str, Evidence] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """An estimator as it was built into `folder`.
+
+    `error_bounds` has, for each target, the size that its error stays under on 95 % of the samples whose status is
+    valid, and `evidence` what that was measured on. `ranges` scale a fixed-point build.
+    """
+
+    estimator: Estimator
+    folder: Path
+    error_bounds: Mapping[str, float] = field(default_factory=dict)
+    ranges: Mapping[str, list[float]] = field(default_factory=dict)
+    evidence: Mapping[str, Evidence] = field(default_factory=dict)
+
+    @property
+    def spec(self) -> Spec:
+        return self.estimator.spec
+
+    def predict(self, sensors: ArrayLike) -> Floats:
+        """The float64 reference for one recording from a reset: (samples, sensors) to (samples, targets).
+
+        The columns are in the spec's order, and those of a DataFrame are found by name. A sensor that has a value only
+        at times is NaN where it has none, unless the validity flags follow the values.
+        """
+        inputs = _input_rows(self.spec, sensors)
+        return self.estimator.run(inputs, np.array([0, len(inputs)])).estimates
+
+    @cached_property
+    def program(self) -> Program:
+        """What the C and the ONNX model compute."""
+        description, spec = self.estimator.core.describe(), self.spec
+        claims = {name: self.evidence.get(name, Evidence()).claim(spec.from_logs) for name in self.error_bounds}
+        bounds = [
+            f"The error of {name} was within {bound:.3g} {spec.targets[name].unit}".rstrip() + f" {claims[name]}."
+            for name, bound in self.error_bounds.items()
+        ]
+        about = [spec.description] if spec.description else []
+        channels = spec.logs.channels if spec.logs else {}
+        if averaged := ", ".join(name for name, channel in channels.items() if channel.average):
+            about.append(f"In the logs, {averaged} was averaged over each step. Average what a sensor reads likewise.")
+        program = replace(
+            self.estimator.program,
+            notes=(
+                *about,
+                f"The estimator is {description.summary}. Step it every {spec.sample_time:g} s.",
+                *bounds,
+                "",
+                *description.equations,
+            ),
+            macros=(
+                Macro("SAMPLE_TIME", spec.sample_time, "Seconds between steps"),
+                *(
+                    Macro(f"TARGET_{name}_ERROR_BOUND", bound, f"Held {claims[name].split(';')[0]}")
+                    for name, bound in self.error_bounds.items()
+                ),
+            ),
+            metadata={
+                "method": self.estimator.core.method,
+                "sample_time": repr(spec.sample_time),
+                "error_bounds": json.dumps(dict(self.error_bounds)),
+            },
+        )
+        return to_fixed(program, self.ranges) if spec.design.arithmetic == "fixed" else program
+
+    def generated(self) -> dict[str, bytes]:
+        """The C and ONNX files, made afresh."""
+        return emit(self.program)
+
+    def files(self) -> dict[str, bytes]:
+        """The C and ONNX files that are in the folder now or, if it has none of them, those made afresh."""
+        return self.stored_files() or self.generated()
+
+    def stored_files(self) -> dict[str, bytes]:
+        paths = (self.folder / name for name in code_files(self.spec.name))
+        return {path.name: path.read_bytes() for path in paths if path.is_file()}
+
+    def to_json(self) -> bytes:
+        stored = _DesignFile(
+            format_version=FORMAT_VERSION,
+            tool_version=version("estigen"),
+            seed=self.spec.seed,
+            spec=document_of(self.spec),
+            envelope=self.estimator.envelope,
+            error_bounds=dict(self.error_bounds),
+            ranges=dict(self.ranges),
+            core=self.estimator.core.model_dump(mode="json"),
+            evidence=dict(self.evidence) or None,
+        )
+        return json_bytes(stored.model_dump(mode="json", exclude=None if self.evidence else {"evidence"}))
+
+
+def load(folder: str | PathLike[str]) -> Design:
+    """The design that was built into a folder. Reading it executes nothing."""
+    path = Path(folder) if Path(folder).is_file() else Path(folder) / DESIGN_FILE
+    remedy = "Give the output folder of `estigen build`, or build again."
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. {remedy}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON ({error}). {remedy}") from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: it holds no design. {remedy}")
+    if content.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise InputError(
+            f"{path}: it has format {content['format_version']!r}, and this estigen reads format {FORMAT_VERSION}. "
+            "Upgrade estigen."
+        )
+    try:
+        stored = _DesignFile.model_validate(content)
+        spec = spec_from(stored.spec, path)
+        core = CORES[stored.core["kind"]].model_validate({**stored.core, "spec": spec})
+        estimator = Estimator(core, stored.envelope)
+        design = Design(estimator, path.parent, stored.error_bounds, stored.ranges, stored.evidence or {})
+        # Lowering meets every stored number, so a file whose parts do not fit together fails here.
+        _ = design.program
+    except InputError:
+        raise
+    except ValidationError as failure:
+        fault = failure.errors()[0]
+        raise InputError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}. {remedy}") from failure
+    except (LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: its parts do not fit together ({error}). {remedy}") from error
+    return design
+
+
+def json_bytes(content: Any) -> bytes:
+    """JSON for people and for diffs: indented, with each list of numbers on one line and NaN as null."""
+    return (_indented(content, "") + "\n").encode()
+
+
+def _indented(value: Any, indent: str) -> str:
+    inner = indent + "  "
+    if isinstance(value, Mapping) and value:
+        items = (f"{inner}{json.dumps(key)}: {_indented(item, inner)}" for key, item in value.items())
+        return "{\n" + ",\n".join(items) + f"\n{indent}}}"
+    if isinstance(value, list | tuple):
+        if not any(isinstance(item, Mapping | list | tuple | str) for item in value):
+            return "[" + ", ".join(_indented(item, inner) for item in value) + "]"
+        return "[\n" + ",\n".join(inner + _indented(item, inner) for item in value) + f"\n{indent}]"
+    return "null" if isinstance(value, float) and not np.isfinite(value) else json.dumps(value)
+
+
+def _input_rows(spec: Spec, sensors: Any) -> Floats:
+    names, values = spec.input_columns, list(spec.sensors)
+    try:
+        columns = _named_columns(sensors, names)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The sensors are not a table of numbers ({error}). Give {', '.join(names)}.") from error
+    if missing := [name for name in values if name not in columns]:
+        raise InputError(f"The sensors have no column {missing[0]!r}. Give the columns {', '.join(names)}.")
+    fresh = {f"{name}_valid": ~np.isnan(columns[name]) for name in spec.flagged}
+    return np.column_stack([(fresh | columns)[name] for name in names])
+
+
+def _named_columns(sensors: Any, names: list[str]) -> dict[str, Floats]:
+    if hasattr(sensors, "columns") and any(isinstance(label, str) for label in sensors.columns):
+        return {name: np.asarray(sensors[name].astype(float)) for name in names if name in sensors.columns}
+    rows = np.asarray(sensors, dtype=np.float64)
+    rows = rows[:, None] if rows.ndim == 1 else rows
+    if rows.ndim != 2 or rows.shape[1] > len(names):
+        raise ValueError(f"the shape is {rows.shape}, not (samples, sensors)")
+    return dict(zip(names, rows.T, strict=False))

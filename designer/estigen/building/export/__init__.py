@@ -1,0 +1,1 @@
+"""A design or a plant model in the formats of other tools."""

@@ -1,0 +1,57 @@
+"""A spec to the data that it is designed, chosen and tested on."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from estigen.data.recordings import Recordings, split_runs
+from estigen.data.scenarios.settling import late_steady_states
+from estigen.data.scenarios.simulator import simulate
+from estigen.errors import NoResultError
+from estigen.model.model import check_no_clock, model_of
+from estigen.search.guards import Envelope
+from estigen.search.problem import Problem
+from estigen.spec.faults import SpecError
+from estigen.spec.schema import Spec
+
+if TYPE_CHECKING:
+    from estigen.data.logs.recordings import LoggedData
+
+SHARES = (0.5, 0.25, 0.25)
+"""Of the scenarios: to train on, to choose on, and to report on."""
+FEWEST_SCENARIOS = 5
+
+
+@dataclass(frozen=True)
+class Sources:
+    """On logs there is no `validation`, since the training data is cross-validated, and `test` is optional."""
+
+    problem: Problem
+    validation: Recordings | None
+    test: Recordings | None
+    logs: "LoggedData | None"
+
+
+def sources_of(spec: Spec, folder: Path) -> Sources:
+    """`folder` is where the spec's paths start."""
+    logs = None
+    if spec.logs is not None:
+        from estigen.data.logs.recordings import logged_data
+
+        logs = logged_data(spec, folder)
+        if logs.train is not None:
+            return Sources(Problem(spec, logs.train, Envelope.of(spec, logs.train)), None, logs.test, logs)
+    check_no_clock(model_of(spec))
+    if spec.scenarios and (spec.scenarios.count or FEWEST_SCENARIOS) < FEWEST_SCENARIOS:
+        raise SpecError("scenarios.count", f"too few to train, choose and test on. Give {FEWEST_SCENARIOS} or more")
+    simulation = simulate(spec)
+    scenarios = simulation.recordings
+    if len(scenarios) < FEWEST_SCENARIOS:
+        raise NoResultError(
+            f"Only {len(scenarios)} of {simulation.count} scenarios ran past their start. "
+            "Raise scenarios.count, or check stop_when and the initial states."
+        )
+    train, validation, test = map(scenarios.take, split_runs(len(scenarios), SHARES))
+    training = replace(simulation, recordings=train)
+    problem = Problem(spec, train, Envelope.of(spec, train), training, late_steady_states(spec, training))
+    return Sources(problem, validation, test, logs)

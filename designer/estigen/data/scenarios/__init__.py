@@ -1,0 +1,1 @@
+"""Simulated scenarios of a plant with uncertain parameters."""

@@ -1,0 +1,309 @@
+"""A spec to its scenarios, all simulated at once."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import sympy
+
+from estigen.arrays import Bools, Floats, Ints
+from estigen.data.recordings import Recordings, condition_key, edges_of, wrapped
+from estigen.data.scenarios.draws import Dice, draw_parameters
+from estigen.data.scenarios.excitations import excitation
+from estigen.data.scenarios.history import History
+from estigen.data.scenarios.profiles import drawn_profile, smooth_shapes
+from estigen.data.scenarios.sensing import SimulatedSensor
+from estigen.errors import NoResultError
+from estigen.memory import free_memory
+from estigen.model.field_integrator import Dynamics
+from estigen.model.lines import lines_of
+from estigen.model.model import model_of
+from estigen.model.posedness import check_well_posed, warn_if_rough
+from estigen.spec import limits
+from estigen.spec.faults import SpecError
+from estigen.spec.formulas import formulas_of
+from estigen.spec.schema import Spec
+from estigen.spec.scope import draw_symbol, sensor_symbol
+
+_CACHED_VALUES = 100_000
+_LARGEST = 1e30
+_RUNAWAY = 1e4
+"""A state that ends this many times larger than in most scenarios, and is still growing, has blown up."""
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Blowup:
+    """A scenario that left the range of numbers, ran away, or could not be followed. It is never used."""
+
+    scenario: int
+    time: float
+    draws: Mapping[str, float]
+
+    def __str__(self) -> str:
+        draws = ", ".join(f"{label} = {value:.4g}" for label, value in self.draws.items())
+        return f"scenario {self.scenario} at {self.time:g} s" + (f", with {draws}" if draws else "")
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """`recordings` has the scenarios that held, each named by its number.
+
+    Its extras are `states` and `inputs` (as `Lines` lays them out), `clean` (the sensors without noise, bias and
+    quantisation) and the requirements' conditions. `parameters` and `draws` are indexed by scenario number, and
+    `noise_std` is each sensor's in its own units.
+    """
+
+    recordings: Recordings
+    count: int
+    parameters: Mapping[str, Floats]
+    draws: Mapping[str, Floats]
+    noise_std: Mapping[str, float]
+    blowups: tuple[Blowup, ...]
+    stopped: int
+
+
+def scenario_count(spec: Spec) -> int:
+    """The spec's count, or enough to tell designs apart without making long scenarios slow."""
+    if spec.scenarios and spec.scenarios.count:
+        return spec.scenarios.count
+    if spec.fields:
+        return int(np.clip(20_000_000 // (spec.samples * _columns(spec)), 40, 480))
+    return min(int(np.clip(1_000_000 // spec.samples, 320, 960)), max(40, 6_000_000 // spec.samples))
+
+
+def _columns(spec: Spec) -> int:
+    lines = lines_of(spec)
+    return lines.state_size + lines.input_size + len(spec.sensors) + len(spec.target_columns)
+
+
+def most_scenarios(spec: Spec) -> int:
+    """That the limit on simulated values allows."""
+    return _value_limit(spec) // (spec.samples * _columns(spec))
+
+
+def _value_limit(spec: Spec) -> int:
+    return limits.FIELD_SIMULATED_VALUES if spec.fields else limits.SIMULATED_VALUES
+
+
+def check_size(spec: Spec, count: int, held: int = 0) -> None:
+    """Refuses `count` scenarios that are past the limit, or do not fit in memory beside `held` finished ones."""
+    remedy = "Lower count or duration" + (", or the points of the grid" if spec.fields else "")
+    if count > most_scenarios(spec):
+        size = count * spec.samples * _columns(spec)
+        raise SpecError(
+            "scenarios", f"{size:,} simulated values are past the limit of {_value_limit(spec):,}. {remedy}"
+        )
+    # A value is held in the history and in the recordings. A sensor also has its truth, its noise and its reading.
+    running, finished = 2 * _columns(spec) + 3 * len(spec.sensors), _columns(spec) + len(spec.sensors)
+    needed = 8 * spec.samples * (count * running + held * finished)
+    if needed > (free := free_memory()):
+        raise SpecError(
+            "scenarios", f"they need about {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is free. {remedy}"
+        )
+
+
+def simulate(spec: Spec, count: int | None = None, pinned: Sequence[str] = ()) -> Simulation:
+    """Simulate `count` scenarios. They are then repeated for each `pinned` parameter, with that one at its mean."""
+    if spec.scenarios is None:
+        raise SpecError("logs", "this spec has recorded logs and no model. Simulate one that has [states]")
+    dice = Dice(spec.seed, count or scenario_count(spec), 1 + len(pinned))
+    check_size(spec, dice.scenarios)
+    _log.info("Simulating %d scenarios", dice.scenarios)
+    parameters = draw_parameters(spec, dice)
+    for copy, name in enumerate(pinned, 1):
+        parameters[name][copy * dice.count : (copy + 1) * dice.count] = spec.parameters[name].mean
+    noise_std = {name: sensor.noise_std or 0.0 for name, sensor in spec.sensors.items()}
+    with np.errstate(all="ignore"):
+        batch = _Batch(spec, dice, parameters, noise_std)
+        noise_std = batch.noise_levels()
+        # Noise that is relative to the signal is known only after a run, and under control it changes the run.
+        if any(spec.sensors[name].noise_rel for name in batch.fed_back):
+            batch = _Batch(spec, dice, parameters, noise_std)
+        recordings = batch.recordings(noise_std)
+    warn_if_rough(lines_of(spec), recordings.extras["states"])
+    return Simulation(recordings, dice.scenarios, parameters, dice.drawn, noise_std, batch.blowups, batch.stopped)
+
+
+class _Batch:
+    """One run of all the scenarios."""
+
+    def __init__(
+        self, spec: Spec, dice: Dice, parameters: Mapping[str, Floats], noise_std: Mapping[str, float]
+    ) -> None:
+        self._spec, self._dice, self._model, self._formulas = spec, dice, model_of(spec), formulas_of(spec)
+        constants = {sympy.Symbol(name): values for name, values in parameters.items()}
+        draws = {name: each.draw for name, each in spec.inputs.items()}
+        for name, ranges in (draws | {name: each.draw for name, each in spec.fields.items()}).items():
+            constants |= {draw_symbol(name, key): dice.within(f"{name}.{key}", *pair) for key, pair in ranges.items()}
+        self._history = history = History(spec, constants, dice.scenarios)
+        self._sensors = {name: SimulatedSensor(name, sensor, history, dice) for name, sensor in spec.sensors.items()}
+        history.signals |= {sensor_symbol(name): sensor.reading for name, sensor in self._sensors.items()}
+        self.fed_back = {name: noise_std[name] for name in spec.sensors if sensor_symbol(name) in self._formulas.loop}
+        self._excite()
+        ends = self._run()
+        for name, sensor in self._sensors.items():
+            if name not in self.fed_back:
+                sensor.sense(slice(None))
+        self._targets = [column for name in spec.targets for column in self._target(name)]
+        self.blowups = self._blowups(ends)
+        self._lengths = np.where(ends > 1, ends, 0)
+        self._lengths[[blowup.scenario for blowup in self.blowups]] = 0
+        self.stopped = int((ends < spec.samples).sum()) - sum(ends[b.scenario] < spec.samples for b in self.blowups)
+        self._check_enough()
+        self._kept: Bools = np.arange(spec.samples) < self._lengths[:, None]
+
+    def noise_levels(self) -> dict[str, float]:
+        levels = {}
+        for name, entry in self._spec.sensors.items():
+            sensor = self._sensors[name]
+            signal = sensor.truth[self._kept.T & sensor.valid] if entry.noise_rel else np.empty(0)
+            spread = float((wrapped(signal, *entry.wrap) if entry.wrap else signal).std()) if len(signal) else 0.0
+            levels[name] = entry.noise_std or (entry.noise_rel or 0.0) * spread
+        return levels
+
+    def recordings(self, noise_std: Mapping[str, float]) -> Recordings:
+        history, sensors = self._history, self._sensors
+        for name, sensor in sensors.items():
+            if name not in self.fed_back:
+                sensor.read(slice(None), noise_std[name])
+        columns = [sensor.reading for sensor in sensors.values()] + [sensors[name].valid for name in self._spec.flagged]
+        extras = {
+            "states": self._rows(list(history.states)),
+            "inputs": self._rows(list(history.inputs)),
+            "clean": self._rows([sensor.truth for sensor in sensors.values()]),
+        }
+        for text, condition in self._formulas.conditions.items():
+            extras[condition_key(text)] = self._rows([history.evaluate(condition)])[:, 0]
+        numbers = np.flatnonzero(self._lengths)
+        edges = edges_of(self._lengths[numbers])
+        return Recordings(self._rows(columns), self._rows(self._targets), edges, tuple(map(str, numbers)), extras)
+
+    def _rows(self, signals: Sequence[Floats | Bools]) -> Floats:
+        scenarios, samples = self._kept.shape
+        rows = np.empty((scenarios, samples, len(signals)))
+        # Turned a few samples at a time, which stay in the cache meanwhile.
+        block = max(4, _CACHED_VALUES // (scenarios * len(signals) + 1))
+        for first in range(0, samples if signals else 0, block):
+            rows[:, first : first + block] = np.array([signal[first : first + block] for signal in signals]).T
+        return rows.reshape(scenarios * samples, len(signals)) if self._kept.all() else rows[self._kept]
+
+    def _excite(self) -> None:
+        history = self._history
+        for name in self._formulas.input_order:
+            entry, signal = self._spec.inputs[name], history.signals[sympy.Symbol(name)]
+            if entry.formula is not None:
+                self._apply(name, slice(None))
+            elif entry.profile:
+                signal[:] = drawn_profile(name, entry.profile, history, self._dice)
+            else:
+                signal[:] = excitation(name, entry, history.times, self._dice)
+
+    def _apply(self, name: str, samples: slice) -> None:
+        history = self._history
+        points = history.lines.grid.shape if name in history.lines.space.input_fields else ()
+        values = history.evaluate(self._formulas.inputs[name], samples, points)
+        history.signals[sympy.Symbol(name)][..., samples, :] = values
+
+    def _start_fields(self, states: Floats) -> None:
+        history, lines = self._history, self._history.lines
+        for name, field in self._spec.fields.items():
+            states[lines.nodes(name)] = drawn_profile(name, field.initial, history, self._dice)[:, 0]
+        states[:] = history.states[:, 0] = Dynamics(lines).imposed(states, history.given(0))
+        check_well_posed(lines, history.frame(slice(0, 1)))
+
+    def _run(self) -> Ints:
+        """Fills in the history, and returns the sample at which each scenario stopped."""
+        spec, model, history, dice = self._spec, self._model, self._history, self._dice
+        states: Floats = np.zeros((history.lines.state_size, dice.scenarios))
+        drifts, angles = {}, {}
+        for row, (symbol, state) in enumerate(model.states.items()):
+            states[row] = dice.within(f"{symbol}.initial", *state.initial)
+            if state.process_noise:
+                deviation = state.process_noise * np.sqrt(spec.sample_time)
+                drifts[row] = (deviation * dice.normal(f"{symbol} drift", spec.samples), state.bounds or (None, None))
+            if state.wrap:
+                angles[row] = state.wrap
+        if spec.fields:
+            self._start_fields(states)
+        integrator, field_drifts = history.integrator(), self._field_drifts()
+        durations, ends = np.full(dice.scenarios, spec.sample_time), np.full(dice.scenarios, spec.samples)
+        for k in range(spec.samples):
+            for row, wrap in angles.items():
+                states[row] = wrapped(states[row], *wrap)
+            history.states[:, k] = states
+            self._close_loop(slice(k, k + 1))
+            if self._formulas.stop_when is not sympy.false:
+                stopping = (history.evaluate(self._formulas.stop_when, slice(k, k + 1))[0] != 0) & (durations > 0)
+                ends[stopping], durations[stopping] = k, 0.0
+            states = integrator.advance(states, history.given(k), durations)
+            for row, (drift, bounds) in drifts.items():
+                states[row] = np.clip(states[row] + drift[k], *bounds)
+            for name, (shapes, weights) in field_drifts.items():
+                states[history.lines.nodes(name)] += shapes @ weights[k]
+            if spec.fields and 2 * np.isnan(states[0]).sum() > dice.scenarios:
+                history.states[:, k + 1 :] = states[:, None]
+                break
+        return ends
+
+    def _field_drifts(self) -> dict[str, tuple[Floats, Floats]]:
+        """For each field that drifts: smooth shapes, and their weights at each sample."""
+        spec, drifts = self._spec, {}
+        for name, field in spec.fields.items():
+            if deviation := field.process_noise * np.sqrt(spec.sample_time):
+                shapes = deviation * smooth_shapes(self._history.lines, name, field.noise_length)
+                drifts[name] = (shapes, self._dice.normal(f"{name} drift", spec.samples, shapes.shape[1]))
+        return drifts
+
+    def _close_loop(self, now: slice) -> None:
+        for symbol in self._formulas.loop:
+            if symbol.name in self._formulas.inputs:
+                self._apply(symbol.name, now)
+            else:
+                name = next(name for name in self.fed_back if sensor_symbol(name) == symbol)
+                self._sensors[name].sense(now)
+                self._sensors[name].read(now, self.fed_back[name])
+
+    def _target(self, name: str) -> Floats:
+        """(columns, samples, scenarios)."""
+        values = self._history.evaluate(self._model.targets[name], points=self._formulas.target_shapes[name])
+        wrap = self._spec.targets[name].wrap
+        return (wrapped(values, *wrap) if wrap else values).reshape(-1, *self._history.shape)
+
+    def _blowups(self, ends: Ints) -> tuple[Blowup, ...]:
+        history = self._history
+        running = np.arange(history.shape[0])[:, None] < ends
+        broken = np.zeros(history.shape, dtype=bool)
+        sensed = [np.where(sensor.valid, sensor.truth, 0.0) for sensor in self._sensors.values()]
+        for signal in (*history.states, *history.inputs, *sensed, *self._targets):
+            broken |= ~(np.abs(signal) < _LARGEST)
+        for rows in history.lines.groups:
+            size = np.where(running & ~broken, np.abs(history.states[rows]).max(axis=0), 0.0)
+            peaks = size.max(axis=0)
+            usual = np.median(peaks[peaks > 0]) if peaks.any() else 0.0
+            early = np.where(np.arange(len(size))[:, None] < ends // 2, size, 0.0).max(axis=0)
+            broken |= (size > _RUNAWAY * usual) & (peaks > 100 * early) & (early > usual)
+        broken &= running
+        return tuple(
+            Blowup(
+                int(scenario),
+                float(history.times[broken[:, scenario].argmax()]),
+                {label: float(values[scenario]) for label, values in self._dice.drawn.items()},
+            )
+            for scenario in np.flatnonzero(broken.any(axis=0))
+        )
+
+    def _check_enough(self) -> None:
+        count = self._dice.scenarios
+        if 2 * len(self.blowups) > count:
+            raise NoResultError(
+                f"{len(self.blowups)} of {count} scenarios blew up, such as {self.blowups[0]}. A value left the range "
+                "of numbers or of a function, or moved far faster than the sample time. Check the signs in the rates, "
+                "or add bounds or stop_when."
+            )
+        if not self._lengths.any():
+            raise SpecError(
+                "scenarios.stop_when", "it holds at the start of every scenario. Change it or the initial states"
+            )

@@ -1,1 +1,0 @@
-"""The estimator families, the guards around them, and the search among them."""

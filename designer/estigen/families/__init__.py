@@ -1,0 +1,1 @@
+"""The kinds of estimator. Each proposes designs to the search."""

@@ -1,0 +1,187 @@
+"""The `narx` family: a polynomial of recent sensor values and its own past estimates, fitted to its free run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from estigen.arrays import Floats
+from estigen.data.recordings import SCORED_FROM
+from estigen.families.polynomial.banks import Bank
+from estigen.families.polynomial.core import FeatureCore
+from estigen.families.polynomial.memory import Memory
+from estigen.families.polynomial.narx_data import FOLDS, LoopData, Rows, mixing_of
+from estigen.families.polynomial.narx_loop import Loop, refined
+from estigen.families.polynomial.narx_start import linear_start
+from estigen.families.polynomial.narx_terms import Model, grow
+from estigen.families.polynomial.readout import Feedback, Head, Readout, Terms
+from estigen.search.problem import HeldOut, Problem, Proposal, Unsuitable
+
+_SIZES = (2, 7, 15, 30, 60)
+_WORTH_IT = 0.8
+"""A richer structure is pursued if it leaves at most this share of the simpler one's squared error."""
+
+
+@dataclass(frozen=True)
+class _Structure:
+    """`delays` gives, by signal, a tap that the linear start has besides the first few."""
+
+    bank: Bank
+    delays: Mapping[int, int]
+    lags: int
+    degree: int
+
+
+def propose_narx(problem: Problem) -> list[Proposal]:
+    data = LoopData(problem)
+    structures = list(_structures(data))
+    # A loop that is told its true start may learn to integrate, and never forget a wrong one. Cold starts teach it to.
+    for cold in (False, True):
+        proposals: list[Proposal] = []
+        best = np.inf
+        for structure in structures:
+            fit = _Fit(data, structure, cold)
+            if fit.error < _WORTH_IT * best:
+                proposals += fit.proposals(best)
+                best = fit.error
+        if proposals:
+            return proposals
+    raise Unsuitable("no model with feedback forgot a wrong start")
+
+
+def _structures(data: LoopData) -> Iterator[_Structure]:
+    """From the plainest on. On a short record, the fewer the candidates, the less the choice among them is luck."""
+    degree, delays = data.problem.spec.design.degree, data.dead_times()
+    yield _Structure(Bank(lags=tuple(sorted({1, *delays.values()}))), delays, 2, degree or 2)
+    lags = {*range(1, int(np.clip(20 // len(data.signals), 2, 12)))}
+    lags |= {delay + shift for delay in delays.values() for shift in (-1, 0, 1)}
+    yield _Structure(Bank(lags=tuple(sorted(lags)), time_constants=(8, 32, 128)), delays, 4, degree or 3)
+
+
+class _Fit:
+    """One structure's paths of models, one path for each head."""
+
+    def __init__(self, data: LoopData, structure: _Structure, cold: bool) -> None:
+        self._cold = cold
+        self._data, self._structure, spec = data, structure, data.problem.spec
+        self._memory: Memory = structure.bank.memory(spec, data.signals).counting(1)
+        affordable = max(spec.design.budget // (2 * data.heads), 2)
+        self._most_terms = min(spec.design.max_terms or _SIZES[-1], affordable)
+        self._searched = data.rows(data.searched, self._memory, mixing_of(structure.lags), cold)
+        self._paths = [self._path(loop) for loop in self._searched.loops]
+        self.error = _mean_error([path[-1] for path in self._paths])
+
+    def proposals(self, to_beat: float) -> Iterator[Proposal]:
+        """A few sizes, each clearly better than the last and than the error `to_beat`."""
+        data = self._data
+        final = (
+            self._searched
+            if data.final is data.searched
+            else data.rows(data.final, self._memory, mixing_of(self._structure.lags), self._cold)
+        )
+        fold_paths = {} if data.problem.simulation else self._fold_paths()
+        for size in sorted({min(size, self._most_terms) for size in _SIZES} | {self._most_terms}):
+            models = [_largest(path, size) for path in self._paths]
+            if (error := _mean_error(models)) > 0.96 * to_beat:
+                continue
+            runs = [
+                refined(loop.run(m.factors, m.coefficients), 3) for loop, m in zip(final.loops, models, strict=True)
+            ]
+            models = [Model(run.factors, run.coefficients, run.error) for run in runs]
+            if all(_recovers(loop, model) for loop, model in zip(self._searched.loops, models, strict=True)):
+                to_beat = error
+                yield Proposal(self._core(models), self._held_out(final, fold_paths, size) if fold_paths else None)
+
+    def _path(self, loop: Loop) -> list[Model]:
+        signals = len(self._data.signals)
+        structure, taps = self._structure, enumerate(self._memory.taps, start=1 + signals)
+        early = [
+            place for place, tap in taps if tap.lag < structure.lags or tap.lag == structure.delays.get(tap.signal)
+        ]
+        start = linear_start(loop, [*range(1, 1 + signals), *early], structure.degree)
+        return grow(start, self._most_terms, self._data.rng)
+
+    def _fold_paths(self) -> dict[int, list[list[Model]]]:
+        """The whole search again without each fold, so that its error is free of the luck of selection too."""
+        folds, paths = self._data.folds[self._searched.rows], {}
+        for fold in np.unique(folds).tolist():
+            loops = [loop.weighted((folds != fold).astype(np.float64)) for loop in self._searched.loops]
+            if all(np.count_nonzero(loop.weights) >= 2 * FOLDS for loop in loops):
+                paths[fold] = [self._path(loop) for loop in loops]
+        if not paths:
+            raise Unsuitable("the reference has too few values to validate a loop")
+        return paths
+
+    def _held_out(self, final: Rows, fold_paths: dict[int, list[list[Model]]], size: int) -> HeldOut:
+        data = self._data
+        folds, heads = data.folds[final.rows], np.zeros((len(final.rows), data.heads))
+        for fold, paths in fold_paths.items():
+            for index, (loop, path) in enumerate(zip(final.cold, paths, strict=True)):
+                model = _largest(path, size)
+                heads[folds == fold, index] = loop.run(model.factors, model.coefficients).estimates[folds == fold]
+        counted = np.isin(folds, list(fold_paths)) & np.any([loop.weights > 0 for loop in final.loops], axis=0)
+        rows = final.rows[counted]
+        return HeldOut(rows, data.outputs.decode(data.readings.values[rows], heads[counted]))
+
+    def _core(self, models: Sequence[Model]) -> FeatureCore:
+        data, features, mixing = self._data, self._memory.size, mixing_of(self._structure.lags)
+        blocks: list[Floats] = [np.eye(features)]
+        heads = []
+        for index, model in enumerate(models):
+            lags = max(1, int(model.factors.max()) - features)
+            # The loop's variables are the constant, the features and its own past; the read-out has every head's past.
+            shift = sum(map(len, blocks[1:]))
+            factors = [tuple(v - 1 + shift * (v > features) for v in term if v) for term in model.factors.tolist()]
+            start = np.pad(data.starts[1:, index], (0, features - len(data.signals)))
+            feedback = Feedback(lags=lags, start=start, start_offset=data.starts[0, index])
+            terms = Terms(factors=tuple(factors), coefficients=tuple(model.coefficients.tolist()))
+            heads.append(Head(numerator=terms, limits=data.limits[index], feedback=feedback))
+            blocks.append(mixing[:lags, :lags])
+        projection = block_diag(*blocks)
+        readout = Readout(projection=projection, offsets=np.zeros(len(projection)), heads=tuple(heads))
+        settling = max(_settling(loop, model) for loop, model in zip(self._searched.cold, models, strict=True))
+        core = FeatureCore(
+            spec=data.problem.spec,
+            family="narx",
+            memory=self._memory,
+            readout=readout,
+            outputs=data.outputs,
+            warm_up=settling,
+            setback=settling,
+        ).trimmed()
+        warm_up = max(settling, core.memory.span)
+        return core.model_copy(update={"warm_up": warm_up, "setback": min(warm_up, max(core.memory.span, SCORED_FROM))})
+
+
+def _mean_error(models: Sequence[Model]) -> float:
+    return float(np.exp(np.mean([np.log(model.error + 1e-9) for model in models])))
+
+
+def _largest(path: Sequence[Model], terms: int) -> Model:
+    """The best model of at most so many terms, or else the smallest."""
+    allowed = max(terms + 1, min(len(model.factors) for model in path))
+    return min((model for model in path if len(model.factors) <= allowed), key=lambda model: model.error)
+
+
+def _strays(loop: Loop, model: Model, starts: Floats) -> Floats:
+    """How far the run moves, in each row, when it starts from other values."""
+    usual = loop.run(model.factors, model.coefficients).estimates
+    return np.abs(replace(loop, starts=starts).run(model.factors, model.coefficients).estimates - usual)
+
+
+def _recovers(loop: Loop, model: Model) -> bool:
+    """Whether the loop comes back from both of its limits. One that latches there would never outlive a glitch."""
+    lasts = np.flatnonzero(np.append(loop.ages[1:] == 0, True))
+    lasts = lasts[loop.ages[lasts] >= loop.ages.max() // 2]
+    strays = [_strays(loop, model, np.full(len(loop.ages), limit))[lasts] for limit in loop.limits]
+    return bool(np.max(np.quantile(strays, 0.75, axis=1)) < 0.25 * (loop.limits[1] - loop.limits[0]))
+
+
+def _settling(loop: Loop, model: Model) -> int:
+    """The samples after which the usual error of a start is forgotten: below the model's own, or 2 % of what it was."""
+    known = loop.weights > 0
+    offset = float(np.sqrt(np.mean((loop.target - loop.starts)[known] ** 2)))
+    strays = _strays(loop, model, loop.starts + offset)
+    by_age = np.sqrt(np.bincount(loop.ages, strays**2) / np.bincount(loop.ages))
+    return 1 + int(np.flatnonzero(by_age > max(np.sqrt(model.error / known.sum()), 0.02 * offset)).max(initial=0))

@@ -1,0 +1,1 @@
+"""Instrument files to channels, and channels to samples."""

@@ -1,0 +1,1 @@
+"""What all families share: the guards around a core, its scores, and the choice among proposals."""

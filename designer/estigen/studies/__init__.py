@@ -1,0 +1,1 @@
+"""Questions that take many designs: sweeps, and where to put sensors."""
