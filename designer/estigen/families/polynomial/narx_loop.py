@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from estigen.arrays import Floats, Ints, compiled
+from estigen.regression.marquardt import NormalEquations, levenberg_marquardt
 
 _STRESS, _MOST_AMPLIFICATION = 1.5, 8.0
 _PRIOR = 0.5
@@ -98,25 +99,19 @@ def fragile(run: FreeRun) -> bool:
 
 def refined(run: FreeRun, steps: int) -> FreeRun:
     """Levenberg-Marquardt steps on the free-run error. A step that makes the loop unstable is simply a bad step."""
-    shrinkage, damping = run.shrinkage(run.factors), 1e-7
-    for _ in range(steps):
-        effects = run.effects(run.factors)
+    shrinkage = run.shrinkage(run.factors)
+
+    def linearised(at: FreeRun) -> NormalEquations[FreeRun]:
+        effects = at.effects(at.factors)
         gram = effects.T @ effects
-        ridge = shrinkage * gram.diagonal() + 1e-30
-        gradient = effects.T @ run.residuals - ridge * run.coefficients
-        before = run.error + ridge @ run.coefficients**2
-        for _ in range(8):
-            step = np.linalg.solve(gram + np.diag(ridge + damping * gram.diagonal()), gradient)
-            trial = run.loop.run(run.factors, run.coefficients + step)
-            if (after := trial.error + ridge @ trial.coefficients**2) < before:
-                break
-            damping *= 20
-        else:
-            break
-        run, damping = trial, damping / 50
-        if after > 0.998 * before:
-            break
-    return run
+        ridge = shrinkage * gram.diagonal()
+        return NormalEquations(
+            gram + np.diag(ridge),
+            effects.T @ at.residuals - ridge * at.coefficients,
+            lambda trial: trial.error + float(ridge @ trial.coefficients**2),
+        )
+
+    return levenberg_marquardt(run, linearised, lambda at, step: at.loop.run(at.factors, at.coefficients + step), steps)
 
 
 @compiled

@@ -7,6 +7,7 @@ from scipy.linalg.lapack import dtbtrs
 
 from estigen.arrays import Floats, Ints
 from estigen.families.polynomial.narx_loop import FreeRun, Loop, refined
+from estigen.regression.stepwise import Stepwise
 
 _POLES = (0.0, 0.7, 0.95, 0.995)
 
@@ -34,10 +35,9 @@ def dead_time(loop: Loop, inputs: Sequence[int], taps: Sequence[int]) -> int | N
     """Which of `taps` clearly improves a one-step fit on the `inputs`, if any does."""
     table = _one_step_table(loop, [0, *inputs, *taps], _POLES[1])
     gram, tried = table.T @ table, slice(1 + len(inputs), 1 + len(inputs) + len(taps))
-    base = np.delete(np.arange(len(gram) - 1), tried)
-    left = gram - gram[:, base] @ np.linalg.lstsq(gram[np.ix_(base, base)], gram[base])[0]
-    gains = left[tried, -1] ** 2 / (left.diagonal()[tried] + 1e-9 * gram.diagonal()[tried] + 1e-300)
-    return int(gains.argmax()) if gains.max() > 0.2 * left[-1, -1] else None
+    fit = Stepwise(gram[:-1, :-1], gram[:-1, -1], gram[-1, -1], tolerance=1e-9)
+    gains = fit.include(np.delete(np.arange(len(gram) - 1), tried)).gains()[tried]
+    return int(gains.argmax()) if gains.max() > 0.2 * fit.error else None
 
 
 def _one_step_table(loop: Loop, variables: Sequence[int], pole: float) -> Floats:

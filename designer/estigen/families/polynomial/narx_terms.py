@@ -12,6 +12,7 @@ import numpy as np
 
 from estigen.arrays import Floats, Ints
 from estigen.families.polynomial.narx_loop import FreeRun, fragile, refined
+from estigen.regression.stepwise import Stepwise, screened_gains
 
 _BLOCKS = 8
 _SCREENED, _SCREENING_ROWS, _POOL = 800, 4000, 80
@@ -80,18 +81,16 @@ def _most_promising(run: FreeRun, candidates: Ints, rng: np.random.Generator) ->
     known = np.flatnonzero(run.loop.weights)
     first = int(np.clip(rng.choice(known) - _SCREENING_ROWS // 2, 0, max(len(run.residuals) - _SCREENING_ROWS, 0)))
     rows = slice(first, first + _SCREENING_ROWS)
-    effects, basis = run.effects(candidates, rows), np.linalg.qr(run.effects(run.factors, rows))[0]
-    residuals = run.residuals[rows] - basis @ (run.residuals[rows] @ basis)
-    sizes = np.einsum("ij,ij->j", effects, effects)
-    new = sizes * (1 + 1e-10 + run.shrinkage(candidates)) - np.sum((basis.T @ effects) ** 2, axis=0)
-    return candidates[np.argsort(-((residuals @ effects) ** 2) / (new + 1e-300))[:_POOL]]
+    present, effects = run.effects(run.factors, rows), run.effects(candidates, rows)
+    gains = screened_gains(present, effects, run.residuals[rows], run.shrinkage(candidates))
+    return candidates[np.argsort(-gains)[:_POOL]]
 
 
 def _round(run: FreeRun, candidates: Ints, size: int, bar: float) -> FreeRun | None:
     pool, present = np.vstack([run.factors, candidates]), list(range(len(run.factors)))
     linearised = _Linearised(run, pool)
-    chosen = linearised.pruned(linearised.extended(present, max(2, len(present) // 4), bar), size, bar / 2)
-    if sorted(chosen) == present:
+    chosen = linearised.selected(len(present), size, bar)
+    if chosen == present:
         return None
     trial = run.loop.run(pool[chosen], linearised.fit(chosen))
     if trial.error > run.error:
@@ -125,35 +124,31 @@ class _Linearised:
         fitted: Floats = np.linalg.solve(self._gram[np.ix_(chosen, chosen)], self._pull[chosen]) / self._scales[chosen]
         return fitted
 
-    def held_out_error(self, chosen: list[int]) -> float:
+    def held_out_error(self, chosen: Ints) -> float:
         """The squared error of each block under a fit to the others."""
         grams = self._gram[np.ix_(chosen, chosen)] - self._grams[:, chosen][:, :, chosen]
         steps = np.tile(-self._present, (_BLOCKS, 1))
         steps[:, chosen] += np.linalg.solve(grams, (self._pull - self._pulls)[:, chosen, None])[..., 0]
         return self._error + float(np.sum(steps * ((self._grams @ steps[..., None])[..., 0] - 2 * self._moments)))
 
-    def extended(self, chosen: list[int], count: int, bar: float) -> list[int]:
-        error = self.held_out_error(chosen)
-        for _ in range(count):
-            shares = np.linalg.solve(self._gram[np.ix_(chosen, chosen)], self._gram[chosen])
-            new = self._gram.diagonal() - np.sum(shares * self._gram[chosen], axis=0)
-            gains = (self._pull - self._pull[chosen] @ shares) ** 2 / np.maximum(new, 1e-11) / self._prices
-            for term in [int(term) for term in np.argsort(-gains) if term not in chosen][:6]:
-                if (trial := self.held_out_error([*chosen, term])) < (1 - bar) * error:
-                    chosen, error = [*chosen, term], trial
+    def selected(self, present: int, size: int, bar: float) -> list[int]:
+        """The first `present` terms with a few more that lower the held-out error, less those that do not."""
+        fit = Stepwise(self._gram, self._pull, tolerance=0.0).include(range(present))
+        error = self.held_out_error(fit.chosen)
+        for _ in range(max(2, present // 4)):
+            gains = fit.gains() / self._prices
+            for term in np.argsort(-gains)[: min(6, np.count_nonzero(gains))]:
+                if (trial := self.held_out_error(np.append(fit.chosen, term))) < (1 - bar) * error:
+                    fit.toggle(term)
+                    error = trial
                     break
             else:
                 break
-        return chosen
-
-    def pruned(self, chosen: list[int], size: int, bar: float) -> list[int]:
-        """Drop the weakest terms, but never the constant, while that does no harm or there are more than `size`."""
-        error = self.held_out_error(chosen)
-        while len(chosen) > 2:
-            inverse = np.linalg.inv(self._gram[np.ix_(chosen, chosen)])
-            losses = (inverse @ self._pull[chosen]) ** 2 / inverse.diagonal()
-            rest = [term for term in chosen if term != chosen[1 + int(losses[1:].argmin())]]
-            if (trial := self.held_out_error(rest)) > (1 + bar) * error and len(chosen) <= size:
+        while len(chosen := fit.chosen) > 2:
+            weakest = 1 + int(fit.losses()[1:].argmin())  # never the constant
+            trial = self.held_out_error(np.delete(chosen, weakest))
+            if trial > (1 + bar / 2) * error and len(chosen) <= size:
                 break
-            chosen, error = rest, trial
-        return chosen
+            fit.toggle(chosen[weakest])
+            error = trial
+        return [int(term) for term in fit.chosen]

@@ -1,19 +1,20 @@
 """Finds the few combinations of the features in which the heads are simple polynomials.
 
 Filters of one sensor are nearly collinear, so they are whitened. A rough polynomial then shows in which directions the
-heads vary, and Gauss-Newton steps refine those directions together with the polynomials' coefficients.
+heads vary, and Levenberg-Marquardt steps refine those directions together with the polynomials' coefficients.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 
 from estigen.arrays import Floats, Ints
 from estigen.families.polynomial.variables import Variables
+from estigen.regression.marquardt import NormalEquations, levenberg_marquardt
 from estigen.regression.plars import Polynomial, Settings, fit_path
 from estigen.regression.plars.monomials import factors_of, tabulate, with_constant
+from estigen.regression.stepwise import Stepwise
 
 _LEAST_VARIANCE = 1e-7
 """Amplifying a component with less would amplify float32's rounding to a sizeable share of the error."""
@@ -115,21 +116,29 @@ class Projection:
         shared = len(components) * matrix.shape[1]
         errors = _errors(centred @ matrix, polynomials, targets, carriers)
         carriers = carriers * np.sqrt(self._weights(errors, carriers))[:, None]
-        errors, damping = _errors(centred @ matrix, polynomials, targets, carriers), 1e-3
-        for _ in range(steps):
-            hessian, gradient = _normal_equations(components, centred @ matrix, polynomials, carriers, errors)
-            for _ in range(5):
-                step = _damped_step(hessian, gradient, damping)
-                turned = matrix + whiten @ step[:shared].reshape(matrix.shape[1], -1).T
-                moved = _moved(polynomials, step[shared:])
-                reached = _errors(centred @ turned, moved, targets, carriers)
-                if (ratio := np.sum(reached**2) / (np.sum(errors**2) + 1e-300)) < 1:
-                    matrix, polynomials, errors, damping = turned, moved, reached, max(damping / 5, 1e-5)
-                    break
-                damping *= 8
-            if not ratio < 0.995:
-                break
-        return matrix, polynomials
+
+        def reached(matrix: Floats, polynomials: list[Polynomial]) -> _Projected:
+            return _Projected(matrix, polynomials, _errors(centred @ matrix, polynomials, targets, carriers))
+
+        def moved(at: _Projected, step: Floats) -> _Projected:
+            turn = whiten @ step[:shared].reshape(matrix.shape[1], -1).T
+            return reached(at.matrix + turn, _moved(at.polynomials, step[shared:]))
+
+        def linearised(at: _Projected) -> NormalEquations[_Projected]:
+            gram, gradient = _normal_equations(components, centred @ at.matrix, at.polynomials, carriers, at.errors)
+            return NormalEquations(gram, -gradient, lambda trial: float(np.sum(trial.errors**2)))
+
+        best = levenberg_marquardt(reached(matrix, polynomials), linearised, moved, steps, damping=1e-3, tolerance=5e-3)
+        return best.matrix, best.polynomials
+
+
+@dataclass(frozen=True)
+class _Projected:
+    """Directions, the heads' polynomials of them, and the weighted errors that these leave."""
+
+    matrix: Floats
+    polynomials: list[Polynomial]
+    errors: Floats
 
 
 def _fitted(variables: Floats, targets: Floats, carriers: Floats, settings: Settings) -> list[Polynomial]:
@@ -155,17 +164,13 @@ def _pruned(
     centred: Floats, kept: Ints, matrix: Floats, sensitivity: Floats, most: int, negligible: float
 ) -> tuple[Ints, Floats]:
     """Drop the features that the others best stand in for, down to `most` and while the error hardly grows."""
-    inverse = np.linalg.inv(np.cov(centred[:, kept].T) + _LEAST_VARIANCE * np.eye(len(kept)))
-    while len(kept) > matrix.shape[1]:
-        losses = np.sum(matrix @ sensitivity * matrix, axis=1) / inverse.diagonal()
-        weakest = int(losses.argmin())
-        if len(kept) <= most and losses[weakest] >= negligible:
-            break
-        others, shares = np.arange(len(kept)) != weakest, inverse[weakest] / inverse[weakest, weakest]
-        matrix = (matrix - np.outer(shares, matrix[weakest]))[others]
-        inverse = (inverse - np.outer(shares, inverse[weakest]))[others][:, others]
-        kept = kept[others]
-    return kept, matrix
+    gram = np.cov(centred[:, kept].T) + _LEAST_VARIANCE * np.eye(len(kept))
+    strengths, directions = np.linalg.eigh(sensitivity)
+    weighted = matrix @ directions * np.sqrt(strengths.clip(0))
+    fit = Stepwise(gram, np.zeros_like(weighted)).resume(weighted)
+    while (count := len(fit.chosen)) > matrix.shape[1] and (count > most or fit.losses().min() < negligible):
+        fit.toggle(fit.weakest())
+    return kept[fit.chosen], np.linalg.solve(gram[np.ix_(fit.chosen, fit.chosen)], gram[fit.chosen] @ matrix)
 
 
 def _normal_equations(
@@ -187,16 +192,6 @@ def _normal_equations(
         gradient[places] += jacobian @ error.astype(np.float32)
         first += len(polynomial) + 1
     return hessian, gradient
-
-
-def _damped_step(hessian: Floats, gradient: Floats, damping: float) -> Floats:
-    """Zero where rounding or overflow leaves the damped matrix short of positive."""
-    floor = 1e-9 * np.median(hessian.diagonal()) + 1e-30
-    try:
-        factor = cho_factor(hessian + np.diag(damping * hessian.diagonal() + floor))
-    except ValueError:
-        return np.zeros_like(gradient)
-    return np.asarray(-cho_solve(factor, gradient))
 
 
 def _moved(polynomials: Sequence[Polynomial], step: Floats) -> list[Polynomial]:

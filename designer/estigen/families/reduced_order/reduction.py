@@ -6,6 +6,7 @@ state here includes the inputs, the uncertain parameters and the sensors' biases
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from estigen.arrays import Floats, Ints
 from estigen.data.recordings import Recordings
 from estigen.families.reduced_order.core import features
 from estigen.model.lines import lines_of
+from estigen.regression.stepwise import Stepwise
 from estigen.search.problem import Problem
 
 MOST_MODES = 48
@@ -107,16 +109,8 @@ def best_products(modes: Floats, following: Floats, others: Floats, most: int) -
     products, values = (each - linear @ (linear.T @ each) for each in (products, values))
     variances, directions = np.linalg.eigh(values.T @ values)
     values = values @ directions / np.sqrt(np.abs(variances) + 1e-8 * len(values))
-    gram, moments = products.T @ products, products.T @ values
-    floor, chosen = 1e-6 * np.diag(gram) + 1e-300, []
-    for _ in range(most):
-        gains = np.where(np.diag(gram) > floor, (moments**2).sum(axis=1) / np.maximum(np.diag(gram), floor), 0.0)
-        if gains[best := int(gains.argmax())] < _WORTHWHILE:
-            break
-        chosen.append(best)
-        along = gram[:, [best]] / gram[best, best]
-        gram, moments = gram - along * gram[best], moments - along * moments[best]
-    return pairs[chosen]
+    fit = Stepwise(products.T @ products, products.T @ values, tolerance=1e-6)
+    return pairs[list(islice(fit.forward(_WORTHWHILE), most))]
 
 
 def reduced(modes: Floats, sensors: Floats, rows: Ints, products: Ints) -> Reduced:

@@ -18,7 +18,7 @@ from estigen.regression.plars.monomials import (
 )
 from estigen.regression.plars.pricing import Prices, TermCost, TermCount
 from estigen.regression.plars.screening import best_aligned, best_neighbours, distinct, screening_rows
-from estigen.regression.plars.sweep import Sweep
+from estigen.regression.stepwise import Stepwise
 
 MOST_CANDIDATES = 200_000_000
 HIGHEST_DEGREE = 15
@@ -119,7 +119,7 @@ def _window(rows: int, most: int, rng: np.random.Generator) -> Ints:
 
 
 @dataclass(frozen=True)
-class _Model:
+class _Visited:
     factors: Ints
     coefficients: Floats
     intercept: float
@@ -135,7 +135,7 @@ class _Pool:
     means: Floats
     norms: Floats
     prices: Prices
-    sweep: Sweep
+    fit: Stepwise
 
 
 class _Search:
@@ -157,7 +157,7 @@ class _Search:
         self.bar = (2 * log(self.candidates) + 2) / len(target)
         self.max_terms = min(settings.max_terms, len(target) - 1)
         no_terms = np.zeros((0, settings.degree), dtype=np.int64)
-        self.visited = [_Model(no_terms, np.zeros(0), self.level, 0.0, float(self.target @ self.target))]
+        self.visited = [_Visited(no_terms, np.zeros(0), self.level, 0.0, float(self.target @ self.target))]
 
     def run(self) -> Path:
         model = self.visited[0]
@@ -171,19 +171,23 @@ class _Search:
             progress = log((previous.error + self.rounding) / (model.error + self.rounding))
             if progress - self.bar * (len(model.factors) - len(previous.factors)) <= (0.1 if full else self.bar / 2):
                 break
-        while len(pool.sweep.chosen):
+        while len(pool.fit.chosen):
             self._drop_weakest(pool)
             self._visit(pool)
         return self._path(model)
 
-    def _pool(self, model: _Model) -> _Pool:
+    def _pool(self, model: _Visited) -> _Pool:
         own, _, own_norms = self._columns(model.factors)
         residual = self.target - (model.coefficients * own_norms) @ own
         factors = distinct(np.vstack([model.factors, self._nominees(model.factors, residual)]))
         factors = factors[factors.any(axis=1)]
         columns, means, norms = self._columns(factors)
-        sweep = Sweep(columns, residual, model.coefficients * own_norms, self.settings.ridge)
-        return _Pool(factors, means, norms, self.settings.cost(self._powers(factors)), sweep)
+        ridge, start = self.settings.ridge, model.coefficients * own_norms
+        gram, moments = columns @ columns.T, columns @ residual
+        gram[np.diag_indices_from(gram)] += ridge
+        moments[: len(start)] -= ridge * start
+        fit = Stepwise(gram, moments, float(residual @ residual + ridge * start @ start)).resume(start)
+        return _Pool(factors, means, norms, self.settings.cost(self._powers(factors)), fit)
 
     def _columns(self, factors: Ints) -> tuple[Floats, Floats, Floats]:
         """The terms' columns, orthogonal to the intercept's and of unit norm, then their means and norms."""
@@ -210,29 +214,28 @@ class _Search:
 
     def _grow(self, pool: _Pool, count: int) -> None:
         """Add terms, significant or not, since a pair may help where neither does alone."""
-        sweep = pool.sweep
+        fit = pool.fit
         simplest_first = 1 - 1e-7 * np.count_nonzero(pool.factors, axis=1)
-        size = min(len(sweep.chosen) + count, self.max_terms + 8, len(self.target) - 1)
+        size = min(len(fit.chosen) + count, self.max_terms + 8, len(self.target) - 1)
         for _ in range(2 * count):
-            if len(sweep.chosen) >= size or sweep.exhausted or sweep.error <= self.rounding:
+            if len(fit.chosen) >= size or fit.exhausted or fit.error <= self.rounding:
                 return
-            gains = sweep.gains()
-            best = int(np.argmax(gains * simplest_first / pool.prices.marginal(sweep.chosen)))
+            gains = fit.gains()
+            best = int(np.argmax(gains * simplest_first / pool.prices.marginal(fit.chosen)))
             if gains[best] <= 0:
                 return
-            sweep.toggle(best)
-            while (losses := sweep.losses()).min() < 0.1 * gains[best] and len(losses) > 1:
-                sweep.toggle(int(sweep.chosen[losses.argmin()]))
+            fit.toggle(best)
+            while len(fit.chosen) > 1 and fit.losses().min() < 0.1 * gains[best]:
+                fit.toggle(fit.weakest())
             if self._visit(pool).cost > 1.1 * self.settings.max_cost + 8:
                 return
 
     def _prune(self, pool: _Pool) -> bool:
         """Drop terms until all are significant and within the limits. True if a limit made any go."""
-        sweep, full = pool.sweep, False
-        while len(chosen := sweep.chosen):
-            losses = sweep.losses()
-            if losses.min() < self.bar * sweep.error + self.rounding:
-                sweep.toggle(int(chosen[losses.argmin()]))
+        fit, full = pool.fit, False
+        while len(chosen := fit.chosen):
+            if fit.losses().min() < self.bar * fit.error + self.rounding:
+                fit.toggle(fit.weakest())
             elif len(chosen) > self.max_terms or pool.prices.total(chosen) > self.settings.max_cost:
                 self._drop_weakest(pool)
                 full = True
@@ -241,22 +244,21 @@ class _Search:
         return full
 
     def _drop_weakest(self, pool: _Pool) -> None:
-        chosen = pool.sweep.chosen
-        pool.sweep.toggle(int(chosen[np.argmin(pool.sweep.losses() / pool.prices.marginal(chosen)[chosen])]))
+        pool.fit.toggle(pool.fit.weakest(pool.prices.marginal(pool.fit.chosen)))
 
-    def _visit(self, pool: _Pool) -> _Model:
-        chosen = pool.sweep.chosen
-        coefficients = pool.sweep.coefficients / pool.norms[chosen]
+    def _visit(self, pool: _Pool) -> _Visited:
+        chosen = pool.fit.chosen
+        coefficients = pool.fit.coefficients / pool.norms[chosen]
         intercept = self.level - float(coefficients @ pool.means[chosen])
         self.visited.append(
-            _Model(pool.factors[chosen], coefficients, intercept, pool.prices.total(chosen), pool.sweep.error)
+            _Visited(pool.factors[chosen], coefficients, intercept, pool.prices.total(chosen), pool.fit.error)
         )
         return self.visited[-1]
 
     def _powers(self, factors: Ints) -> Ints:
         return powers_of(np.concatenate([[0], self.live + 1])[factors], self.variables)
 
-    def _path(self, last: _Model) -> Path:
+    def _path(self, last: _Visited) -> Path:
         """The visited models that no cheaper one beats, up to the last."""
         front = [self.visited[0]]
         for model in sorted(self.visited, key=lambda model: (model.cost, model.error)):

@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from estigen.arrays import Floats, Ints
+from estigen.regression.marquardt import NormalEquations, levenberg_marquardt
 from estigen.regression.plars.monomials import Polynomial, all_factors, factors_of, powers_of, tabulate, with_constant
 from estigen.regression.plars.path import Settings, fit_path
+from estigen.regression.stepwise import screened_gains
 
 LEAST_DENOMINATOR = 0.02
 """The least value of a denominator on its box, at whose origin it is one."""
@@ -52,8 +54,8 @@ def fit_denominator(data: Floats, target: Floats, low: Floats, high: Floats, set
     """A linear or quadratic `q` under which a sparse `p / q` fits best, or None if `p` alone does as well.
 
     `data` is (rows, variables), centred somewhere inside the box from `low` to `high`. Numerators, selected by plars
-    within `settings`, alternate with Gauss-Newton steps on both polynomials, which never leave the denominators whose
-    `lower_bound` is at least `LEAST_DENOMINATOR`.
+    within `settings`, alternate with Levenberg-Marquardt steps on both polynomials, which never leave the denominators
+    whose `lower_bound` is at least `LEAST_DENOMINATOR`.
     """
     rows = np.random.default_rng(settings.seed).permutation(len(data))[:_ROWS]
     data, target = data[rows], target[rows]
@@ -119,24 +121,21 @@ class _Quotient:
 
     def _best_addition(self, weights: Floats) -> int:
         residual, slopes = self._linearised(weights, np.arange(len(weights)))
-        slopes = _unexplained(slopes, slopes[weights != 0])
-        gains = (slopes @ residual) ** 2 / (np.sum(slopes**2, axis=1) + 1e-300)
+        gains = screened_gains(slopes[weights != 0].T, slopes.T, residual)
         return int(np.argmax(np.where(weights == 0, gains, -1)))
 
     def _descend(self, weights: Floats, terms: Ints, steps: int = 6) -> Floats:
-        for _ in range(steps if len(terms) else 0):
-            residual, slopes = self._linearised(weights, terms)
-            step = np.zeros_like(weights)
-            step[terms] = _solve(slopes, residual[None])[0]
+        def linearised(at: Floats) -> NormalEquations[Floats]:
+            residual, slopes = self._linearised(at, terms)
             error = float(residual @ residual)
-            for share in (1.0, 0.3, 0.05):
-                trial = self._feasible(weights + share * step)
-                if (reached := self.error(trial)) < error:
-                    weights = trial
-                    break
-            if reached > 0.998 * error:
-                break
-        return weights
+            return NormalEquations(
+                slopes @ slopes.T, slopes @ residual, lambda trial: error if trial is at else self.error(trial)
+            )
+
+        def moved(at: Floats, step: Floats) -> Floats:
+            return self._feasible(at + np.bincount(terms, step, len(at)))
+
+        return levenberg_marquardt(weights, linearised, moved, steps)
 
     def _feasible(self, weights: Floats) -> Floats:
         """The weights, with those that can lower the denominator shrunk until its bound holds."""
@@ -145,13 +144,9 @@ class _Quotient:
         return np.where(dips < 0, weights * room / max(-dips.sum(), room), weights)
 
 
-def _solve(columns: Floats, targets: Floats) -> Floats:
-    """Least-squares weights, (targets, columns), for arrays with the rows along their second axis."""
+def _unexplained(targets: Floats, columns: Floats) -> Floats:
+    """The residuals of least squares, for arrays with the rows along their second axis."""
     gram = columns @ columns.T
     gram[np.diag_indices_from(gram)] *= 1 + 1e-13
     gram[np.diag_indices_from(gram)] += 1e-300
-    return np.linalg.solve(gram, columns @ targets.T).T
-
-
-def _unexplained(targets: Floats, columns: Floats) -> Floats:
-    return targets - _solve(columns, targets) @ columns
+    return targets - np.linalg.solve(gram, columns @ targets.T).T @ columns
