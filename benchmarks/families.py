@@ -43,7 +43,7 @@ class Study:
     @cached_property
     def choice(self):
         problem = self.sources.problem
-        return search(problem, families_for(problem.spec), self.sources.validation, lambda candidate: True, threads=1)
+        return search(problem, families_for(problem.spec), lambda candidate: True, threads=1)
 
     @cached_property
     def fresh(self):

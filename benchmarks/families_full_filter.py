@@ -19,7 +19,6 @@ import sympy
 
 from estigen.data.recordings import errors_of, score
 from estigen.families.kalman.augmented import delay_samples, direct_sensors, guarded, relevant
-from estigen.model.model import model_of
 from estigen.search.guards import bounded, presence
 
 DRIVER = """
@@ -79,7 +78,7 @@ def short_way(error, wrap):
 
 class FullFilter:
     def __init__(self, problem):
-        self.problem, self.spec, self.model = problem, problem.spec, model_of(problem.spec)
+        self.problem, self.spec, self.model = problem, problem.spec, problem.model
         spec, model, needed = self.spec, self.model, relevant(problem.spec)
         self.direct = direct_sensors(spec)
         self.rates = {x: guarded(rate) for x, rate in zip(model.states, model.rates, strict=True) if x in needed}
@@ -100,14 +99,14 @@ class FullFilter:
     def priors(self):
         """The mean and variance of each variable, and the mean square change per sample of those that move."""
         spec, model, train = self.spec, self.model, self.problem.train
-        columns = np.hstack([train.extras["states"], train.extras["inputs"]]).T
+        columns = np.hstack([train.truth.states, train.truth.inputs]).T
         signals = dict(zip([*model.states, *model.inputs], columns, strict=True))
         prior, steps, inner = {}, {}, train.sample_of_row[1:] > 0
         for symbol in (*self.rates, *self.hidden):
             signal, wrap = signals[symbol], model.states[symbol].wrap if symbol in model.states else None
             prior[symbol] = signal.mean(), max(signal.var(), np.mean((signal[train.edges[:-1]] - signal.mean()) ** 2))
             steps[symbol] = np.mean(errors_of(signal[1:, None], signal[:-1, None], [wrap])[inner] ** 2)
-        for name, clean in zip(spec.sensors, train.extras["clean"].T, strict=True):
+        for name, clean in zip(spec.sensors, train.truth.clean.T, strict=True):
             taps = delay_samples(spec, name) if name in self.measured else 0
             prior |= {(name, age): (clean.mean(), clean.var()) for age in range(1, taps + 1)}
             if spec.sensors[name].bias_std:
@@ -118,10 +117,8 @@ class FullFilter:
         return prior, steps
 
     def variance(self, name):
-        spread = self.problem.train.extras["clean"][:, list(self.spec.sensors).index(name)].var()
-        return (
-            self.problem.simulation.noise_std[name] ** 2 + self.spec.sensors[name].resolution ** 2 / 12 + 1e-8 * spread
-        )
+        spread = self.problem.train.truth.clean[:, list(self.spec.sensors).index(name)].var()
+        return self.problem.data.noise_std[name] ** 2 + self.spec.sensors[name].resolution ** 2 / 12 + 1e-8 * spread
 
     def value(self, expression, values):
         return translated(expression, values, self.model.tables)
@@ -157,7 +154,7 @@ class FullFilter:
 
     def substeps(self, slopes, readings):
         """Enough for RK4 to be stable and accurate at the centre of the prior."""
-        means = dict(zip(self.spec.sensors, self.problem.train.extras["clean"].mean(axis=0), strict=True))
+        means = dict(zip(self.spec.sensors, self.problem.train.truth.clean.mean(axis=0), strict=True))
         symbols = casadi.vertcat(*self.z.values(), *readings.values())
         centre = [mean for mean, _ in self.prior.values()] + [means[name] for name in readings]
         fastest = np.abs(np.linalg.eigvals(casadi.Function("slopes", [symbols], [slopes])(centre).full())).max()

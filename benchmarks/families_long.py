@@ -33,14 +33,14 @@ def throttle():
     truth = simulate(example("throttle", inputs=drive, scenarios={"duration": 37}, seed=5), 1).recordings
     seconds = [*range(16), *[15] * 4984, *range(16, 34), *[33] * 4982, *range(34, 37)]
     rows = (1000 * np.array(seconds)[:, None] + np.arange(1000)).ravel()
-    noise, rng = list(study.sources.problem.simulation.noise_std.values()), np.random.default_rng(0)
+    noise, rng = list(study.sources.problem.data.noise_std.values()), np.random.default_rng(0)
     estimator = study.choice.chosen.estimator
     variances = [index for index, state in enumerate(estimator.program.states) if state.name.startswith("D_")]
     errors, state, smallest, restarts = [], None, np.inf, 0
     running = [state.name for state in estimator.program.states].index("running")
     with runner_of(estimator) as runner:
         for chunk in np.split(rows, range(CHUNK, len(rows), CHUNK)):
-            sensors = truth.extras["clean"][chunk] + noise * rng.standard_normal((len(chunk), 2))
+            sensors = truth.truth.clean[chunk] + noise * rng.standard_normal((len(chunk), 2))
             trace = runner.run(sensors, state=state, record_states=True)
             used = trace.states[state is None :]
             smallest, restarts = min(smallest, used[:, variances].min()), restarts + (used[:, running] == 0).sum()

@@ -16,7 +16,7 @@ from sysidentpy.basis_function import Polynomial
 from sysidentpy.model_structure_selection import FROLS
 from sysidentpy.parameter_estimation import LeastSquares
 
-from estigen.data.recordings import fold_of_row
+from estigen.search.folds import fold_of_row
 
 FEATURES = [
     (1, (2, 4, 8, 16, 32)),

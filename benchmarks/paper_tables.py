@@ -126,7 +126,7 @@ def peer_rows(plant):
         sources = sources_of(cell_spec(plant, cell, SEEDS[0]), EXAMPLES)
         few = sources.problem.train.take(range(setting.training_scenarios))
         train, targets, groups = windows(few, setting, setting.training_rows)
-        held, held_targets, _ = windows(sources.validation, setting, HELD_OUT_ROWS // 4)
+        held, held_targets, _ = windows(sources.problem.data.validation, setting, HELD_OUT_ROWS // 4)
         test, test_targets, _ = windows(sources.test, setting, HELD_OUT_ROWS)
         train, held, test = ((part - train.mean(axis=0)) / train.std(axis=0) for part in (train, held, test))
         for column, name in enumerate(sources.problem.spec.targets):

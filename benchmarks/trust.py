@@ -12,9 +12,9 @@ import numpy as np
 
 import estigen
 from benchmarks.common import table
-from estigen.building.assessment.trust import coverage
 from estigen.data.scenarios.simulator import scenario_count, simulate
 from estigen.hil.host import HostRunner
+from estigen.search.bounds import coverage
 from estigen.search.scoring import Errors
 
 ROOT = Path(__file__).parents[1]

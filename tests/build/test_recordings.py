@@ -1,19 +1,24 @@
 import numpy as np
 import pytest
 
-from estigen.data.recordings import Recordings, edges_of, errors_of, fold_of_row, score, split_runs
+from estigen.data.recordings import Recordings, Truth, edges_of, errors_of, score
+from estigen.search.folds import fold_of_row, split_runs
 
 
 def numbered(lengths):
     rows = np.arange(float(sum(lengths)))[:, None]
-    return Recordings(rows, rows + 1, edges_of(lengths), tuple("abcdefg"[: len(lengths)]), {"extra": -rows})
+    runs = np.arange(len(lengths))
+    truth = Truth(2 * rows, 3 * rows, 4 * rows, {"mass": 10 + runs}, runs[:, None])
+    return Recordings(rows, rows + 1, edges_of(lengths), tuple("abcdefg"[: len(lengths)]), {"x > 0": -rows}, truth)
 
 
 def test_pieces_keep_their_rows_together():
     pieces = numbered([3, 5, 2]).cut([(1, 2, 99), (0, 0, 2)])
     assert pieces.names == ("b", "a")
-    assert pieces.sensors.ravel().tolist() == (-pieces.extras["extra"]).ravel().tolist() == [5, 6, 7, 0, 1]
+    assert pieces.sensors.ravel().tolist() == (-pieces.conditions["x > 0"]).ravel().tolist() == [5, 6, 7, 0, 1]
     assert pieces.sample_of_row.tolist() == [0, 1, 2, 0, 1]
+    assert pieces.truth.states.ravel().tolist() == [10, 12, 14, 0, 2]
+    assert pieces.truth.parameters["mass"].tolist() == [11, 10]
 
 
 @pytest.mark.parametrize("count", [3, 4, 5, 100])

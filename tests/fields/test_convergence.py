@@ -117,7 +117,7 @@ def test_stiff_scenarios_each_follow_their_own_parameter():
     rest = READ_U + "[parameters]\nalpha = { uniform = [0.01, 1] }"
     field = 'rate = "alpha*u_xx", initial = "300 + sin(pi*x)", boundary = { value = 300 }'
     simulation = simulate(line(field, "range = [0, 1], points = 401", rest, duration=0.5, sample_time=0.05, count=20))
-    exact = 300 + np.exp(-(np.pi**2) * np.outer(simulation.parameters["alpha"], np.arange(11) * 0.05))
+    exact = 300 + np.exp(-(np.pi**2) * np.outer(simulation.recordings.truth.parameters["alpha"], np.arange(11) * 0.05))
     assert simulation.recordings.targets[:, 200] == pytest.approx(exact.ravel(), abs=1e-4)
 
 

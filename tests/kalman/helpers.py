@@ -77,7 +77,7 @@ def sources(text):
 @cache
 def survey(text):
     problem = sources(text).problem
-    return Survey(problem.spec, problem.simulation, augment(problem.spec, Structure()).states)
+    return Survey(problem.spec, problem.data, augment(problem.spec, Structure()).states)
 
 
 def recipe(text, scheme="midpoint", knobs=(), **structure):

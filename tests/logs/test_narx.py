@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
+from estigen.data.dataset import Dataset
 from estigen.data.recordings import Recordings
 from estigen.families.polynomial.narx import propose_narx
 from estigen.families.polynomial.narx_loop import Loop
@@ -35,7 +36,7 @@ def recorded(plant, rows, seed, hold=1, noise=0.0, every=1):
 
 def designed(folder, train, targets=None, **design):
     spec = spec_of(folder, targets=targets, more={"design": design}, train="log.csv")
-    problem = Problem(spec, train, Envelope.of(spec, train))
+    problem = Problem(spec, Dataset(train), Envelope.of(spec, train))
     proposals = propose_narx(problem)
     best = min(proposals, key=lambda p: np.nanmean((p.held_out.estimates - train.targets[p.held_out.rows]) ** 2))
     return problem.estimator(best.core), best.held_out

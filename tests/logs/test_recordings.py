@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from estigen.data.logs.recordings import logged_data
-from estigen.data.recordings import condition_key
 from estigen.errors import InputError
 from estigen.spec.faults import SpecError
 from tests.logs.helpers import spec_of, write_csv
@@ -31,7 +30,7 @@ def test_patterns_give_each_file_once_and_expressions_apply(tmp_path):
     assert train.names == ("a1.csv", "a2.csv")
     np.testing.assert_array_equal(train.sensors[:, 0], np.r_[first["u"], second["u"]])
     np.testing.assert_allclose(train.targets[:ROWS, 0], 2 * first["y"] + first["time"])
-    np.testing.assert_array_equal(train.extras[condition_key("u > 0")], train.sensors[:, 0] > 0)
+    np.testing.assert_array_equal(train.conditions["u > 0"], train.sensors[:, 0] > 0)
 
 
 def test_gaps_and_failed_keep_split_a_file(tmp_path):

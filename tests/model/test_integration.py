@@ -13,14 +13,14 @@ WATCH_X = '[sensors]\ny = { measures = "x" }\n[targets]\nz = { equals = "x" }'
 
 
 def states_of(simulation, run=0):
-    return simulation.recordings.extras["states"][simulation.recordings.rows(run)]
+    return simulation.recordings.truth.states[simulation.recordings.rows(run)]
 
 
 def test_lorenz_follows_scipy():
     simulation = simulate(read_spec(ROOT / "examples/lorenz.toml"), 3)
     for run in range(3):
         states = states_of(simulation, run)
-        s, r, b = (simulation.parameters[name][run] for name in ("sigma", "rho", "beta"))
+        s, r, b = (simulation.recordings.truth.parameters[name][run] for name in ("sigma", "rho", "beta"))
 
         def rates(_, x, s=s, r=r, b=b):
             return [s * (x[1] - x[0]), x[0] * (r - x[2]) - x[1], x[0] * x[1] - b * x[2]]
@@ -40,7 +40,7 @@ def test_a_stiff_motor_follows_its_exact_solution(inductance):
         {WATCH_X}""")
     simulation = simulate(spec)
     step = expm(0.01 * np.array([[-5, 25, 0], np.array([-0.5, -1, 1]) / inductance, [0, 0, 0]]))[:2]
-    states, inputs = states_of(simulation), simulation.recordings.extras["inputs"]
+    states, inputs = states_of(simulation), simulation.recordings.truth.inputs
     exact = [states[0]]
     for held in inputs[: len(states) - 1]:
         exact.append(step @ [*exact[-1], *held])
@@ -85,7 +85,7 @@ def test_periodic_forcing_becomes_an_oscillator():
         {WATCH_X}""")
     check_no_clock(model_of(spec))
     simulation, t = simulate(spec), np.linspace(0, 1, 101)
-    w = simulation.parameters["w"][0]
+    w = simulation.recordings.truth.parameters["w"][0]
     assert len(model_of(spec).states) == 3
     np.testing.assert_allclose(
         states_of(simulation)[:, 0], (np.sin(w * t + 1) - np.sin(1) + 2 - 2 * np.cos(w * t)) / w, atol=1e-6
@@ -112,9 +112,9 @@ def test_an_unstable_draw_counts_as_a_blowup():
     body = f'[parameters]\na = {{ uniform = [-60, 25] }}\n[states]\nx = {{ rate = "a*x", initial = 1 }}\n{WATCH_X}'
     simulation = simulate(plant(body, count=60))
     blown = [blowup.scenario for blowup in simulation.blowups]
-    assert set(np.flatnonzero(simulation.parameters["a"] > 12)) <= set(blown)
+    assert set(np.flatnonzero(simulation.draws["a"] > 12)) <= set(blown)
     assert blown
-    assert simulation.parameters["a"][blown].min() > 5
+    assert simulation.draws["a"][blown].min() > 5
 
 
 def test_a_plant_that_mostly_blows_up_is_no_result():

@@ -115,7 +115,7 @@ def test_parameters_are_truncated_and_correlated():
         duration=0.05,
         count=4000,
     )
-    a, b, c, d = simulate(spec).parameters.values()
+    a, b, c, d = simulate(spec).recordings.truth.parameters.values()
     assert kstest(a, truncnorm(-0.5, np.inf, 1, 2).cdf).pvalue > 0.001
     assert kstest(d, "uniform", (2, 1)).pvalue > 0.001
     np.testing.assert_allclose(np.cov(b, c), [[0.25, -1.2], [-1.2, 9]], rtol=0.08)
@@ -135,7 +135,7 @@ def test_a_control_law_closes_the_loop_on_the_noisy_sensor():
         z = { equals = "x" }""")
     simulation = simulate(spec)
     run = simulation.recordings.take([1])
-    (y, last), (u, goal), x = run.sensors.T, run.extras["inputs"].T, run.targets[:, 0]
+    (y, last), (u, goal), x = run.sensors.T, run.truth.inputs.T, run.targets[:, 0]
     np.testing.assert_allclose(u, 20 * (goal - y) + 0.1 * last)
     np.testing.assert_allclose(last, [0, *u[:-1]])
     np.testing.assert_allclose(np.diff(x), 0.01 * u[:-1], atol=1e-12)

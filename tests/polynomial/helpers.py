@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 
+from estigen.data.dataset import Dataset
 from estigen.data.recordings import Recordings, edges_of
 from estigen.search.guards import Envelope
 from estigen.search.problem import Problem
@@ -24,7 +25,7 @@ def log_problem(sensors, targets, wraps=None, **design):
         "design": design,
     }
     spec, train = spec_from(document, Path("rig.toml")), recordings_of(sensors, targets)
-    return Problem(spec, train, Envelope.of(spec, train))
+    return Problem(spec, Dataset(train), Envelope.of(spec, train))
 
 
 def recordings_of(sensors, targets):

@@ -38,7 +38,8 @@ from estigen.hil.compiler import host_compiler
 from estigen.hil.errors import RunnerError
 from estigen.hil.host import HostRunner
 from estigen.output import Change, changing, output_file
-from estigen.search.choice import Candidate, search
+from estigen.search.candidates import Candidate
+from estigen.search.choice import search
 from estigen.spec.faults import naming_file
 from estigen.spec.reader import read_spec_and_inputs
 from estigen.spec.schema import Spec
@@ -157,7 +158,7 @@ def contents_of(built: Built) -> dict[str, bytes]:
         DESIGN_FILE: built.design.to_json(),
         STIMULUS_FILE: stimulus_bytes(built.assessment.errors.recordings),
         METRICS_FILE: json_bytes(built.metrics),
-        REPORT_FILE: build_report(built.design, built.assessment, built.metrics, built.sources.problem.simulation),
+        REPORT_FILE: build_report(built.design, built.assessment, built.metrics, built.sources.simulation),
     }
 
 
@@ -168,13 +169,13 @@ def _designed(sources: Sources, folder: Path, threads: int) -> Built:
         estimator = candidate.estimator
         widths = [columns.stop - columns.start for columns in estimator.spec.target_spans.values()]
         errors = np.repeat(list(candidate.rms.values()), widths)
-        return not ill_conditioned(estimator.program, sources.validation or problem.train, errors, estimator.run)
+        return not ill_conditioned(estimator.program, problem.data.validation or problem.train, errors, estimator.run)
 
     with ThreadPoolExecutor(1) as beside:
-        pending = problem.simulation and beside.submit(studies_of, problem.spec, problem.simulation)
+        pending = sources.simulation and beside.submit(studies_of, problem.spec, sources.simulation)
         if pending and threads == 1:
             wait([pending])
-        choice = search(problem, families_for(problem.spec), sources.validation, survives_rounding, threads)
+        choice = search(problem, families_for(problem.spec), survives_rounding, threads)
     design = Design(choice.chosen.estimator, folder)
     if problem.spec.design.arithmetic == "fixed":
         design = replace(

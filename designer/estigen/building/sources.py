@@ -4,11 +4,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from estigen.data.recordings import Recordings, split_runs
+from estigen.data.dataset import Dataset
+from estigen.data.recordings import Recordings
 from estigen.data.scenarios.settling import late_steady_states
-from estigen.data.scenarios.simulator import simulate
+from estigen.data.scenarios.simulator import Simulation, simulate
 from estigen.errors import NoResultError
 from estigen.model.model import check_no_clock, model_of
+from estigen.search.folds import split_runs
 from estigen.search.guards import Envelope
 from estigen.search.problem import Problem
 from estigen.spec.faults import SpecError
@@ -24,11 +26,11 @@ FEWEST_SCENARIOS = 5
 
 @dataclass(frozen=True)
 class Sources:
-    """On logs there is no `validation`, since the training data is cross-validated, and `test` is optional."""
+    """The search sees only the `problem`. `simulation` is the account of the scenarios, with the training ones."""
 
     problem: Problem
-    validation: Recordings | None
     test: Recordings | None
+    simulation: Simulation | None
     logs: "LoggedData | None"
 
 
@@ -40,8 +42,9 @@ def sources_of(spec: Spec, folder: Path) -> Sources:
 
         logs = logged_data(spec, folder)
         if logs.train is not None:
-            return Sources(Problem(spec, logs.train, Envelope.of(spec, logs.train)), None, logs.test, logs)
-    check_no_clock(model_of(spec))
+            return Sources(Problem(spec, Dataset(logs.train), Envelope.of(spec, logs.train)), logs.test, None, logs)
+    model = model_of(spec)
+    check_no_clock(model)
     if spec.scenarios and (spec.scenarios.count or FEWEST_SCENARIOS) < FEWEST_SCENARIOS:
         raise SpecError("scenarios.count", f"too few to train, choose and test on. Give {FEWEST_SCENARIOS} or more")
     simulation = simulate(spec)
@@ -52,6 +55,13 @@ def sources_of(spec: Spec, folder: Path) -> Sources:
             "Raise scenarios.count, or check stop_when and the initial states."
         )
     train, validation, test = map(scenarios.take, split_runs(len(scenarios), SHARES))
-    training = replace(simulation, recordings=train)
-    problem = Problem(spec, train, Envelope.of(spec, train), training, late_steady_states(spec, training))
-    return Sources(problem, validation, test, logs)
+    data = Dataset(
+        train,
+        validation,
+        starts_cold=True,
+        representative=True,
+        noise_std=simulation.noise_std,
+        settled=late_steady_states(spec, train),
+    )
+    problem = Problem(spec, data, Envelope.of(spec, train), model)
+    return Sources(problem, test, replace(simulation, recordings=train), logs)

@@ -1,4 +1,4 @@
-"""Runs of sensors and targets, simulated or logged, with the only splitter and the only error metrics."""
+"""Runs of sensors and targets, simulated or logged, with the only error metrics."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,19 +16,39 @@ Wrap = tuple[float, float] | None
 
 
 @dataclass(frozen=True)
+class Truth:
+    """What a simulator knows and the sensors do not show.
+
+    By row: `states` and `inputs`, as `Lines` lays them out, and the `clean` readings, without noise, bias and
+    quantisation. By run: the `parameters` that were drawn, and the `biases`, (runs, sensors).
+    """
+
+    states: Floats
+    inputs: Floats
+    clean: Floats
+    parameters: Mapping[str, Floats]
+    biases: Floats
+
+    def at(self, rows: Ints, runs: Ints) -> "Truth":
+        parameters = {name: values[runs] for name, values in self.parameters.items()}
+        return Truth(self.states[rows], self.inputs[rows], self.clean[rows], parameters, self.biases[runs])
+
+
+@dataclass(frozen=True)
 class Recordings:
     """Runs of any length, stored end to end.
 
     `sensors` is (rows, inputs): one column per sensor, then a 0/1 column for each sensor that has a value only at
     times. `targets` is (rows, targets), NaN where there is no reference. Run `k` is the rows `edges[k]:edges[k + 1]`.
-    `extras` holds further per-row arrays, such as true states, that follow the rows through every split.
+    `conditions` has each `when` of a requirement: 0 or 1 in each row, or NaN where a log lacks it.
     """
 
     sensors: Floats
     targets: Floats
     edges: Ints
     names: tuple[str, ...]
-    extras: Mapping[str, Floats] = field(default_factory=dict)
+    conditions: Mapping[str, Floats] = field(default_factory=dict)
+    truth: Truth | None = None
 
     def __len__(self) -> int:
         return len(self.names)
@@ -36,6 +56,17 @@ class Recordings:
     @property
     def lengths(self) -> Ints:
         return np.diff(self.edges)
+
+    @property
+    def spans(self) -> Ints:
+        """(runs, 2): the first and the end row of each run."""
+        return np.column_stack([self.edges[:-1], self.edges[1:]])
+
+    @property
+    def known_truth(self) -> Truth:
+        if self.truth is None:
+            raise ValueError("these recordings have no true states")
+        return self.truth
 
     @cached_property
     def run_of_row(self) -> Ints:
@@ -56,61 +87,45 @@ class Recordings:
     def cut(self, pieces: Iterable[tuple[int, int, int]]) -> Self:
         """New runs, each given as (run, first sample, end sample)."""
         runs, firsts, ends = np.array(list(pieces), dtype=np.int64).reshape(-1, 3).T
-        lengths = np.minimum(ends, self.lengths[runs]) - firsts
-        edges = edges_of(lengths)
-        rows = np.arange(edges[-1]) + np.repeat(self.edges[runs] + firsts - edges[:-1], lengths)
-        extras = {name: values[rows] for name, values in self.extras.items()}
-        return type(self)(self.sensors[rows], self.targets[rows], edges, tuple(self.names[run] for run in runs), extras)
+        return self.between(self.edges[runs, None] + np.column_stack([firsts, np.minimum(ends, self.lengths[runs])]))
+
+    def between(self, spans: Ints) -> Self:
+        """New runs, each given as the first and the end row of a stretch within one run."""
+        rows, runs = rows_of(spans), np.searchsorted(self.edges[:-1], spans[:, 0], side="right") - 1
+        return type(self)(
+            self.sensors[rows],
+            self.targets[rows],
+            edges_of(spans[:, 1] - spans[:, 0]),
+            tuple(self.names[run] for run in runs),
+            {when: values[rows] for when, values in self.conditions.items()},
+            self.truth and self.truth.at(rows, runs),
+        )
 
     def take(self, runs: Iterable[int]) -> Self:
         lengths = self.lengths
         return self.cut((run, 0, int(lengths[run])) for run in runs)
 
-    def restarted(self, rng: np.random.Generator, latest: float = 0.6) -> Self:
-        """Each run from a random sample on, as an estimator sees it after a reset while the plant runs."""
-        return self.cut((run, int(rng.uniform(0, latest) * length), length) for run, length in enumerate(self.lengths))
-
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        shared = [name for name in parts[0].extras if all(name in part.extras for part in parts)]
+        """The runs of all the parts, with the conditions that they share and without their truth."""
+        shared = [when for when in parts[0].conditions if all(when in part.conditions for part in parts)]
         return cls(
             np.concatenate([part.sensors for part in parts]),
             np.concatenate([part.targets for part in parts]),
             edges_of(np.concatenate([part.lengths for part in parts])),
             tuple(name for part in parts for name in part.names),
-            {name: np.concatenate([part.extras[name] for part in parts]) for name in shared},
+            {when: np.concatenate([part.conditions[when] for part in parts]) for when in shared},
         )
-
-
-def condition_key(when: str) -> str:
-    """The key in `extras` of a requirement's condition, which is 0 or 1 in each row, or NaN where a log lacks it."""
-    return f"when {when}"
 
 
 def edges_of(lengths: Sequence[int] | Ints) -> Ints:
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
 
-def split_runs(count: int, shares: Sequence[float]) -> list[range]:
-    """Consecutive whole runs for each share, at least one each."""
-    spare = count - len(shares)
-    if spare < 0:
-        raise ValueError(f"{count} runs cannot be split in {len(shares)}")
-    ends = np.round(np.cumsum(shares) / np.sum(shares) * spare).astype(int) + np.arange(1, len(shares) + 1)
-    return [range(first, end) for first, end in zip([0, *ends[:-1]], ends, strict=True)]
-
-
-def fold_of_row(recordings: Recordings, folds: int) -> Ints:
-    """A validation fold for each row: whole runs where they can be balanced, otherwise contiguous blocks."""
-    lengths = recordings.lengths
-    if len(recordings) < 2 or lengths.max() > 0.7 * lengths.sum():
-        return np.arange(rows := int(lengths.sum())) * folds // rows
-    filled = np.zeros(min(folds, len(recordings)), dtype=np.int64)
-    fold_of_run = np.empty(len(recordings), dtype=np.int64)
-    for run in np.argsort(-lengths, kind="stable"):
-        fold_of_run[run] = filled.argmin()
-        filled[fold_of_run[run]] += lengths[run]
-    return fold_of_run[recordings.run_of_row]
+def rows_of(spans: Ints) -> Ints:
+    """The rows of stretches, each given as its first and its end row, end to end."""
+    lengths = spans[:, 1] - spans[:, 0]
+    return np.arange(lengths.sum()) + np.repeat(spans[:, 0] - edges_of(lengths)[:-1], lengths)
 
 
 def wrapped(values: Floats, low: float, high: float) -> Floats:

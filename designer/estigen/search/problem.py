@@ -1,26 +1,20 @@
-"""What a family is given to design from, and what it hands back.
+"""What a family is given to design from, and what it hands back."""
 
-A family is a function `propose(problem) -> list[Proposal]`. It returns a few cores along its frontier of error against
-cost, up to the budget, and always its cheapest even when that is over. It raises `Unsuitable` if it cannot honour the
-spec. It reads `spec.design` for whatever the user has fixed, and is deterministic for the spec's seed.
-"""
-
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from estigen.arrays import Floats, Ints
-from estigen.data.recordings import ErrorSummary, Recordings
-from estigen.data.scenarios.settling import Settled
-from estigen.data.scenarios.simulator import Simulation
+from estigen.data.dataset import Dataset
+from estigen.data.recordings import Recordings, errors_of
+from estigen.model.model import Model
 from estigen.search.core import Core, Readings
 from estigen.search.estimator import Estimator
-from estigen.search.guards import Envelope, screen
+from estigen.search.folds import blocks_of
+from estigen.search.guards import Envelope, bounded, screen
+from estigen.search.objective import TYPICAL_AND_LARGE, WITH_THE_WORST, Criterion, Objective
+from estigen.search.resets import Starts
 from estigen.spec.schema import Spec
-
-RESET_WEIGHT = 0.2
-"""The share of a score that comes from resets in mid-run. The rest comes from cold starts."""
 
 
 class Unsuitable(Exception):
@@ -37,25 +31,34 @@ class HeldOut:
 
 @dataclass(frozen=True)
 class Proposal:
-    """A core. On logs it is fitted to all the training data, and `held_out` says how good it is."""
+    """A core. On cross-validated data it is fitted to all the training rows, and `held_out` says how good it is.
+
+    A `baseline`, named as in "the open-loop model", is scored whatever its cost and is never chosen. The build warns
+    if the chosen design is worse.
+    """
 
     core: Core
     held_out: HeldOut | None = None
+    baseline: str | None = None
 
 
 @dataclass(frozen=True)
 class Problem:
-    """With a model, `train` is simulated, and the search scores proposals on other scenarios, from cold starts and
-    from resets in mid-run. `simulation` has the draws, by the number that names each run; its recordings are `train`.
-    On logs there is no simulation, and `train` is all the data that may be used. `settled` has the steady states
-    that the scenarios are too short to reach.
-    """
+    """`model` is what an estimator may know of the plant's equations, if anything."""
 
     spec: Spec
-    train: Recordings
+    data: Dataset
     envelope: Envelope
-    simulation: Simulation | None = None
-    settled: Settled | None = None
+    model: Model | None = None
+
+    @property
+    def train(self) -> Recordings:
+        return self.data.train
+
+    @property
+    def criterion(self) -> Criterion:
+        """Where the data covers only some of what can happen, the worst error counts."""
+        return TYPICAL_AND_LARGE if self.data.representative else WITH_THE_WORST
 
     def readings(self, recordings: Recordings) -> Readings:
         return screen(self.spec, self.envelope, recordings.sensors, recordings.edges).readings
@@ -63,20 +66,13 @@ class Problem:
     def estimator(self, core: Core) -> Estimator:
         return Estimator(core, self.envelope)
 
-    def loss(self, summaries: Sequence[ErrorSummary]) -> float:
-        """What the search minimises: a geometric mean over targets of typical and large errors, relative to spread.
+    def errors(self, estimates: Floats, truth: Floats) -> Floats:
+        """Of a core's estimates, once the guards have bounded them."""
+        return errors_of(bounded(self.spec, self.envelope, estimates), truth, self.spec.target_wraps)
 
-        Logs cover less of what can happen than scenarios do, so there the worst error counts.
-        """
-        logs = []
-        for summary in summaries:
-            sizes = [summary.p80, summary.rms, summary.p99] if self.simulation else [*[summary.rms] * 3, summary.max]
-            scale = summary.spread or summary.typical or 1.0
-            # Differences below the resolution of float32 are not worth any operation.
-            logs.append(np.log(np.array(sizes) / scale + 1e-6).mean())
-        return float(np.exp(np.mean(logs)))
-
-
-Family = Callable[[Problem], list[Proposal]]
-Offered = tuple[dict[str, Family], dict[str, str]]
-"""The families to try by method, and why each of the others is left out."""
+    def objective(self, starts: Starts, criterion: Criterion | None = None) -> Objective:
+        """For errors on all the rows of `starts.recordings`. It leaves out those that are not scored."""
+        runs, targets = starts.recordings, list(self.spec.target_spans.values())
+        blocks = np.zeros(len(runs.scored), dtype=np.int64)
+        blocks[runs.scored] = blocks_of(starts.source, starts.rows[runs.scored])
+        return Objective(criterion or self.criterion, runs.targets, blocks, targets, starts.is_reset, runs.scored)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from estigen.data.recordings import condition_key
 from estigen.search.scoring import Errors
 from estigen.spec.schema import Requirement, Spec
 
@@ -66,7 +65,7 @@ def _outcome(
     if requirement.after is not None:
         applies = recordings.sample_of_row[errors.rows] >= requirement.after / spec.sample_time - 1e-6
     if requirement.when is not None:
-        condition = recordings.extras[condition_key(requirement.when)][errors.rows]
+        condition = recordings.conditions[requirement.when][errors.rows]
         undecided = errors.count(name, applies & np.isnan(condition))
         applies = applies & (condition > 0)
     summary = errors.summary(name, applies)

@@ -73,9 +73,9 @@ def place(
     runs = simulation.recordings
     noise_std = float(np.mean([simulation.noise_std[name] for name in replaced])) if noise_std is None else noise_std
     _log.info("Comparing %d places", len(nodes))
-    candidates = (lines.grid.onto(grid)[nodes] @ runs.extras["states"][:, lines.nodes(field)].T).T
+    candidates = (lines.grid.onto(grid)[nodes] @ runs.known_truth.states[:, lines.nodes(field)].T).T
     noises = [*simulation.noise_std.values(), *[noise_std] * len(nodes)]
-    judge = _Judge(spec, runs, np.hstack([runs.extras["clean"], candidates]), np.array(noises))
+    judge = _Judge(spec, runs, np.hstack([runs.known_truth.clean, candidates]), np.array(noises))
     kept = [index for index, name in enumerate(spec.sensors) if name not in replaced]
     chosen = _best(judge, kept, np.arange(len(nodes)) + len(spec.sensors), count)
     points = grid.coordinates.T[nodes[np.sort(chosen) - len(spec.sensors)]]

@@ -13,9 +13,11 @@ from estigen.building.sources import Sources
 from estigen.building.verification.stimulus import trimmed
 from estigen.data.recordings import Recordings
 from estigen.hil.runner import Runner
-from estigen.search.choice import Candidate, held_out_errors
+from estigen.search.bounds import coverage, error_bound, rarely_valid
+from estigen.search.candidates import Candidate, held_out_errors
 from estigen.search.problem import Problem
 from estigen.search.requirements import Outcome, judge
+from estigen.search.resets import after_resets
 from estigen.search.scoring import Errors
 
 _TEST_LOGS = "the test logs"
@@ -52,7 +54,7 @@ def assess(sources: Sources, chosen: Candidate, runner: Runner, studies: Studies
     errors, scored_on, after_reset = calibration, "held-out parts of the training logs", None
     if test:
         errors, scored_on = measure(test), f"{len(test)} test scenarios" if studies else _TEST_LOGS
-        after_reset = measure(test.restarted(np.random.default_rng(spec.seed)))
+        after_reset = measure(after_resets(test, np.random.default_rng(spec.seed)))
     outcomes = judge(spec, errors, scored_on)
     measured = measure(sources.logs.test) if studies and sources.logs and sources.logs.test else None
     if measured:
@@ -88,13 +90,13 @@ def _rounding(chosen: Candidate, runner: Runner, recordings: Recordings) -> Erro
 
 
 def _bounds(errors: Errors) -> dict[str, float]:
-    return {target: trust.error_bound(errors, target) for target in errors.columns}
+    return {target: error_bound(errors, target) for target in errors.columns}
 
 
 def _evidence(target: str, bound: float, calibration: Errors, logs: Errors | None) -> Evidence:
     logged = logs.count(target, logs.valid) if logs and logs.count(target, logs.scored) else None
     return Evidence(
-        rarely_valid=trust.rarely_valid(calibration, target),
+        rarely_valid=rarely_valid(calibration, target),
         logged=logged,
-        coverage=trust.coverage(logs, target, bound) if logs and logged else None,
+        coverage=coverage(logs, target, bound) if logs and logged else None,
     )

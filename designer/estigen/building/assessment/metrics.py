@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from estigen.building.assessment.assess import Assessment
-from estigen.building.assessment.trust import coverage
 from estigen.building.design import Design
 from estigen.building.sources import Sources
 from estigen.building.verification import Verdict, footprint
+from estigen.search.bounds import coverage
 from estigen.search.choice import Choice
 from estigen.search.guards import OUTSIDE_ENVELOPE, WARMING_UP
 from estigen.search.scoring import Errors
@@ -34,7 +34,7 @@ def metrics_of(design: Design, sources: Sources, choice: Choice, assessment: Ass
         "tool_version": version("estigen"),
         "name": spec.name,
         "passed": verdict.passed and all(outcome.passed for outcome in assessment.outcomes),
-        "warnings": [*_warnings(sources, errors, targets), *_unproven(design, assessment)],
+        "warnings": [*choice.warnings, *_warnings(sources, errors, targets), *_unproven(design, assessment)],
         "method": core.method,
         "arithmetic": spec.design.arithmetic,
         "choice": choice.reason,
@@ -59,6 +59,10 @@ def metrics_of(design: Design, sources: Sources, choice: Choice, assessment: Ass
                 "chosen": candidate is choice.chosen,
             }
             for candidate in sorted(choice.candidates, key=lambda candidate: candidate.operations)
+        ],
+        "baselines": [
+            {"name": each.proposal.baseline, "operations": each.operations, "validation_rms": each.rms}
+            for each in choice.baselines
         ],
         "left_out": choice.left_out,
         "scenarios": _scenarios(sources, assessment),
@@ -93,13 +97,13 @@ def _errors(errors: Errors, name: str, bound: float) -> Metrics:
 
 
 def _scenarios(sources: Sources, assessment: Assessment) -> Metrics | None:
-    simulation = sources.problem.simulation
-    if simulation is None or sources.validation is None or sources.test is None:
+    simulation, validation = sources.simulation, sources.problem.data.validation
+    if simulation is None or validation is None or sources.test is None:
         return None
     return {
         "count": simulation.count,
         "train": len(sources.problem.train),
-        "validation": len(sources.validation),
+        "validation": len(validation),
         "test": len(sources.test),
         "stopped": int(simulation.stopped),
         "blown_up": [asdict(blowup) for blowup in simulation.blowups],
@@ -147,9 +151,9 @@ def _warnings(sources: Sources, errors: Errors, targets: Metrics) -> Iterator[st
                 f"(RMS error {target['rms']:.3g}, against {target['spread']:.3g} for its mean). "
                 "Add a sensor that responds to it, or excite the plant more."
             )
-    simulation = sources.problem.simulation
-    if sources.problem.settled:
-        yield str(sources.problem.settled)
+    simulation = sources.simulation
+    if settled := sources.problem.data.settled:
+        yield str(settled)
     if simulation and simulation.blowups:
         yield (
             f"{len(simulation.blowups)} of {simulation.count} scenarios blew up and were not used, "

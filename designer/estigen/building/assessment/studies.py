@@ -42,7 +42,7 @@ def studies_of(spec: Spec, simulation: Simulation) -> Studies:
     }
     fresh, count = spec.model_copy(update={"sensors": sensors, "seed": spec.seed + 2**32}), simulation.count
     calibration = simulate(fresh, calibration_count(spec, count)).recordings
-    calibration = replace(calibration, extras={})
+    calibration = replace(calibration, conditions={}, truth=None)
     count = min(count, _ENOUGH_TO_CALIBRATE)
     uncertain = [name for name, parameter in spec.parameters.items() if parameter.deviation]
     affordable = _PINNED_VALUES // (spec.samples * len(spec.target_columns) ** 0.5 * (len(uncertain) + 1))

@@ -15,7 +15,7 @@ from estigen.data.logs.audit import FileNotes, Part, Role, check_parts, warnings
 from estigen.data.logs.conditions import with_conditions
 from estigen.data.logs.copies import Track
 from estigen.data.logs.wiring import Frame, Source, Wiring, wiring_of
-from estigen.data.recordings import Recordings, condition_key, edges_of, wrapped
+from estigen.data.recordings import Recordings, edges_of, rows_of, wrapped
 from estigen.errors import InputError, suggest
 from estigen.formats.read import read_log
 from estigen.formats.resample import Signal, stretches
@@ -103,21 +103,19 @@ def _part(wiring: Wiring, source: Source, file: str, role: Role) -> Part:
     sentences = [*source.log.notes, frame.sampling.note, *_account(frame, source, complete, kept, int(lengths.sum()))]
     sentences += frame.warnings
     edges = edges_of(lengths)
-    rows = (
-        slice(None) if edges[-1] == len(inputs) else np.arange(edges[-1]) + np.repeat(runs[:, 0] - edges[:-1], lengths)
-    )
+    rows = slice(None) if edges[-1] == len(inputs) else rows_of(runs)
     for name, count in zip(spec.target_columns, np.isfinite(targets[rows]).sum(axis=0), strict=True):
         if name in wiring.targets and count < edges[-1]:
             sentences.append(f"The reference for {name} has a value at {count:,} of {edges[-1]:,} samples.")
     label = f"{file}[{source.rows[0]}:{source.rows[1]}]" if source.rows else file
     names = (label,) if len(runs) == 1 else tuple(f"{label} from {frame.times[first]:.6g} s" for first in runs[:, 0])
-    extras = {condition_key(text): frame.evaluate(when)[rows] for text, when in wiring.conditions.items()}
+    conditions = {text: frame.evaluate(when)[rows] for text, when in wiring.conditions.items()}
     return Part(
         source.log.path,
         source.rows or (0, np.iinfo(np.int64).max),
         frozenset(frame.signals[name].name for name in wiring.channels_in(*wiring.targets.values())),
         {name: signal.unit for name, signal in frame.signals.items()},
-        Recordings(inputs[rows], targets[rows], edges, names, extras),
+        Recordings(inputs[rows], targets[rows], edges, names, conditions),
         int(np.sum(kept)),
         min((signal.clock.period for signal in frame.signals.values() if signal.clock), default=spec.sample_time),
         FileNotes(label, role, int(edges[-1]), len(runs), tuple(sentences)),

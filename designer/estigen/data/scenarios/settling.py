@@ -7,7 +7,7 @@ import numpy as np
 import sympy
 
 from estigen.arrays import Floats
-from estigen.data.scenarios.simulator import Simulation
+from estigen.data.recordings import Recordings
 from estigen.model.field_integrator import Dynamics, FieldIntegrator
 from estigen.model.frames import Frame
 from estigen.model.integrator import Integrator
@@ -45,16 +45,16 @@ class Settled:
         )
 
 
-def late_steady_states(spec: Spec, simulation: Simulation) -> Settled | None:
+def late_steady_states(spec: Spec, runs: Recordings) -> Settled | None:
     """None if the plant settles within a scenario, within their range, or not at all."""
-    lines, runs = lines_of(spec), simulation.recordings
+    lines, truth = lines_of(spec), runs.known_truth
     if not 0 < lines.state_size <= _LARGEST_PLANT:
         return None
     chosen = np.arange(min(_HELD, len(runs)))
-    rows, scenarios = runs.edges[chosen + 1] - 1, np.array(runs.names, dtype=np.int64)[chosen]
-    parameters = [simulation.parameters[symbol.name][scenarios] for symbol in lines.model.parameters]
-    given = np.vstack([runs.sample_of_row[rows] * spec.sample_time, runs.extras["inputs"][rows].T, *parameters])
-    states, path = np.ascontiguousarray(runs.extras["states"][rows].T), []
+    rows = runs.edges[chosen + 1] - 1
+    parameters = [truth.parameters[symbol.name][chosen] for symbol in lines.model.parameters]
+    given = np.vstack([runs.sample_of_row[rows] * spec.sample_time, truth.inputs[rows].T, *parameters])
+    states, path = np.ascontiguousarray(truth.states[rows].T), []
     low, high = runs.targets.min(axis=0), runs.targets.max(axis=0)
     span = np.where([bool(wrap) for wrap in spec.target_wraps], np.inf, high - low + 1e-9 * np.abs(high))
     duration = (spec.samples - 1) * spec.sample_time

@@ -8,7 +8,7 @@ import numpy as np
 import sympy
 
 from estigen.arrays import Bools, Floats, Ints
-from estigen.data.recordings import Recordings, condition_key, edges_of, wrapped
+from estigen.data.recordings import Recordings, Truth, edges_of, wrapped
 from estigen.data.scenarios.draws import Dice, draw_parameters
 from estigen.data.scenarios.excitations import excitation
 from estigen.data.scenarios.history import History
@@ -51,14 +51,11 @@ class Blowup:
 class Simulation:
     """`recordings` has the scenarios that held, each named by its number.
 
-    Its extras are `states` and `inputs` (as `Lines` lays them out), `clean` (the sensors without noise, bias and
-    quantisation) and the requirements' conditions. `parameters` and `draws` are indexed by scenario number, and
-    `noise_std` is each sensor's in its own units.
+    `draws` has every value that was drawn, by scenario number, and `noise_std` is each sensor's in its own units.
     """
 
     recordings: Recordings
     count: int
-    parameters: Mapping[str, Floats]
     draws: Mapping[str, Floats]
     noise_std: Mapping[str, float]
     blowups: tuple[Blowup, ...]
@@ -123,8 +120,8 @@ def simulate(spec: Spec, count: int | None = None, pinned: Sequence[str] = ()) -
         if any(spec.sensors[name].noise_rel for name in batch.fed_back):
             batch = _Batch(spec, dice, parameters, noise_std)
         recordings = batch.recordings(noise_std)
-    warn_if_rough(lines_of(spec), recordings.extras["states"])
-    return Simulation(recordings, dice.scenarios, parameters, dice.drawn, noise_std, batch.blowups, batch.stopped)
+    warn_if_rough(lines_of(spec), recordings.known_truth.states)
+    return Simulation(recordings, dice.scenarios, dice.drawn, noise_std, batch.blowups, batch.stopped)
 
 
 class _Batch:
@@ -134,6 +131,7 @@ class _Batch:
         self, spec: Spec, dice: Dice, parameters: Mapping[str, Floats], noise_std: Mapping[str, float]
     ) -> None:
         self._spec, self._dice, self._model, self._formulas = spec, dice, model_of(spec), formulas_of(spec)
+        self._parameters = parameters
         constants = {sympy.Symbol(name): values for name, values in parameters.items()}
         draws = {name: each.draw for name, each in spec.inputs.items()}
         for name, ranges in (draws | {name: each.draw for name, each in spec.fields.items()}).items():
@@ -170,16 +168,19 @@ class _Batch:
             if name not in self.fed_back:
                 sensor.read(slice(None), noise_std[name])
         columns = [sensor.reading for sensor in sensors.values()] + [sensors[name].valid for name in self._spec.flagged]
-        extras = {
-            "states": self._rows(list(history.states)),
-            "inputs": self._rows(list(history.inputs)),
-            "clean": self._rows([sensor.truth for sensor in sensors.values()]),
+        numbers, unbiased = np.flatnonzero(self._lengths), np.zeros(self._dice.scenarios)
+        truth = Truth(
+            self._rows(list(history.states)),
+            self._rows(list(history.inputs)),
+            self._rows([sensor.truth for sensor in sensors.values()]),
+            {name: values[numbers] for name, values in self._parameters.items()},
+            np.column_stack([self._dice.drawn.get(f"{name}.bias", unbiased)[numbers] for name in sensors]),
+        )
+        conditions = {
+            text: self._rows([history.evaluate(when)])[:, 0] for text, when in self._formulas.conditions.items()
         }
-        for text, condition in self._formulas.conditions.items():
-            extras[condition_key(text)] = self._rows([history.evaluate(condition)])[:, 0]
-        numbers = np.flatnonzero(self._lengths)
-        edges = edges_of(self._lengths[numbers])
-        return Recordings(self._rows(columns), self._rows(self._targets), edges, tuple(map(str, numbers)), extras)
+        edges, names = edges_of(self._lengths[numbers]), tuple(map(str, numbers))
+        return Recordings(self._rows(columns), self._rows(self._targets), edges, names, conditions, truth)
 
     def _rows(self, signals: Sequence[Floats | Bools]) -> Floats:
         scenarios, samples = self._kept.shape

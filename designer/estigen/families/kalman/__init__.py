@@ -2,5 +2,8 @@
 
 from estigen.families.kalman.core import KalmanCore
 from estigen.families.kalman.design import propose
+from estigen.search.family import Family
 
-__all__ = ["KalmanCore", "propose"]
+KALMAN = Family("kalman", KalmanCore, propose, plants="lumped", needs_model=True, physical_values=True)
+
+__all__ = ["KALMAN", "KalmanCore", "propose"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from estigen.arrays import Bools, Floats, Ints
-from estigen.data.recordings import SCORED_FROM, errors_of, summarise
+from estigen.data.recordings import SCORED_FROM
 from estigen.families.kalman.augmented import augment
 from estigen.families.kalman.core import KalmanCore
 from estigen.families.kalman.recipe import (
@@ -31,8 +31,8 @@ from estigen.families.kalman.recipe import (
 from estigen.families.kalman.reference import RESULTS, Reference
 from estigen.families.kalman.survey import Survey
 from estigen.model.tape import LANES
-from estigen.search import guards
-from estigen.search.problem import RESET_WEIGHT, Problem
+from estigen.search.objective import RESET_WEIGHT, Criterion, Objective
+from estigen.search.problem import Problem
 
 _RESET_SHARE = 0.3
 _SCORED_ROWS = 12_000
@@ -87,34 +87,33 @@ class Scenarios:
         runs = np.arange(-resets, 0) % len(train)
         firsts = (rng.uniform(0, 0.7, resets) * train.lengths[runs]).astype(np.int64)
         pieces = [*((run, 0, longest) for run in range(cold)), *zip(runs, firsts, firsts + short, strict=True)]
-        self.recordings = recordings = replace(train, extras={}).cut(pieces)
+        self.recordings = recordings = replace(train, conditions={}, truth=None).cut(pieces)
         self.readings, self.cold = problem.readings(recordings), cold
         self.is_reset = recordings.run_of_row >= cold
         self.late = ~self.is_reset & (recordings.sample_of_row >= recordings.lengths[recordings.run_of_row] // 6)
         groups = [np.flatnonzero(recordings.scored & (self.is_reset == reset)) for reset in (False, True)]
         self._groups = [np.sort(rng.permutation(group)[:_SCORED_ROWS]) for group in groups]
+        # The few large errors are noisy on so few runs, so the typical error counts for more than in the final choice.
+        criteria = Criterion(p80=4, rms=1, p99=1), Criterion(p80=1)
+        self._objectives = [
+            [Objective(each, recordings.targets[rows], recordings.run_of_row[rows]) for each in criteria]
+            for rows in self._groups
+        ]
 
     def errors(self, estimates: Floats, rows: Ints | slice = slice(None)) -> Floats:
-        spec = self.problem.spec
-        bounded = guards.bounded(spec, self.problem.envelope, estimates[rows])
-        return errors_of(bounded, self.recordings.targets[rows], spec.target_wraps)
+        return self.problem.errors(estimates[rows], self.recordings.targets[rows])
 
     def share_with(self, events: Bools) -> float:
         """The share of the cold runs that have such a row after their start."""
         return len(np.unique(self.recordings.run_of_row[events & self.late])) / self.cold
 
     def losses(self, estimates: Floats) -> Losses:
-        (cold, typical), (reset, _) = (self._loss(estimates, rows) for rows in self._groups)
+        (cold, typical), (reset, _) = (self._loss(estimates, group) for group in (0, 1))
         return Losses(cold ** (1 - RESET_WEIGHT) * reset**RESET_WEIGHT, reset, typical)
 
-    def _loss(self, estimates: Floats, rows: Ints) -> tuple[float, float]:
-        if not len(rows):
-            return 1.0, 1.0
-        pairs = zip(self.errors(estimates, rows).T, self.recordings.targets[rows].T, strict=True)
-        summaries = [summarise(*pair) for pair in pairs]
-        # The few large errors are noisy on so few runs, so the typical error counts for more than in the final choice.
-        typical = [replace(summary, rms=summary.p80, p99=summary.p80) for summary in summaries]
-        return self.problem.loss(summaries + typical), self.problem.loss(typical)
+    def _loss(self, estimates: Floats, group: int) -> list[float]:
+        errors = self.errors(estimates, self._groups[group])
+        return [objective(errors).loss for objective in self._objectives[group]]
 
 
 class Bench:

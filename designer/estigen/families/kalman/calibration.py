@@ -4,18 +4,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from estigen.arrays import Bools, Floats
+from estigen.arrays import Floats
 from estigen.families.kalman.bench import Scenarios
 from estigen.families.kalman.core import KalmanCore, corrected_targets
 from estigen.families.kalman.reference import Reference
 from estigen.families.kalman.settings import Measurement, Settings, Trust
+from estigen.search.warm_up import measured_warm_up
 
 _HEADROOM = 8.0
 """Over the usual peak of a squared innovation. Twice the noise and dispersion must not look like divergence."""
 _UNSURE = 5.0
 """A variance this many times a high settled one marks an estimate as not to be trusted."""
-_STRAYS = 0.15
-"""After the warm-up, at most this share of the errors may exceed twice the settled 95th percentile."""
 
 
 def calibrated(scenarios: Scenarios, settings: Settings) -> KalmanCore:
@@ -28,17 +27,18 @@ def calibrated(scenarios: Scenarios, settings: Settings) -> KalmanCore:
     )
     signals = Reference(spec, settings).run(scenarios.readings, *names)
     errors = np.abs(scenarios.errors(corrected_targets(settings, signals)))
-    usual, high = np.quantile(errors[late][::3], [0.8, 0.95], axis=0)
-    strays = (errors > 2 * high).any(axis=1)
+    usual, unsure = np.quantile(errors[late][::3], 0.8, axis=0), None
     if settings.gains is None:
         variances = np.nan_to_num(signals["target_variances"])
         # The filter's doubt matters only where it is large beside the error that the target has anyway.
         usual = usual / [trust.scale for trust in settings.trust]
         limits = np.clip(np.maximum(_UNSURE * np.quantile(variances[late][::3], 0.9, axis=0), usual**2), 1e-30, 1e30)
-        strays &= (variances < limits).all(axis=1)
+        unsure = (variances >= limits).any(axis=1)
         trust = tuple(Trust(scale=old.scale, limit=limit) for old, limit in zip(settings.trust, limits, strict=True))
         settings = settings.model_copy(update={"measurements": _gated(scenarios, settings, signals), "trust": trust})
-    warm_up = max(_warm_up(scenarios, strays), settings.probation, settings.settling)
+    runs = scenarios.recordings
+    measured = measured_warm_up(errors, runs.run_of_row, runs.sample_of_row, scenarios.is_reset, unsure)
+    warm_up = max(2, measured, settings.probation, settings.settling)
     return KalmanCore(spec=spec, warm_up=warm_up, setback=max(1, warm_up // 8), settings=settings)
 
 
@@ -54,16 +54,3 @@ def _usual_peaks(values: Floats, scenarios: Scenarios) -> list[float]:
     """With headroom, the peak that most runs stay under. Runs that truly diverge are among the rest."""
     peaks = np.maximum.reduceat(np.nan_to_num(values), scenarios.recordings.edges[:-1])
     return [_HEADROOM * max(float(peak), 1.0) for peak in np.quantile(peaks[: scenarios.cold], 0.75, axis=0)]
-
-
-def _warm_up(scenarios: Scenarios, unflagged_strays: Bools) -> int:
-    recordings, samples = scenarios.recordings, scenarios.recordings.sample_of_row
-    latest = max(int(recordings.lengths.max()) // 2, 2)
-    warm_up = 2
-    for group in (scenarios.is_reset, ~scenarios.is_reset):
-        counts = np.bincount(samples[group], minlength=latest)[:latest]
-        strays = np.bincount(samples[group], unflagged_strays[group], minlength=latest)[:latest]
-        starts = np.unique(np.geomspace(1, latest, 40).astype(np.int64)) - 1
-        failing = np.add.reduceat(strays, starts) > max(_STRAYS, 3 / counts[0]) * np.add.reduceat(counts, starts)
-        warm_up = max(warm_up, int(np.append(starts[1:], latest)[failing].max(initial=0)))
-    return warm_up

@@ -69,9 +69,8 @@ class _Designer:
     """`found` has every filter that may earn a place on the frontier, and `worst` is the highest loss that can."""
 
     def __init__(self, problem: Problem) -> None:
-        assert problem.simulation
         self.problem, self.spec = problem, problem.spec
-        self.survey = Survey(self.spec, problem.simulation, augment(self.spec, Structure()).states)
+        self.survey = Survey(self.spec, problem.data, augment(self.spec, Structure()).states)
         structure = first_structure(self.survey)
         self.schemes = scheme_ladder(self.survey, structure)
         sufficient = (scheme for scheme in self.schemes[:-1] if coarseness(self.survey, scheme) < 1)

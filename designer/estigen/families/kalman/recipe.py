@@ -162,7 +162,7 @@ def _constant(survey: Survey, recipe: Recipe, name: str, variance: float) -> Var
         nominal, (least, most) = parameter.mean, parameter.bounds or (-np.inf, np.inf)
         low, high = max(low, least - nominal), min(high, most - nominal)
         # A parameter that keeps its sign in every scenario may be a divisor, or make the plant stable.
-        if (smallest := np.min(survey.simulation.parameters[name] * np.sign(nominal))) > 0:
+        if (smallest := np.min(survey.data.train.known_truth.parameters[name] * np.sign(nominal))) > 0:
             edge = np.sign(nominal) * smallest / 4 - nominal
             low, high = (max(low, edge), high) if nominal > 0 else (low, min(high, edge))
     drift = _LEAST_DRIFT * max(recipe.factor(DRIFT), 1.0) / survey.spec.samples

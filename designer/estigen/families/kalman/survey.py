@@ -8,8 +8,8 @@ import numpy as np
 import sympy
 
 from estigen.arrays import Floats
+from estigen.data.dataset import Dataset
 from estigen.data.recordings import errors_of
-from estigen.data.scenarios.simulator import Simulation
 from estigen.families.kalman.augmented import CALLS, Function, bias_symbol, guarded, relevant
 from estigen.families.kalman.settings import Wander
 from estigen.model.integrator import Integrator
@@ -44,19 +44,18 @@ class Spread:
 class Survey:
     """Looks at `states`, the model's states that the filter has, in its order."""
 
-    def __init__(self, spec: Spec, simulation: Simulation, states: tuple[sympy.Symbol, ...]) -> None:
-        self.spec, self.simulation, self.states = spec, simulation, states
-        self._model, self._train = model, train = model_of(spec), simulation.recordings
+    def __init__(self, spec: Spec, data: Dataset, states: tuple[sympy.Symbol, ...]) -> None:
+        self.spec, self.data, self.states = spec, data, states
+        self._model, self._train = model, train = model_of(spec), data.train
         rng = np.random.default_rng(spec.seed)
         followed = np.flatnonzero(train.sample_of_row[1:] > 0)
         self._steps = np.sort(rng.choice(followed, min(len(followed), 50 * _POINTS), replace=False))
         rows = rng.choice(self._steps, _POINTS)
-        self._signals = dict(zip(model.states, train.extras["states"].T, strict=True))
-        self._signals |= dict(zip(model.inputs, train.extras["inputs"].T, strict=True))
-        self._scenarios = np.array(train.names, dtype=np.int64)
-        drawn = self._scenarios[train.run_of_row[rows]]
+        self._signals = dict(zip(model.states, train.known_truth.states.T, strict=True))
+        self._signals |= dict(zip(model.inputs, train.known_truth.inputs.T, strict=True))
+        drawn = train.run_of_row[rows]
         self._point = {symbol: signal[rows] for symbol, signal in self._signals.items()}
-        self._point |= {symbol: simulation.parameters[symbol.name][drawn] for symbol in model.parameters}
+        self._point |= {symbol: train.known_truth.parameters[symbol.name][drawn] for symbol in model.parameters}
         self._nominal = {**self._point, **{p: spec.parameters[p.name].mean for p in model.parameters}}
         rates = dict(zip(model.states, model.rates, strict=True))
         self._rates = Function((guarded(rates[state]) for state in states), model.tables)
@@ -70,7 +69,7 @@ class Survey:
 
     @cached_property
     def sensors(self) -> dict[str, Spread]:
-        return dict(zip(self.spec.sensors, map(self._spread, self._train.extras["clean"].T), strict=True))
+        return dict(zip(self.spec.sensors, map(self._spread, self._train.known_truth.clean.T), strict=True))
 
     @cached_property
     def targets(self) -> list[Spread]:
@@ -81,13 +80,13 @@ class Survey:
         """Of each uncertain parameter about its nominal value, and of each bias."""
         spreads = {bias_symbol(name).name: Spread(0.0, s.bias_std**2) for name, s in self.spec.sensors.items()}
         for name, parameter in self.spec.parameters.items():
-            drawn = np.mean((self.simulation.parameters[name][self._scenarios] - parameter.mean) ** 2)
+            drawn = np.mean((self._train.known_truth.parameters[name] - parameter.mean) ** 2)
             spreads[name] = Spread(0.0, float(drawn) if parameter.bounds else parameter.deviation**2)
         return spreads
 
     def noise(self, sensor: str) -> float:
         """The variance of a reading's noise and quantisation."""
-        return self.simulation.noise_std[sensor] ** 2 + self.spec.sensors[sensor].resolution ** 2 / 12
+        return self.data.noise_std[sensor] ** 2 + self.spec.sensors[sensor].resolution ** 2 / 12
 
     def wander(self, name: str, smooth: bool) -> Wander:
         spread = self.signals[name]

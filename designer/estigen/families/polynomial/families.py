@@ -18,14 +18,17 @@ from estigen.families.polynomial.trial import Trial
 from estigen.families.polynomial.variables import Learner, Style, Variables
 from estigen.regression.plars import OperationCost, Settings
 from estigen.regression.plars.path import MOST_CANDIDATES
+from estigen.search.objective import Score
 from estigen.search.problem import Problem, Proposal, Unsuitable
+from estigen.search.ties import beats
 
 _log = logging.getLogger(__name__)
 
 _RIDGE = {"float64": 1e-13, "float32": 1e-11, "fixed": 1e-8}
 """Keeps the terms small enough that their rounding stays far below the fit's error."""
 
-_WORTHWHILE = 0.98
+_DENSE_DISCOUNT = 0.87
+"""A quick fit has too few terms to use a dense bank, so its loss there counts for only this much."""
 _SCOUTED_HEADS = 3
 _MOST_FEATURES = 2500
 
@@ -51,10 +54,12 @@ def propose_filters(problem: Problem) -> list[Proposal]:
     ladders = _ladders(samples)
     middle = ladders[len(ladders) // 2]
     products = designer.better(designer.scout(middle), replace(middle, products=True)).bank.products
-    # A quick fit cannot use all that a longer or denser bank holds. With scenarios to spare, that one wins a near tie.
-    longer, denser = (_WORTHWHILE, _WORTHWHILE) if samples.logged else (1.07, 1.2)
-    best = designer.climb((replace(bank, products=products) for bank in ladders), longer)
-    best = designer.better(designer.scout(best.bank), _denser(best.bank), denser)
+    # A quick fit cannot use all that a longer or denser bank holds. Where the data covers all cases, it wins a tie.
+    generous = problem.data.representative
+    best = designer.climb((replace(bank, products=products) for bank in ladders), generous)
+    best, denser = designer.scout(best.bank), designer.scout(_denser(best.bank))
+    if _displaces(denser.score.scaled(_DENSE_DISCOUNT if generous else 1), best.score, generous):
+        best = denser
     best = designer.better(best, replace(best.bank, start="mean"))
     return proposals("filters", designer.trials(best.bank, _effort(problem, "filters")))
 
@@ -65,7 +70,7 @@ def _effort(problem: Problem, family: str) -> int:
     without_kalman = design.arithmetic == "fixed" or design.degree or design.max_terms
     if design.method == family or design.window or (family == "filters" and without_kalman):
         return 2
-    return (family == "filters") + (problem.simulation is None)
+    return (family == "filters") + (problem.model is None)
 
 
 def _windows(samples: Samples) -> list[Bank]:
@@ -97,7 +102,7 @@ def _denser(bank: Bank) -> Bank:
 @dataclass(frozen=True)
 class _Scouted:
     bank: Bank
-    loss: float
+    score: Score
 
 
 @dataclass(frozen=True)
@@ -106,21 +111,21 @@ class _Designer:
     drifts: Sequence[Drift | None]
     _scouted: dict[Bank, _Scouted] = field(default_factory=dict)
 
-    def climb(self, banks: Iterable[Bank], ratio: float = _WORTHWHILE) -> _Scouted:
-        """The last of ever longer memories whose loss is below `ratio` times the best. Gives up after two do harm."""
-        best, setbacks = _Scouted(Bank(), np.inf), 0
+    def climb(self, banks: Iterable[Bank], wins_ties: bool = False) -> _Scouted:
+        """The last of ever longer memories that displaces the best before it. Gives up after two do harm."""
+        best, setbacks = _Scouted(Bank(), Score.exact(np.inf)), 0
         for bank in banks:
-            scouted = self.scout(bank)
-            setbacks = setbacks + 1 if scouted.loss > best.loss else 0
-            if scouted.loss < ratio * best.loss:
-                best = _Scouted(bank, min(best.loss, scouted.loss))
+            score = self.scout(bank).score
+            setbacks = setbacks + 1 if score.loss > best.score.loss else 0
+            if np.isfinite(score.loss) and _displaces(score, best.score, wins_ties):
+                best = _Scouted(bank, best.score if setbacks else score)
             if setbacks == 2:
                 break
         return best
 
-    def better(self, best: _Scouted, bank: Bank, ratio: float = _WORTHWHILE) -> _Scouted:
+    def better(self, best: _Scouted, bank: Bank) -> _Scouted:
         scouted = self.scout(bank)
-        return scouted if scouted.loss < ratio * best.loss else best
+        return scouted if beats(scouted.score, best.score) else best
 
     def trials(self, bank: Bank, effort: int) -> list[Trial]:
         """Polynomials of the features themselves, and then of a few combinations of them."""
@@ -151,10 +156,10 @@ class _Designer:
     def _scout(self, bank: Bank) -> _Scouted:
         memory = bank.memory(self.samples.problem.spec, self.samples.signals)
         if memory.size > _MOST_FEATURES // 4 and (bank.lags or bank.products):
-            return _Scouted(bank, np.inf)
+            return _Scouted(bank, Score.exact(np.inf))
         samples, fixed = self.samples, self.samples.problem.spec.design.degree
-        whitened = not samples.logged and memory.size <= 60
-        if samples.logged:
+        whitened = samples.data.representative and memory.size <= 60
+        if not samples.data.representative:
             degrees = {_degree(memory.size, highest, 60_000) for highest in (2, 5)}
         else:
             degrees = {_degree(min(memory.size, 28) if whitened else memory.size, 3, 30_000)}
@@ -166,15 +171,15 @@ class _Designer:
         # Without trackers, which would average away errors that another duty cycle turns into a bias.
         drifts = [None] * min(len(self.drifts), _SCOUTED_HEADS)
         trial = Trial(samples, memory, samples.features(memory), learn, styles, drifts)
-        if not samples.logged:
-            loss = trial.typical_loss  # a rough fit's few large errors say little about the memory
+        if samples.data.representative:
+            score = trial.typical_score  # a rough fit's few large errors say little about the memory
         else:
             # A log holds few stretches as long as a slow filter's memory, and a fit can learn to tell them apart.
             # So each memory is judged three standard errors on the bad side.
             reach = max([0, *bank.lags, *bank.time_constants])
-            loss = trial.loss * (1 + 3 * sqrt(reach / samples.problem.train.edges[-1]))
-        _log.debug("%s scores %.4g", bank, loss)
-        return _Scouted(bank, loss)
+            score = trial.score.scaled(1 + 3 * sqrt(reach / samples.problem.train.edges[-1]))
+        _log.debug("%s scores %.4g", bank, score.loss)
+        return _Scouted(bank, score)
 
     def _settings(self, degree: int, terms: int, operations: float = np.inf) -> Settings:
         """For one head, given the operations for all. The limits in the spec come first."""
@@ -185,7 +190,7 @@ class _Designer:
             max_cost=max(40, min(1, 1.5 / heads) * operations),
             cost=OperationCost(),
             ridge=_RIDGE[spec.design.arithmetic],
-            max_rows=8000 if self.samples.logged else max(10_000, int(0.65 * len(self.samples.rows))),
+            max_rows=8000 if self.samples.data.cross_validated else max(10_000, int(0.65 * len(self.samples.rows))),
             seed=spec.seed,
         )
 
@@ -195,9 +200,9 @@ class _Designer:
             if comb(variables + design.degree, variables) > MOST_CANDIDATES:
                 raise Unsuitable(f"degree {design.degree} over {variables} features has too many candidate terms")
             return [self._settings(design.degree, design.max_terms or 300, design.budget)]
-        terms = design.max_terms or (50 if self.samples.logged else 80)
+        terms = design.max_terms or (80 if self.samples.data.representative else 50)
         degrees = {_degree(variables, 9 if variables <= 4 else 5, 200_000)}
-        if self.samples.logged:  # high degrees extrapolate badly, and logs leave much to extrapolate
+        if not self.samples.data.representative:  # high degrees extrapolate badly
             degrees |= {1, _degree(variables, 2, 200_000), _degree(variables, 3, 200_000)}
         return [self._settings(degree, terms, design.budget) for degree in sorted(degrees)]
 
@@ -208,14 +213,18 @@ class _Designer:
         most_features = min(40, operations // (4 * count + 6))
         if count < 2 or most_features <= count:
             return []
-        degree = design.degree or (3 if self.samples.logged else _degree(count, 7, 1000, least=5))
-        terms = min(design.max_terms or (60 if self.samples.logged else 140), max(8, operations // (4 * heads)))
+        representative = self.samples.data.representative
+        degree = design.degree or (_degree(count, 7, 1000, least=5) if representative else 3)
+        terms = min(design.max_terms or (140 if representative else 60), max(8, operations // (4 * heads)))
         settings = self._settings(degree, terms, operations)
         rows = max(6000, int(0.65 * settings.max_rows)) if operations == design.budget else 4000
         rough = replace(settings, max_rows=rows)
-        robust = not self.samples.logged
-        learn = Projection(count, most_features, memory.costs(), rough, self.samples.importance, robust)
+        learn = Projection(count, most_features, memory.costs(), rough, self.samples.importance, representative)
         return [Trial(self.samples, memory, features, learn, [Style(settings)], self.drifts)]
+
+
+def _displaces(new: Score, old: Score, wins_ties: bool) -> bool:
+    return not beats(old, new) if wins_ties else beats(new, old)
 
 
 def _as_they_are(memory: Memory) -> Learner:

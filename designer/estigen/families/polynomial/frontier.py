@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -9,27 +10,31 @@ import numpy as np
 from estigen.arrays import Floats
 from estigen.families.polynomial.core import FeatureCore
 from estigen.families.polynomial.trial import Option, Trial
+from estigen.search.frontier import cheapest_tie, frontier
+from estigen.search.objective import Score
 from estigen.search.problem import HeldOut, Problem, Proposal
+from estigen.search.warm_up import measured_warm_up
 
-Family = Literal["window", "filters"]
+Method = Literal["window", "filters"]
 
-_NEAR_TIE = 1.01
 _CONTENDER = 1.15
-_SPACING = 0.5
-_MOST_PROPOSALS = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Design:
     trial: Trial
     choice: tuple[Option, ...]
 
-    @property
-    def cost(self) -> float:
-        """An estimate, without the guards."""
-        return self.trial.fixed_cost + sum(option.cost for option in self.choice)
+    @cached_property
+    def operations(self) -> float:
+        """An estimate, without the guards. There are hundreds of designs, and only those proposed are lowered."""
+        return self.trial.fixed_cost + sum(option.operations for option in self.choice)
 
-    @property
+    @cached_property
+    def score(self) -> Score:
+        return self.trial.samples.total_score([option.score for option in self.choice])
+
+    @cached_property
     def loss(self) -> float:
         return self.trial.samples.total_loss([option.loss for option in self.choice])
 
@@ -38,34 +43,34 @@ class _Design:
         return np.column_stack([option.estimates for option in self.choice])
 
 
-def proposals(family: Family, trials: Sequence[Trial]) -> list[Proposal]:
+def proposals(family: Method, trials: Sequence[Trial]) -> list[Proposal]:
     """The best design within the budget, some cheaper ones, and the cheapest."""
     problem = trials[0].samples.problem
     budget = problem.spec.design.budget
-    designs = sorted((design for trial in trials for design in _designs(trial)), key=lambda design: design.cost)
+    designs = sorted((design for trial in trials for design in _designs(trial)), key=lambda design: design.operations)
     cheapest = _core(family, designs[0], averaged=False)
-    overhead = problem.estimator(cheapest).operations - designs[0].cost
-    chosen: list[tuple[_Design, FeatureCore]] = []
-    room, least = 1.1 * budget - overhead, np.inf
-    while len(chosen) < _MOST_PROPOSALS - 1 and (design := _best(designs, room)) is not designs[0]:
-        least = min(least, design.loss)
+    overhead = problem.estimator(cheapest).operations - designs[0].operations
+    cores, room = {designs[0]: cheapest}, budget - overhead
+
+    def fits(design: _Design) -> bool:
         # Only a contender for the best is worth the further terms of an average.
-        for averaged in [True, False] if problem.simulation is None and design.loss < _CONTENDER * least else [False]:
+        contends = design.loss < _CONTENDER * min(each.loss for each in [design, *cores])
+        for averaged in [True, False] if problem.data.cross_validated and contends else [False]:
             core = _core(family, design, averaged)
-            if _allowed(problem, core, surely_affordable=not averaged and design.cost + overhead < 0.4 * budget):
-                chosen.append((design, core))
-                room = _SPACING * design.cost
-                break
-        else:
-            room = 0.98 * design.cost
-    # The search has scenarios of its own, so a dearer contender that lost here gets a second hearing there.
-    for trial in trials if problem.simulation and chosen else ():
-        design = _best([design for design in designs if design.trial is trial], budget - overhead)
-        if design.cost > chosen[0][0].cost and design.loss < _CONTENDER * least:
-            core = _core(family, design, averaged=False)
-            if _allowed(problem, core, surely_affordable=False):
-                chosen.insert(0, (design, core))
-    return [_proposal(design, core) for design, core in [(designs[0], cheapest), *reversed(chosen)]]
+            if _allowed(problem, core, surely_affordable=not averaged and design.operations + overhead < 0.4 * budget):
+                cores[design] = core
+                return True
+        return False
+
+    chosen = frontier([each for each in designs if each.operations <= room + 0.1 * budget] or designs[:1], fits)
+    best = chosen[-1]
+    # The search has validation runs of its own, so a dearer contender that lost here gets a second hearing there.
+    for trial in trials if not problem.data.cross_validated and len(chosen) > 1 else ():
+        if own := [design for design in designs if design.trial is trial and design.operations <= room]:
+            design = cheapest_tie(own)
+            if design.operations > chosen[-1].operations and design.loss < _CONTENDER * best.loss and fits(design):
+                chosen.append(design)
+    return [_proposal(design, cores[design]) for design in chosen]
 
 
 def _allowed(problem: Problem, core: FeatureCore, surely_affordable: bool) -> bool:
@@ -74,13 +79,6 @@ def _allowed(problem: Problem, core: FeatureCore, surely_affordable: bool) -> bo
     if design.max_terms and any(len(head.numerator.factors) - 1 > design.max_terms for head in core.readout.heads):
         return False
     return surely_affordable or problem.estimator(core).operations <= design.budget
-
-
-def _best(designs: Sequence[_Design], room: float) -> _Design:
-    """The cheapest design that nearly ties with the best of those that cost at most `room`."""
-    fitting = [design for design in designs if design.cost <= room] or designs[:1]
-    least = min(design.loss for design in fitting)
-    return next(design for design in fitting if design.loss <= _NEAR_TIE * least)
 
 
 def _designs(trial: Trial) -> Iterator[_Design]:
@@ -95,17 +93,17 @@ def _designs(trial: Trial) -> Iterator[_Design]:
             now = options[places[head]]
             for option in options[places[head] + 1 :]:
                 loss = trial.samples.total_loss(np.where(np.arange(len(losses)) == head, option.loss, losses))
-                upgrades.append(((design.loss - loss) / (option.cost - now.cost), head))
+                upgrades.append(((design.loss - loss) / (option.operations - now.operations), head))
         if not upgrades:
             return
         places[max(upgrades)[1]] += 1
 
 
-def _core(family: Family, design: _Design, averaged: bool) -> FeatureCore:
+def _core(family: Method, design: _Design, averaged: bool) -> FeatureCore:
     samples, readout = design.trial.samples, design.trial.readout(design.choice, averaged)
     outputs = samples.outputs
     if outputs.modal:  # modes have zero mean, so one that got no term is left out
-        used = [index for index, option in enumerate(design.choice) if option.cost or not index]
+        used = [index for index, option in enumerate(design.choice) if option.operations or not index]
         readout = readout.model_copy(update={"heads": tuple(readout.heads[index] for index in used)})
         outputs = outputs.model_copy(update={"matrix": outputs.matrix[:, used]})
     spec, memory = samples.problem.spec, design.trial.memory
@@ -113,32 +111,23 @@ def _core(family: Family, design: _Design, averaged: bool) -> FeatureCore:
     core = core.trimmed()
     if not core.has_feedback:
         return core.model_copy(update={"warm_up": core.memory.span, "setback": core.memory.span})
-    warm_up = _settling_time(design)
+    warm_up = max(_warm_up(design), core.memory.span)
     return core.model_copy(update={"warm_up": warm_up, "setback": max(samples.first_scored, warm_up // 4)})
 
 
-def _settling_time(design: _Design) -> int:
-    """The age from which the held-out error after a restart is within twice that of an ordinary run."""
+def _warm_up(design: _Design) -> int:
     samples = design.trial.samples
-    squares, ages = (design.estimates - samples.heads[samples.judged]) ** 2, samples.ages[samples.judged]
-    known, squares = np.isfinite(squares), np.nan_to_num(squares)
-
-    def mean_squares(rows: Floats) -> Floats:
-        return np.asarray(rows @ squares / np.maximum(rows @ known, 1))
-
-    weights = samples.importance(mean_squares(1.0 * ~samples.restarted))
-    age = max(samples.first_scored, 1)
-    while age < samples.typical_length / 3:
-        later = age + 1 + age // 2
-        if weights @ mean_squares(1.0 * (samples.restarted & (ages >= age) & (ages < later))) <= 2**2:
-            break
-        age = later
-    return age
+    problem, judged, rows = samples.problem, samples.judged, samples.sources[samples.judged]
+    estimates = samples.outputs.decode(samples.readings.values[rows], design.estimates)
+    errors, targets = problem.errors(estimates, problem.train.targets[rows]), list(problem.spec.target_spans.values())
+    return measured_warm_up(
+        errors, samples.piece_of_row[judged], samples.ages[judged], samples.restarted, targets=targets
+    )
 
 
 def _proposal(design: _Design, core: FeatureCore) -> Proposal:
     samples = design.trial.samples
-    if not samples.logged:
+    if not samples.data.cross_validated:
         return Proposal(core)
     rows = samples.sources[samples.judged[~samples.restarted]]
     estimates = samples.outputs.decode(samples.readings.values[rows], design.estimates[~samples.restarted])

@@ -2,25 +2,28 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from estigen.arrays import Floats
-from estigen.data.recordings import SCORED_FROM
+from estigen.arrays import Bools, Floats
+from estigen.data.recordings import SCORED_FROM, rows_of
 from estigen.families.polynomial.banks import Bank
 from estigen.families.polynomial.core import FeatureCore
 from estigen.families.polynomial.memory import Memory
-from estigen.families.polynomial.narx_data import FOLDS, LoopData, Rows, mixing_of
+from estigen.families.polynomial.narx_data import LoopData, Rows, mixing_of
 from estigen.families.polynomial.narx_loop import Loop, refined
 from estigen.families.polynomial.narx_start import linear_start
 from estigen.families.polynomial.narx_terms import Model, grow
 from estigen.families.polynomial.readout import Feedback, Head, Readout, Terms
+from estigen.search.folds import FOLDS, blocks_of, held_out_folds
+from estigen.search.objective import RMS, Objective, Score
 from estigen.search.problem import HeldOut, Problem, Proposal, Unsuitable
+from estigen.search.ties import beats
+from estigen.search.warm_up import measured_warm_up
 
 _SIZES = (2, 7, 15, 30, 60)
-_WORTH_IT = 0.8
-"""A richer structure is pursued if it leaves at most this share of the simpler one's squared error."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +42,12 @@ def propose_narx(problem: Problem) -> list[Proposal]:
     # A loop that is told its true start may learn to integrate, and never forget a wrong one. Cold starts teach it to.
     for cold in (False, True):
         proposals: list[Proposal] = []
-        best = np.inf
+        best = Score.exact(np.inf)
         for structure in structures:
             fit = _Fit(data, structure, cold)
-            if fit.error < _WORTH_IT * best:
+            if beats(fit.score, best):
                 proposals += fit.proposals(best)
-                best = fit.error
+                best = fit.score
         if proposals:
             return proposals
     raise Unsuitable("no model with feedback forgot a wrong start")
@@ -70,28 +73,33 @@ class _Fit:
         self._most_terms = min(spec.design.max_terms or _SIZES[-1], affordable)
         self._searched = data.rows(data.searched, self._memory, mixing_of(structure.lags), cold)
         self._paths = [self._path(loop) for loop in self._searched.loops]
-        self.error = _mean_error([path[-1] for path in self._paths])
+        truth = np.column_stack([np.where(loop.weights > 0, loop.target, np.nan) for loop in self._searched.loops])
+        self._objective = Objective(RMS, truth, blocks_of(data.problem.train, self._searched.rows))
+        self.score = self._score([path[-1] for path in self._paths])
 
-    def proposals(self, to_beat: float) -> Iterator[Proposal]:
-        """A few sizes, each clearly better than the last and than the error `to_beat`."""
+    def proposals(self, to_beat: Score) -> Iterator[Proposal]:
+        """A few sizes, each clearly better than the last and than `to_beat`."""
         data = self._data
         final = (
             self._searched
             if data.final is data.searched
             else data.rows(data.final, self._memory, mixing_of(self._structure.lags), self._cold)
         )
-        fold_paths = {} if data.problem.simulation else self._fold_paths()
+        fold_paths = self._fold_paths(final) if data.problem.data.cross_validated else []
         for size in sorted({min(size, self._most_terms) for size in _SIZES} | {self._most_terms}):
             models = [_largest(path, size) for path in self._paths]
-            if (error := _mean_error(models)) > 0.96 * to_beat:
+            if not beats(score := self._score(models), to_beat):
                 continue
             runs = [
                 refined(loop.run(m.factors, m.coefficients), 3) for loop, m in zip(final.loops, models, strict=True)
             ]
             models = [Model(run.factors, run.coefficients, run.error) for run in runs]
             if all(_recovers(loop, model) for loop, model in zip(self._searched.loops, models, strict=True)):
-                to_beat = error
+                to_beat = score
                 yield Proposal(self._core(models), self._held_out(final, fold_paths, size) if fold_paths else None)
+
+    def _score(self, models: Sequence[Model]) -> Score:
+        return self._objective(_errors(self._searched.loops, models))
 
     def _path(self, loop: Loop) -> list[Model]:
         signals = len(self._data.signals)
@@ -102,27 +110,40 @@ class _Fit:
         start = linear_start(loop, [*range(1, 1 + signals), *early], structure.degree)
         return grow(start, self._most_terms, self._data.rng)
 
-    def _fold_paths(self) -> dict[int, list[list[Model]]]:
-        """The whole search again without each fold, so that its error is free of the luck of selection too."""
-        folds, paths = self._data.folds[self._searched.rows], {}
-        for fold in np.unique(folds).tolist():
-            loops = [loop.weighted((folds != fold).astype(np.float64)) for loop in self._searched.loops]
-            if all(np.count_nonzero(loop.weights) >= 2 * FOLDS for loop in loops):
-                paths[fold] = [self._path(loop) for loop in loops]
+    def _fold_paths(self, final: Rows) -> list[tuple[Bools, list[list[Model]]]]:
+        """Each fold among the final rows, with the whole search again without it, which leaves no luck of selection."""
+        searched, paths = len(self._searched.rows), []
+        for fold in held_out_folds(self._data.problem.data, np.append(self._searched.rows, final.rows)):
+            loops = [loop.weighted(1.0 * ~fold[:searched]) for loop in self._searched.loops]
+            if fold[:searched].any() and all(np.count_nonzero(loop.weights) >= 2 * FOLDS for loop in loops):
+                paths.append((fold[searched:], [self._path(loop) for loop in loops]))
         if not paths:
             raise Unsuitable("the reference has too few values to validate a loop")
         return paths
 
-    def _held_out(self, final: Rows, fold_paths: dict[int, list[list[Model]]], size: int) -> HeldOut:
+    def _held_out(self, final: Rows, fold_paths: Sequence[tuple[Bools, list[list[Model]]]], size: int) -> HeldOut:
         data = self._data
-        folds, heads = data.folds[final.rows], np.zeros((len(final.rows), data.heads))
-        for fold, paths in fold_paths.items():
+        heads = np.zeros((len(final.rows), data.heads))
+        for fold, paths in fold_paths:
             for index, (loop, path) in enumerate(zip(final.cold, paths, strict=True)):
                 model = _largest(path, size)
-                heads[folds == fold, index] = loop.run(model.factors, model.coefficients).estimates[folds == fold]
-        counted = np.isin(folds, list(fold_paths)) & np.any([loop.weights > 0 for loop in final.loops], axis=0)
+                heads[fold, index] = loop.run(model.factors, model.coefficients).estimates[fold]
+        counted = np.any([fold for fold, _ in fold_paths], axis=0)
+        counted &= np.any([loop.weights > 0 for loop in final.loops], axis=0)
         rows = final.rows[counted]
         return HeldOut(rows, data.outputs.decode(data.readings.values[rows], heads[counted]))
+
+    @cached_property
+    def _starts(self) -> Sequence[Loop]:
+        """The searched pieces and then the resets, as in service."""
+        data = self._data
+        return data.rows(np.vstack([data.searched, data.resets]), self._memory, mixing_of(self._structure.lags)).cold
+
+    def _warm_up(self, models: Sequence[Model]) -> int:
+        data, ages = self._data, self._starts[0].ages
+        runs, truth = np.cumsum(ages == 0) - 1, data.encoded(rows_of(np.vstack([data.searched, data.resets])))
+        errors = np.where(np.isnan(truth), np.nan, _errors(self._starts, models))
+        return measured_warm_up(errors, runs, ages, runs >= len(data.searched))
 
     def _core(self, models: Sequence[Model]) -> FeatureCore:
         data, features, mixing = self._data, self._memory.size, mixing_of(self._structure.lags)
@@ -140,7 +161,7 @@ class _Fit:
             blocks.append(mixing[:lags, :lags])
         projection = block_diag(*blocks)
         readout = Readout(projection=projection, offsets=np.zeros(len(projection)), heads=tuple(heads))
-        settling = max(_settling(loop, model) for loop, model in zip(self._searched.cold, models, strict=True))
+        settling = self._warm_up(models)
         core = FeatureCore(
             spec=data.problem.spec,
             family="narx",
@@ -154,8 +175,10 @@ class _Fit:
         return core.model_copy(update={"warm_up": warm_up, "setback": min(warm_up, max(core.memory.span, SCORED_FROM))})
 
 
-def _mean_error(models: Sequence[Model]) -> float:
-    return float(np.exp(np.mean([np.log(model.error + 1e-9) for model in models])))
+def _errors(loops: Sequence[Loop], models: Sequence[Model]) -> Floats:
+    """(rows, heads), of the free runs."""
+    pairs = zip(loops, models, strict=True)
+    return np.column_stack([loop.run(m.factors, m.coefficients).estimates - loop.target for loop, m in pairs])
 
 
 def _largest(path: Sequence[Model], terms: int) -> Model:
@@ -176,12 +199,3 @@ def _recovers(loop: Loop, model: Model) -> bool:
     lasts = lasts[loop.ages[lasts] >= loop.ages.max() // 2]
     strays = [_strays(loop, model, np.full(len(loop.ages), limit))[lasts] for limit in loop.limits]
     return bool(np.max(np.quantile(strays, 0.75, axis=1)) < 0.25 * (loop.limits[1] - loop.limits[0]))
-
-
-def _settling(loop: Loop, model: Model) -> int:
-    """The samples after which the usual error of a start is forgotten: below the model's own, or 2 % of what it was."""
-    known = loop.weights > 0
-    offset = float(np.sqrt(np.mean((loop.target - loop.starts)[known] ** 2)))
-    strays = _strays(loop, model, loop.starts + offset)
-    by_age = np.sqrt(np.bincount(loop.ages, strays**2) / np.bincount(loop.ages))
-    return 1 + int(np.flatnonzero(by_age > max(np.sqrt(model.error / known.sum()), 0.02 * offset)).max(initial=0))

@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from estigen.arrays import Floats, Ints
-from estigen.data.recordings import SCORED_FROM, edges_of, fold_of_row
+from estigen.data.recordings import SCORED_FROM, edges_of, rows_of
 from estigen.families.polynomial.banks import Bank, scaled_signals
 from estigen.families.polynomial.memory import Memory
 from estigen.families.polynomial.narx_loop import Loop
 from estigen.families.polynomial.narx_start import dead_time
 from estigen.families.polynomial.outputs import Outputs
 from estigen.search.core import Readings
+from estigen.search.folds import FOLDS
 from estigen.search.problem import Problem, Unsuitable
+from estigen.search.resets import FEWEST_RESETS, reset_spans
 
-FOLDS = 5
 _MOST_HEADS = 8
 _SEARCH_ROWS, _FINAL_ROWS = 16_000, 100_000
 _MANY_STARTS = 12
@@ -55,19 +56,21 @@ class LoopData:
         # A rare reference needs more rows to say as much.
         stretch = min(len(train.targets) / len(known), 8.0)
         self.searched = self._pieces(int(_SEARCH_ROWS * stretch))
-        self.final = self.searched if problem.simulation else self._pieces(int(_FINAL_ROWS * stretch))
-        self.folds = fold_of_row(train, FOLDS).astype(np.int8)
+        self.final = self._pieces(int(_FINAL_ROWS * stretch)) if problem.data.cross_validated else self.searched
+        # The warm-up is measured on these, which draw from a stream of their own.
+        longest = int(np.diff(self.searched).max()) // 2 + 1
+        self.resets = reset_spans(train, FEWEST_RESETS, np.random.default_rng(problem.spec.seed), longest)
         self.starts = self._static_fit()
         self.limits = [self._limits(head) for head in range(self.heads)]
 
     def rows(self, pieces: Ints, memory: Memory, mixing: Floats, always_cold: bool = False) -> Rows:
         lengths = np.diff(pieces).ravel()
         ages = np.arange(lengths.sum()) - np.repeat(edges_of(lengths)[:-1], lengths)
-        rows = ages + np.repeat(pieces[:, 0], lengths)
+        rows = rows_of(pieces)
         features = memory.at(self.readings, pieces=pieces)
         guesses = self.starts[0] + features[:, : len(self.signals)] @ self.starts[1:]
         scored = ages >= min(SCORED_FROM, lengths.max() // 2)
-        cut = lengths.sum() < self.problem.train.edges[-1] and not self.problem.simulation
+        cut = lengths.sum() < self.problem.train.edges[-1] and not self.problem.data.starts_cold
         if cut:
             # These starts are of our own making, and their transients only blur the fit.
             scored &= ages >= np.repeat(lengths // 8, lengths)
@@ -107,8 +110,8 @@ class LoopData:
 
     def _pieces(self, most: int) -> Ints:
         """(first row, end row) of whole runs, or of evenly spread parts of them where there are too many rows."""
-        edges = self.problem.train.edges
-        pieces = np.column_stack([edges[:-1], edges[1:]])
+        train = self.problem.train
+        edges, pieces = train.edges, train.spans
         if edges[-1] > most:
             cuts = [
                 np.linspace(first, end, (end - first) * FOLDS // most + 2).astype(np.int64) for first, end in pieces
@@ -116,9 +119,10 @@ class LoopData:
             pieces = np.vstack([np.column_stack([cut[:-1], cut[1:]]) for cut in cuts])
             count = max(FOLDS, len(pieces) * most // int(edges[-1]))
             pieces = pieces[np.unique(np.linspace(0, len(pieces) - 1, count).round().astype(np.int64))]
-        if self.problem.simulation:
-            # The estimator may be reset while the plant runs.
-            pieces[2::3, 0] += (np.diff(pieces[2::3]).ravel() * self.rng.uniform(0, 0.5, len(pieces[2::3]))).astype(int)
+        if self.problem.data.starts_cold and len(pieces) > 2:
+            # The estimator may be reset while the plant runs, so every third piece starts late.
+            late = train.between(pieces[2::3])
+            pieces[2::3, 0] += reset_spans(late, len(late), self.rng)[:, 0] - late.edges[:-1]
         return pieces
 
     def encoded(self, rows: Ints) -> Floats:

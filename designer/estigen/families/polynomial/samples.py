@@ -1,26 +1,27 @@
 """The rows that a design learns from and is judged on. Their number does not grow with the data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from estigen.arrays import Bools, Floats, Ints
-from estigen.data.recordings import Recordings, edges_of, fold_of_row, summarise
+from estigen.data.dataset import Dataset
+from estigen.data.recordings import Recordings, edges_of
 from estigen.families.polynomial.banks import scaled_signals
 from estigen.families.polynomial.memory import Memory
 from estigen.families.polynomial.outputs import Outputs
 from estigen.families.polynomial.signals import Signal
 from estigen.search.core import Readings
+from estigen.search.folds import blocks_of, held_out_folds
+from estigen.search.objective import Criterion, Objective, Score
 from estigen.search.problem import Problem, Unsuitable
+from estigen.search.resets import FEWEST_RESETS, reset_spans
 
-_FOLDS = 5
-_SIMULATED_ROWS, _PLENTY_OF_ROWS, _LOGGED_ROWS = 12_000, 32_000, 60_000
+_ROWS, _PLENTY_OF_ROWS, _CROSS_VALIDATED_ROWS = 12_000, 32_000, 60_000
 _FEWEST_ROWS = 10
-_FEWEST_RESTARTS = 30
-_RESTART_WEIGHT = 0.3
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Samples:
 
     Without the restarts a fit would learn the time from its filters' start-up transient. `rows` counts along the
     pieces, and `sources` are the same rows in the training data. `judged` indexes those that a split holds out: one
-    fold of simulated scenarios, or each fold in turn on logs.
+    fold, or each in turn where the data is cross-validated.
     """
 
     problem: Problem
@@ -52,13 +53,14 @@ class Samples:
     heads: Floats
     judged: Ints
     splits: tuple[Split, ...]
+    _objectives: dict[tuple[int, Criterion], Objective] = field(default_factory=dict)
 
     @classmethod
     def of(cls, problem: Problem, restarts: bool, plenty: bool = False) -> Self:
         train, rng = problem.train, np.random.default_rng(problem.spec.seed)
         first_scored = int(train.sample_of_row[train.scored.argmax()])
-        count = (_PLENTY_OF_ROWS if plenty else _SIMULATED_ROWS) if problem.simulation else _LOGGED_ROWS
-        pieces = np.column_stack([train.edges[:-1], train.edges[1:]])
+        count = _CROSS_VALIDATED_ROWS if problem.data.cross_validated else _PLENTY_OF_ROWS if plenty else _ROWS
+        pieces = train.spans
         rows = _draw(train, pieces, first_scored, count, rng)
         known = np.isfinite(train.targets[rows]).sum(axis=0)
         if known.min() < _FEWEST_ROWS:
@@ -75,7 +77,9 @@ class Samples:
         readings = problem.readings(train)
         outputs = Outputs.of(problem.spec, readings.values[sources], train.targets[sources])
         heads = outputs.encode(readings.values[sources], train.targets[sources])
-        judged, splits = _splits(fold_of_row(train, _FOLDS)[sources], every_fold=not problem.simulation)
+        folds = held_out_folds(problem.data, sources)
+        judged = np.flatnonzero(np.any(folds, axis=0))
+        splits = tuple(Split(~fold, fold[judged]) for fold in folds)
         signals = scaled_signals(problem.spec, readings)
         return cls(
             problem,
@@ -93,8 +97,8 @@ class Samples:
         )
 
     @property
-    def logged(self) -> bool:
-        return self.problem.simulation is None
+    def data(self) -> Dataset:
+        return self.problem.data
 
     @property
     def typical_length(self) -> int:
@@ -114,16 +118,21 @@ class Samples:
     def features(self, memory: Memory) -> Floats:
         return memory.at(self.readings, self.rows, self.pieces)
 
-    def loss(self, head: int, estimates: Floats) -> float:
-        """The search's loss for one head's estimates of the judged rows, in the head's own units."""
-        truth = self.heads[self.judged, head]
-        errors, known = estimates - truth, np.isfinite(truth)
-        losses = []
-        for part in (known & ~self.restarted, known & self.restarted):
-            if part.any():
-                summary = summarise(errors[part], truth[part])
-                losses.append(self.problem.loss([summary]) * (summary.spread or summary.typical or 1.0))
-        return float(losses[0] ** (1 - _RESTART_WEIGHT) * losses[-1] ** _RESTART_WEIGHT) if losses else 1.0
+    def score(self, head: int, estimates: Floats, criterion: Criterion | None = None) -> Score:
+        """Of one head's estimates of the judged rows, in the head's own units."""
+        key, truth = (head, criterion or self.problem.criterion), self._judged_heads[head]
+        if key not in self._objectives:
+            self._objectives[key] = Objective(key[1], truth[:, None], self._blocks, is_reset=self.restarted)
+        objective = self._objectives[key]
+        return objective(estimates - truth).scaled(objective.scales)
+
+    @cached_property
+    def _judged_heads(self) -> Floats:
+        return np.ascontiguousarray(self.heads[self.judged].T)
+
+    @cached_property
+    def _blocks(self) -> Ints:
+        return blocks_of(self.problem.train, self.sources[self.judged])
 
     @cached_property
     def mode_weights(self) -> Floats:
@@ -135,6 +144,11 @@ class Samples:
             return float(np.sqrt(self.mode_weights[: len(losses)] @ np.square(losses)))
         return float(np.exp(np.mean(np.log(losses))))
 
+    def total_score(self, scores: Sequence[Score]) -> Score:
+        """The score whose loss is the `total_loss` of these."""
+        joined = Score.joined(scores)
+        return joined.pooled(self.mode_weights[: len(scores)]) if self.outputs.modal else joined
+
     def importance(self, mean_squares: Floats) -> Floats:
         """For the leading heads, weights under which the sum of their squared errors tracks `total_loss`."""
         weights = self.mode_weights[: len(mean_squares)] if self.outputs.modal else 1 / (mean_squares + 1e-14)
@@ -143,13 +157,8 @@ class Samples:
 
 def _restarts(train: Recordings, rng: np.random.Generator) -> Ints:
     """Pieces as (first row, end row): of half the runs, or several of each where runs are few."""
-    count = max(_FEWEST_RESTARTS, len(train) // 2)
-    runs = np.sort(np.resize(rng.permutation(len(train)), count))
-    lengths = train.lengths[runs]
-    firsts = train.edges[runs] + (rng.uniform(0, 0.7, count) * lengths).astype(np.int64)
-    rows = int(train.edges[-1])
-    longest = 200 + min(2 * rows, 1_000_000 + rows // 8) // count
-    return np.column_stack([firsts, np.minimum(train.edges[runs + 1], firsts + longest)])
+    count, rows = max(FEWEST_RESETS, len(train) // 2), int(train.edges[-1])
+    return reset_spans(train, count, rng, longest=200 + min(2 * rows, 1_000_000 + rows // 8) // count)
 
 
 def _locate(pieces: Ints, rows: Ints) -> tuple[Ints, Ints]:
@@ -170,12 +179,3 @@ def _draw(train: Recordings, pieces: Ints, first_scored: int, count: int, rng: n
         rows = np.flatnonzero(wanted)
         drawn.append(rng.choice(rows, min(len(rows), max(count // len(patterns), count // 8)), replace=False))
     return np.unique(np.concatenate(drawn))
-
-
-def _splits(folds: Ints, every_fold: bool) -> tuple[Ints, tuple[Split, ...]]:
-    if len(present := np.unique(folds)) < 2:  # the reference lies within one fold, so its rows are cut into blocks
-        folds = np.arange(len(folds)) * _FOLDS // len(folds)
-        present = np.unique(folds)
-    tested = present if every_fold else present[-1:]
-    judged = np.flatnonzero(np.isin(folds, tested))
-    return judged, tuple(Split(folds != fold, folds[judged] == fold) for fold in tested)

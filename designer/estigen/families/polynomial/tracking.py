@@ -12,6 +12,8 @@ from estigen.families.polynomial.readout import Terms, Tracker, track
 from estigen.families.polynomial.samples import Samples
 from estigen.regression.plars import Polynomial, Settings, fit_path
 from estigen.regression.plars.monomials import all_factors, powers_of, tabulate, with_constant
+from estigen.search.objective import RMS
+from estigen.search.ties import beats
 
 _STRETCH = 32
 """Drift is fitted to the change over this many samples. Over one, noise and timing would bias it."""
@@ -41,9 +43,8 @@ class Drift:
     def best(self, estimates: Floats) -> tuple[Tracker, Floats] | None:
         """The tracker that best improves these estimates of the judged rows, with its own, if any helps."""
         samples = self.samples
-        truth = samples.heads[samples.judged, self.head]
-        least, found = np.sqrt(np.nanmean((estimates - truth) ** 2)), None
-        if self.error > least:
+        least, found = samples.score(self.head, estimates, RMS), None
+        if self.error > least.loss:
             return None
         pieces, ages = samples.piece_of_row[samples.judged], samples.ages[samples.judged] - samples.first_scored + 1
         edges = np.append(np.flatnonzero(np.diff(pieces, prepend=-1)), len(pieces))
@@ -54,8 +55,8 @@ class Drift:
             gains = np.maximum(-np.expm1(-gaps / time_constant), means)
             tracked = track(estimates, self.moves, gains, edges, np.zeros(len(edges) - 1))
             # A slower tracker must earn its place: it takes longer to forget a fault, and integrates a sensor's bias.
-            if (error := np.sqrt(np.nanmean((tracked - truth) ** 2))) < 0.97 * least:
-                least, found = error, (1 / time_constant, tracked)
+            if beats(score := samples.score(self.head, tracked, RMS), least):
+                least, found = score, (1 / time_constant, tracked)
             time_constant *= 2
         if found is None:
             return None

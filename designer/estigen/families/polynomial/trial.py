@@ -12,6 +12,8 @@ from estigen.families.polynomial.readout import Head, Readout, Tracker
 from estigen.families.polynomial.samples import Samples
 from estigen.families.polynomial.tracking import Drift
 from estigen.families.polynomial.variables import HeadFit, Learner, Style, Variables, mean_head
+from estigen.search.frontier import unbeaten
+from estigen.search.objective import Criterion, Score
 
 _COST_RATIO = 1.25
 _CLOSE = 1.3
@@ -27,10 +29,14 @@ class Option:
     """
 
     members: tuple[tuple[Style, float], ...]
-    cost: float
-    loss: float
+    operations: float
+    score: Score
     estimates: Floats
     tracker: Tracker | None = None
+
+    @property
+    def loss(self) -> float:
+        return float(self.score.losses[0])
 
     @property
     def rational(self) -> bool:
@@ -82,16 +88,15 @@ class Trial:
         del self._held
 
     @property
-    def loss(self) -> float:
+    def score(self) -> Score:
         """At the best size."""
-        return self.samples.total_loss([options[-1].loss for options in self.options])
+        return self.samples.total_score([options[-1].score for options in self.options])
 
     @property
-    def typical_loss(self) -> float:
+    def typical_score(self) -> Score:
         """At the best size, by mean absolute errors."""
-        truths = self.samples.heads[self.samples.judged].T
-        errors = [options[-1].estimates - truth for options, truth in zip(self.options, truths, strict=False)]
-        return self.samples.total_loss(np.nanmean(np.abs(errors), axis=1) + 1e-6)
+        best = enumerate(options[-1].estimates for options in self.options)
+        return self.samples.total_score([self.samples.score(head, each, Criterion(mean=1)) for head, each in best])
 
     @property
     def fixed_cost(self) -> float:
@@ -116,7 +121,11 @@ class Trial:
 
     @cached_property
     def _final(self) -> _Fits:
-        return self._fits(np.ones(len(self._features), dtype=bool)) if self.samples.logged else self._folds[0]
+        return (
+            self._fits(np.ones(len(self._features), dtype=bool))
+            if self.samples.data.cross_validated
+            else self._folds[0]
+        )
 
     def _fits(self, rows: Bools) -> _Fits:
         filled = rows & (self.samples.ages >= self.memory.span)
@@ -139,11 +148,13 @@ class Trial:
         by_style = [options for style in styles if (options := self._options(head, style))]
         options = [option for each in by_style for option in each] + self._committee(head, by_style)
         if drift:
-            options += self._with_trackers(head, [option for option in _unbeaten(options, 1.1) if option.cost], drift)
-        if self.samples.logged:
-            options = [o if self._averageable(o) else replace(o, loss=_UNAVERAGED * o.loss) for o in options]
+            options += self._with_trackers(
+                head, [option for option in unbeaten(options, 1.1) if option.operations], drift
+            )
+        if self.samples.data.cross_validated:
+            options = [o if self._averageable(o) else replace(o, score=o.score.scaled(_UNAVERAGED)) for o in options]
         # A view of the estimates would keep those of the beaten options alive.
-        return [replace(option, estimates=option.estimates.copy()) for option in _unbeaten(options)]
+        return [replace(option, estimates=option.estimates.copy()) for option in unbeaten(options)]
 
     def _committee(self, head: int, by_style: Sequence[Sequence[Option]]) -> list[Option]:
         """The mean of the best polynomial of each degree, among those that come close to the best of all."""
@@ -153,8 +164,8 @@ class Trial:
         if len(close) < 2:
             return []
         estimates = np.mean([option.estimates for option in close], axis=0)
-        members, cost = tuple(option.members[0] for option in close), sum(option.cost for option in close)
-        return [Option(members, cost, self.samples.loss(head, estimates), estimates)]
+        members, cost = tuple(option.members[0] for option in close), sum(option.operations for option in close)
+        return [Option(members, cost, self.samples.score(head, estimates), estimates)]
 
     def _options(self, head: int, style: Style) -> list[Option]:
         fits = [fold.head(head, style) for fold in self._folds]
@@ -170,7 +181,7 @@ class Trial:
         for allowance, row in zip(allowances, np.clip(estimates, *limits), strict=True):
             cost = float(np.mean([fit.costs[fit.step(allowance)] for fit in fits]))
             cost += mapping if cost else 0.0
-            options.append(Option(((style, allowance),), cost, self.samples.loss(head, row), row))
+            options.append(Option(((style, allowance),), cost, self.samples.score(head, row), row))
         return options
 
     def _with_trackers(self, head: int, options: Sequence[Option], drift: Drift) -> list[Option]:
@@ -182,11 +193,14 @@ class Trial:
         truth = self.samples.heads[self.samples.judged, head]
         found = [(option, *best) for option in options if (best := drift.best(option.estimates))]
         before = np.sqrt([np.nanmean((option.estimates - truth) ** 2) for option, _, _ in found])
-        gains = np.array([self.samples.loss(head, estimates) for _, _, estimates in found]) / before
-        losses = before * np.sqrt(gains * np.median(gains)) if found else []
+        scores = [self.samples.score(head, estimates) for _, _, estimates in found]
+        gains = np.array([score.loss for score in scores]) / before
+        scores = [score.scaled(np.sqrt(np.median(gains) / gain)) for score, gain in zip(scores, gains, strict=True)]
         return [
-            replace(option, tracker=tracker, cost=option.cost + drift.cost, loss=loss, estimates=estimates)
-            for (option, tracker, estimates), loss in zip(found, losses, strict=True)
+            replace(
+                option, tracker=tracker, operations=option.operations + drift.cost, score=score, estimates=estimates
+            )
+            for (option, tracker, estimates), score in zip(found, scores, strict=True)
         ]
 
 
@@ -198,14 +212,3 @@ def _allowances(fits: Sequence[HeadFit]) -> list[float]:
         allowances.append(allowance)
         allowance = max(allowance + 2, allowance * _COST_RATIO)
     return [*allowances, dearest] if dearest else allowances
-
-
-def _unbeaten(options: list[Option], margin: float = 1.0) -> list[Option]:
-    """By rising cost, those whose loss is below `margin` times that of every cheaper one."""
-    kept: list[Option] = []
-    least = np.inf
-    for option in sorted(options, key=lambda option: (option.cost, option.loss)):
-        if option.loss < margin * least or not kept:
-            kept.append(option)
-            least = min(least, option.loss)
-    return kept

@@ -2,5 +2,8 @@
 
 from estigen.families.reduced_order.core import ModalCore
 from estigen.families.reduced_order.family import propose
+from estigen.search.family import Family
 
-__all__ = ["ModalCore", "propose"]
+REDUCED_ORDER = Family("kalman", ModalCore, propose, plants="fields", needs_model=True)
+
+__all__ = ["REDUCED_ORDER", "ModalCore", "propose"]

@@ -1,7 +1,6 @@
 """Proposing modal filters of growing size, up to the budget."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
@@ -10,12 +9,17 @@ from estigen.families.reduced_order.core import ModalCore, features
 from estigen.families.reduced_order.gains import Ensemble, Schedule, scheduled
 from estigen.families.reduced_order.readouts import goals_of
 from estigen.families.reduced_order.reduction import Reduced, best_products, ranked_modes, reduced, rows_before
+from estigen.model.lines import Lines
+from estigen.search.folds import blocks_of
+from estigen.search.objective import RMS, Objective, Score
 from estigen.search.problem import Problem, Proposal, Unsuitable
+from estigen.search.ties import beats
+from estigen.search.warm_up import measured_warm_up
+from estigen.spec.scope import scope_of
 
 _SIZES = (2, 4, 6, 8, 10, 12, 15, 18, 22, 28, 36, 48)
 _PATIENCE = 3
-"""Sizes in a row that bring no gain of `_GAIN`, after which larger ones are not tried."""
-_GAIN = 0.98
+"""Sizes in a row that beat no smaller one, after which larger ones are not tried."""
 
 
 def propose(problem: Problem) -> list[Proposal]:
@@ -26,13 +30,13 @@ def propose(problem: Problem) -> list[Proposal]:
     if not designer.modes.shape[1]:
         raise Unsuitable("the sensors and targets do not vary with the plant's state")
     cores: list[ModalCore] = []
-    best, stalled = np.inf, 0
+    best, stalled = Score.exact(np.inf), 0
     for size in dict.fromkeys(np.minimum(_SIZES, designer.modes.shape[1]).tolist()):
         stalled += 1
-        for core, loss in designer.cores(size, at_any_cost=not cores):
-            if loss < _GAIN * best:
+        for core, score in designer.cores(size, at_any_cost=not cores):
+            if beats(score, best):
                 cores.append(core)
-                best, stalled = loss, 0
+                best, stalled = score, 0
         if stalled >= _PATIENCE:
             break
     if not cores:
@@ -42,14 +46,17 @@ def propose(problem: Problem) -> list[Proposal]:
 
 class _Designer:
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._ensemble, self._goals = problem, Ensemble.of(problem), goals_of(problem)
-        modes = ranked_modes(problem)
+        assert problem.model
+        lines = Lines(problem.model, scope_of(problem.spec).space)
+        self._problem, self._ensemble, self._goals = problem, Ensemble.of(problem), goals_of(problem, lines)
+        self._objective: Objective | None = None
+        modes = ranked_modes(problem, lines)
         # The filter starts from zero, so that is put where the plant starts on average.
         self.modes: Floats = modes - modes[self._ensemble.starts].mean(axis=0)
         self._rows = rows_before(problem.train, 1)
 
-    def cores(self, size: int, at_any_cost: bool) -> Iterator[tuple[ModalCore, float]]:
-        """A linear filter and a quadratic one, where they fit the budget, each with its error on the ensemble."""
+    def cores(self, size: int, at_any_cost: bool) -> Iterator[tuple[ModalCore, Score]]:
+        """A linear filter and a quadratic one, where they fit the budget, each with its score on the ensemble."""
         modes, rows, budget = np.ascontiguousarray(self.modes[:, :size]), self._rows, self._problem.spec.design.budget
         if self._operations(size, 0, 1) > budget and not at_any_cost:
             return
@@ -66,12 +73,12 @@ class _Designer:
                 yield designed
 
     def _operations(self, size: int, products: int, rank: int) -> int:
-        """Close to the program's count, and not below it."""
+        """Close to the program's count, and not below it. It sizes a filter before there is one to lower."""
         sensors = len(self._problem.spec.sensors)
         filtering = 2 * (size + sensors) * (size + products) + 2 * products + size * (2 * sensors + 4)
         return 40 + 16 * sensors + filtering + sum(goal.operations(size, products, rank) + 2 for goal in self._goals)
 
-    def _core(self, modes: Floats, products: Ints, rank: int) -> tuple[ModalCore, float] | None:
+    def _core(self, modes: Floats, products: Ints, rank: int) -> tuple[ModalCore, Score] | None:
         model, reach = reduced(modes, self._ensemble.sensors, self._rows, products), 2 * np.abs(modes).max(axis=0)
         with np.errstate(all="ignore"):
             schedule = scheduled(model, modes, reach, self._ensemble)
@@ -79,12 +86,12 @@ class _Designer:
             return None
         terms, late = features(schedule.estimates, products), schedule.ages >= min(16, schedule.ages.max() // 2)
         readouts = [goal.readout(terms[late], schedule.rows[late], len(reach), rank) for goal in self._goals]
-        errors = [
-            np.mean((readout(terms) - truth[schedule.rows]) ** 2, axis=1) / (truth.var() or 1.0)
-            for readout, truth in zip(readouts, self._truths, strict=True)
-        ]
-        by_age = np.bincount(schedule.ages, np.mean(errors, axis=0)) / np.bincount(schedule.ages)
-        warm_up = max(int(np.argmax(by_age <= 4 * np.median(by_age[len(by_age) // 2 :]))), 1)
+        train, targets = self._problem.train, list(self._problem.spec.target_spans.values())
+        truth, is_reset = train.targets[schedule.rows], self._ensemble.is_reset[schedule.members]
+        errors = np.hstack([readout(terms) for readout in readouts]) - truth
+        if self._objective is None:  # every schedule keeps the same rows
+            self._objective = Objective(RMS, truth, blocks_of(train, schedule.rows), targets, is_reset, late)
+        warm_up = measured_warm_up(errors, schedule.members, schedule.ages, is_reset, targets=targets)
         core = ModalCore(
             spec=self._problem.spec,
             warm_up=warm_up,
@@ -98,11 +105,7 @@ class _Designer:
             limits=schedule.limits,
             readouts=tuple(readouts),
         )
-        return core, float(np.exp(np.mean([np.log(each[late].mean() + 1e-12) for each in errors]) / 2))
-
-    @cached_property
-    def _truths(self) -> list[Floats]:
-        return [self._problem.train.targets[:, span] for span in self._problem.spec.target_spans.values()]
+        return core, self._objective(errors)
 
     def _settles(self, model: Reduced, schedule: Schedule) -> bool:
         """Whether, about the usual late state, an error would not even double in ten times a scenario's length."""

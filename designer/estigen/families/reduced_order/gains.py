@@ -13,6 +13,7 @@ from estigen.families.reduced_order.core import STAGE_LENGTHS, WATCHED_FROM, fea
 from estigen.families.reduced_order.reduction import Reduced, noiseless, solved
 from estigen.search.guards import presence
 from estigen.search.problem import Problem
+from estigen.search.resets import reset_spans
 
 _MEMBERS = 1200
 _RESETS = 0.3
@@ -27,6 +28,7 @@ class Ensemble:
 
     starts: Ints
     lengths: Ints
+    is_reset: Bools
     sensors: Floats
     present: Bools
     noise: Floats
@@ -34,28 +36,30 @@ class Ensemble:
     @classmethod
     def of(cls, problem: Problem) -> Self:
         train, random = problem.train, np.random.default_rng(problem.spec.seed)
-        runs = np.arange(_MEMBERS) % len(train)
-        late = random.random(_MEMBERS) < _RESETS
-        skipped = (late * random.uniform(0, 0.7, _MEMBERS) * train.lengths[runs]).astype(np.int64)
-        lengths = np.minimum(train.lengths[runs] - skipped, _LONGEST)
+        cold = round((1 - _RESETS) * _MEMBERS)
+        spans = np.vstack([train.spans[np.arange(cold) % len(train)], reset_spans(train, _MEMBERS - cold, random)])
+        lengths = np.minimum(spans[:, 1] - spans[:, 0], _LONGEST)
         order = np.argsort(-lengths, kind="stable")
         sensors, present = noiseless(problem), presence(problem.spec, train.sensors)
         deviations = np.std(train.sensors[:, : sensors.shape[1]] - sensors, axis=0, where=present)
         # Without any noise, sensors that repeat each other would leave the gain undetermined.
         deviations = np.maximum(deviations, 1e-3 * sensors.std(axis=0))
         noise = deviations * random.standard_normal((lengths[order][_MEMBERS // 10], _MEMBERS, len(deviations)))
-        return cls((train.edges[runs] + skipped)[order], lengths[order], sensors, present, noise)
+        return cls(spans[order, 0], lengths[order], order >= cold, sensors, present, noise)
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """`estimates` are some of the filter's modes on the ensemble, for the training `rows`, `ages` after a start."""
+    """`estimates` are some of the filter's modes on the ensemble, for the training `rows`, `ages` after the start
+    of their `members`.
+    """
 
     gains: Floats
     limits: Floats
     estimates: Floats
     rows: Ints
     ages: Ints
+    members: Ints
 
 
 def scheduled(model: Reduced, modes: Floats, reach: Floats, ensemble: Ensemble) -> Schedule:
@@ -77,6 +81,6 @@ def scheduled(model: Reduced, modes: Floats, reach: Floats, ensemble: Ensemble) 
         if stage >= min(WATCHED_FROM, stages[-1]):
             limits = np.maximum(limits, 1.5 * np.abs(innovations).max(axis=0))
         some = slice(age % (step := 1 + len(stages) // 24), None, step)
-        kept.append((state[some], rows[some], np.full(len(rows[some]), age)))
+        kept.append((state[some], rows[some], np.full(len(rows[some]), age), np.arange(len(rows))[some]))
         state = features(state, model.products) @ model.transition.T
     return Schedule(gains, limits, *map(np.concatenate, zip(*kept, strict=True)))

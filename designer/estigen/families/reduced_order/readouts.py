@@ -9,7 +9,7 @@ from estigen.arrays import Floats, Ints
 from estigen.families.reduced_order.core import Readout
 from estigen.families.reduced_order.reduction import fitted
 from estigen.model.frames import Frame, Numbers
-from estigen.model.lines import lines_of
+from estigen.model.lines import Lines
 from estigen.search.problem import Problem
 from estigen.spec.space import Peak
 
@@ -44,23 +44,22 @@ class Goal:
         return Readout(weights=shapes[:, :-1].T @ weights, shapes=shapes, extreme=self.extreme)
 
 
-def goals_of(problem: Problem) -> list[Goal]:
+def goals_of(problem: Problem, lines: Lines) -> list[Goal]:
     return [
-        _peak(problem, name) or Goal(problem.train.targets[:, span]) for name, span in problem.spec.target_spans.items()
+        _peak(problem, lines, name) or Goal(problem.train.targets[:, span])
+        for name, span in problem.spec.target_spans.items()
     ]
 
 
-def _peak(problem: Problem, name: str) -> Goal | None:
+def _peak(problem: Problem, lines: Lines, name: str) -> Goal | None:
     """No polynomial follows a maximum that moves from place to place, so the places are estimated instead."""
-    lines, extras = lines_of(problem.spec), problem.train.extras
+    truth, scenarios = problem.train.known_truth, problem.train.run_of_row
     sign, peak = lines.model.targets[name].as_coeff_Mul()
     if not isinstance(peak, Peak) or sign not in (1, -1):
         return None
-    assert problem.simulation is not None
-    scenarios = np.array(problem.train.names, dtype=np.int64)[problem.train.run_of_row]
-    values = {symbol: extras["states"].T[rows] for symbol, rows in lines.state_rows.items()}
-    values |= {symbol: extras["inputs"].T[rows] for symbol, rows in lines.input_rows.items()}
-    values |= {symbol: problem.simulation.parameters[symbol.name][scenarios] for symbol in lines.model.parameters}
+    values = {symbol: truth.states.T[rows] for symbol, rows in lines.state_rows.items()}
+    values |= {symbol: truth.inputs.T[rows] for symbol, rows in lines.input_rows.items()}
+    values |= {symbol: truth.parameters[symbol.name][scenarios] for symbol in lines.model.parameters}
     field = Frame(lines, Numbers(lines.model.tables, {}, scenarios.shape), values.__getitem__).field(peak.args[0])
     sample = field[:, :: 1 + field.size // 500_000]
     shortfalls = sample.max(axis=0) - sample

@@ -4,7 +4,6 @@ The modes are the combinations of the whole state that say most about the target
 state here includes the inputs, the uncertain parameters and the sensors' biases.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -13,7 +12,7 @@ import numpy as np
 from estigen.arrays import Floats, Ints
 from estigen.data.recordings import Recordings
 from estigen.families.reduced_order.core import features
-from estigen.model.lines import lines_of
+from estigen.model.lines import Lines
 from estigen.regression.stepwise import Stepwise
 from estigen.search.problem import Problem
 
@@ -59,19 +58,19 @@ def principal(values: Floats, count: int) -> Floats:
 
 def noiseless(problem: Problem) -> Floats:
     """The sensors with their bias, but without noise."""
-    biases = [_drawn(problem, f"{name}.bias") for name in problem.spec.sensors]
-    sensors: Floats = problem.train.extras["clean"] + np.column_stack(biases)
+    truth = problem.train.known_truth
+    sensors: Floats = truth.clean + truth.biases[problem.train.run_of_row]
     return sensors
 
 
-def ranked_modes(problem: Problem) -> Floats:
+def ranked_modes(problem: Problem, lines: Lines) -> Floats:
     """(rows, modes), the most telling first. Their sizes show how much each tells."""
-    train, lines = problem.train, lines_of(problem.spec)
-    states, inputs = train.extras["states"], train.extras["inputs"]
-    labels = [*map(str, lines.model.parameters), *(f"{name}.bias" for name in problem.spec.sensors)]
+    train, truth = problem.train, problem.train.known_truth
+    states, inputs = truth.states, truth.inputs
+    drawn = [*(truth.parameters[symbol.name] for symbol in lines.model.parameters), *truth.biases.T]
     groups = [states[:, rows] for rows in lines.groups]
     groups += [inputs[:, [rows] if isinstance(rows, int) else rows] for rows in lines.input_rows.values()]
-    groups += [_drawn(problem, label)[:, None] for label in labels]
+    groups += [values[train.run_of_row, None] for values in drawn]
     whole = np.hstack([principal(group, _COMPONENTS) for group in groups])
     outputs = [train.targets[:, span] for span in problem.spec.target_spans.values()]
     outputs += np.hsplit(noiseless(problem), len(problem.spec.sensors))
@@ -116,14 +115,6 @@ def best_products(modes: Floats, following: Floats, others: Floats, most: int) -
 def reduced(modes: Floats, sensors: Floats, rows: Ints, products: Ints) -> Reduced:
     maps = fitted(features(modes[rows], products), np.hstack([modes[rows + 1], sensors[rows]]))
     return Reduced(products, maps[: modes.shape[1]], maps[modes.shape[1] :])
-
-
-def _drawn(problem: Problem, label: str) -> Floats:
-    """A value of each scenario, in each of its rows. Zero for one that is not drawn."""
-    assert problem.simulation is not None
-    numbers: Sequence[int] = list(map(int, problem.train.names))
-    values = problem.simulation.draws.get(label, np.zeros(problem.simulation.count))
-    return values[numbers][problem.train.run_of_row]
 
 
 def _normalised(values: Floats) -> Floats:

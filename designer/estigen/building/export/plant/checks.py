@@ -26,10 +26,10 @@ def verified(runs: Runs, stepper: Stepper, program: Program, files: dict[str, by
     """The verdict, and the departure of the C from the simulator."""
     dynamics = Dynamics(runs.lines)
     usual = runs.usual
-    inputs = usual.extras["inputs"]
-    truth = _outputs(runs, dynamics, usual.extras["states"].T, runs.given(inputs))
+    inputs = usual.known_truth.inputs
+    truth = _outputs(runs, dynamics, usual.known_truth.states.T, runs.given(inputs))
     reference = partial(_reference, runs, dynamics, stepper)
-    verdict = verify(program, files, reference, replace(usual, sensors=inputs, targets=truth, extras={}))
+    verdict = verify(program, files, reference, replace(usual, sensors=inputs, targets=truth, truth=None))
     checks, departures = list(verdict.checks), []
     for kind in (HostRunner, OnnxRunner):
         try:
@@ -70,9 +70,9 @@ def _reference(
 
 def _states_from(runs: Runs, runner: Runner, rows: Ints, edges: Ints) -> Floats:
     """The runner's states on these rows of the varied runs, from the simulator's at the start of each stretch."""
-    extras = runs.varied.extras
-    first = np.column_stack([extras["states"][rows[edges[:-1]]], np.full(len(edges) - 1, RUNNING)])
-    states = runner.run(extras["inputs"][rows], edges, first, record_states=True).states
+    truth = runs.varied.known_truth
+    first = np.column_stack([truth.states[rows[edges[:-1]]], np.full(len(edges) - 1, RUNNING)])
+    states = runner.run(truth.inputs[rows], edges, first, record_states=True).states
     assert states is not None
     return states[:, :-1].astype(np.float64)
 
@@ -94,7 +94,7 @@ def _follows(runs: Runs, runner: Runner, found: float) -> Check:
 def _stays_in_range(runs: Runs, runner: Runner) -> Check:
     """An instability too slow to show in a short stretch shows over whole scenarios."""
     edges = runs.varied.edges[:4]
-    truth = runs.varied.extras["states"]
+    truth = runs.varied.known_truth.states
     states = _states_from(runs, runner, np.arange(edges[-1]), edges)
     passed = all(np.abs(states[:, rows]).max() <= 3 * np.abs(truth[:, rows]).max() + 1e-6 for rows in runs.lines.groups)
     detail = (

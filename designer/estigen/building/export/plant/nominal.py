@@ -35,7 +35,7 @@ class Runs:
 
     @property
     def start(self) -> Floats:
-        start: Floats = self.usual.extras["states"][0]
+        start: Floats = self.usual.known_truth.states[0]
         return start
 
     @cached_property

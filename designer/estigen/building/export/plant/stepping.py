@@ -57,7 +57,7 @@ def oscillator_rows(runs: Runs) -> range:
 
 def departure(runs: Runs, states: Floats) -> float:
     """The worst RMS error of a state or field over its spread, for states (samples, windows, state)."""
-    truth, wraps = runs.varied.extras["states"], [state.wrap for state in runs.lines.model.states.values()]
+    truth, wraps = runs.varied.known_truth.states, [state.wrap for state in runs.lines.model.states.values()]
     errors = errors_of(states.reshape(-1, truth.shape[1]), truth[runs.windows.ravel()], wraps)
     shares = [np.sqrt(np.mean(errors[:, rows] ** 2)) / _spread(truth[:, rows]) for rows in runs.lines.groups]
     return float(np.nan_to_num(np.max(shares), nan=np.inf, posinf=np.inf))
@@ -89,10 +89,10 @@ def _spread(values: Floats) -> float:
 
 
 def _trial(runs: Runs, dynamics: Dynamics, stepper: Stepper) -> float:
-    extras = runs.varied.extras
-    states = [extras["states"][runs.windows[0]].T]
+    truth = runs.varied.known_truth
+    states = [truth.states[runs.windows[0]].T]
     for rows in runs.windows[:-1]:
-        states.append(stepper.advance(runs, dynamics, states[-1], runs.given(extras["inputs"][rows])))
+        states.append(stepper.advance(runs, dynamics, states[-1], runs.given(truth.inputs[rows])))
         if not np.isfinite(states[-1]).all():
             return np.inf
     return departure(runs, np.transpose(states, (0, 2, 1)))
@@ -100,22 +100,22 @@ def _trial(runs: Runs, dynamics: Dynamics, stepper: Stepper) -> float:
 
 def _candidates(runs: Runs, dynamics: Dynamics) -> Iterator[Stepper]:
     """The stable ones, by rising cost."""
-    extras, size, seconds = runs.varied.extras, runs.lines.state_size, runs.spec.sample_time
+    truth, size, seconds = runs.varied.known_truth, runs.lines.state_size, runs.spec.sample_time
     rows = runs.windows[:: WINDOW // 4].ravel()
-    values = dynamics.jacobian(extras["states"][rows].T.copy(), runs.given(extras["inputs"][rows]))
+    values = dynamics.jacobian(truth.states[rows].T.copy(), runs.given(truth.inputs[rows]))
     jacobians = dynamics.jacobians
     fewest = jacobians.radius(values) * seconds / EXPLICIT_REACH
     rate_cost = 2 * len(values) + 10 * size
     explicit = [Stepper(EXPLICIT, count) for count in STEP_COUNTS if count >= fewest]
     scales = np.ones(size)
     for group in runs.lines.groups:
-        scales[group] = _spread(extras["states"][:, group])
+        scales[group] = _spread(truth.states[:, group])
 
     # That of level fields is the same at every point, and short to store. The stiffest suits varying coefficients.
-    level = extras["states"][rows].mean(axis=0)
+    level = truth.states[rows].mean(axis=0)
     for group in runs.lines.groups:
         level[group] = level[group].mean()
-    usual_inputs = runs.given(extras["inputs"][rows].mean(axis=0, keepdims=True))
+    usual_inputs = runs.given(truth.inputs[rows].mean(axis=0, keepdims=True))
     matrices = [jacobians.matrix(dynamics.jacobian(level[:, None], usual_inputs)), jacobians.matrix(values)]
     matrices = matrices[: 1 if abs(matrices[0] - matrices[1]).max() < 0.05 * abs(matrices[1]).max() else 2]
 
