@@ -62,6 +62,13 @@ def test_a_spline_through_the_rows_and_the_original_of_a_rounded_log_are_copies(
             loaded(tmp_path, train, test)
 
 
+@pytest.mark.parametrize("u", [np.sin(np.arange(600) / 9), np.arange(600) > 20], ids=["sine", "step"])
+def test_a_rounded_copy_of_a_plain_test_without_noise_is_refused(tmp_path, u):
+    train = bench(1.0 * u, 0, np.random.default_rng(0))
+    with pytest.raises(InputError, match=r"repeats the training log a\.csv"):
+        loaded(tmp_path, train, train.round(3))
+
+
 def test_a_small_copied_part_gets_a_warning(tmp_path):
     rng = np.random.default_rng(0)
     train, test = (bench(steps(rng, ROWS), 0.01, rng) for _ in range(2))

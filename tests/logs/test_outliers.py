@@ -1,5 +1,7 @@
 """Codes and spikes are left out and named. What a plant really does stays."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -40,6 +42,8 @@ FAULTS = {
     "any spikes": lambda rng: (scattered(rng, 90), rng.choice([-1, 1], 90) * rng.uniform(50, 300, 90)),
     "spikes and a code": lambda rng: (scattered(rng, 21), [*rng.uniform(60, 90, 20), -9999]),
     "bursts": lambda _: (np.r_[100:103, 900:902, 2222:2225], np.linspace(70, 90, 8)),
+    "long bursts": lambda rng: (np.r_[130:142, 930:935], rng.uniform(200, 800, 17)),
+    "lower limit": lambda _: (np.r_[130:140, 930:938, 2210:2220], -40),
 }
 
 
@@ -58,6 +62,14 @@ def test_what_is_no_measurement_counts_as_an_empty_cell_and_is_named(tmp_path, f
     assert f"at line {rows[0] + 2}" in data.warnings[0]
 
 
+@pytest.mark.parametrize("rows", [np.r_[530, 1290, 2333], np.r_[530:538, 1290:1296]], ids=["cells", "runs"])
+def test_a_smooth_channel_that_drops_to_zero_needs_no_far_jump(tmp_path, rows):
+    columns = plant(np.random.default_rng(0))
+    columns["y"] -= 19
+    columns["y"][rows] = 0
+    assert np.flatnonzero(np.isnan(loaded(tmp_path, columns).train.targets)).tolist() == rows.tolist()
+
+
 def pulses(rng, count, height):
     return np.bincount(scattered(rng, count), np.broadcast_to(height, count), ROWS)
 
@@ -66,7 +78,25 @@ def switched(on, off):
     return np.where(np.arange(ROWS) % 1000 // 50 == 7, on, off).astype(float)
 
 
+def slow(rng, u, *samples):
+    y = reduce(lag, samples, u)
+    return {"u": u, "y": y + rng.normal(0, 0.02 * y.std(), ROWS)}
+
+
+def doses(rng):
+    return pulses(rng, 30, 5) + rng.normal(0, 0.02, ROWS)
+
+
 HEALTHY = {
+    "full duty, far above the rest": lambda rng: plant(rng, switched(255, np.round(15 * steps(rng, ROWS)))),
+    "full duty, slow plant": lambda rng: slow(rng, switched(255, np.round(160 * steps(rng, ROWS))), 500),
+    "doses, slow plant": lambda rng: slow(rng, doses(rng), 30, 200),
+    "doses, late and smooth": lambda rng: (each := slow(rng, doses(rng), 10, 30)) | {"u": np.roll(each["u"], -50)},
+    "pulses on a ramp": lambda rng: slow(rng, np.arange(ROWS) / 300 + doses(rng), 50),
+    "open relay": lambda rng: slow(rng, np.where(np.arange(ROWS) % 1000 // 20 == 7, 0, plant(rng)["y"]), 300),
+    "cut-off": lambda rng: {"u": (u := plant(rng)["y"]), "y": np.where(u > np.quantile(u, 0.96), 0, u)},
+    "rate of steps": lambda rng: {"u": (u := steps(rng, ROWS)), "y": np.diff(u, prepend=0) + rng.normal(0, 3e-3, ROWS)},
+    "counter": lambda rng: {**plant(rng), "u": np.arange(ROWS) // 2 % 1000},
     "hammer": lambda rng: plant(rng, rng.normal(0, 0.01, ROWS) + pulses(rng, 8, rng.uniform(50, 60, 8))),
     "one blow": lambda rng: plant(rng, steps(rng, ROWS) + pulses(rng, 1, 40)),
     "pulses on steps": lambda rng: plant(rng, 10 * steps(rng, ROWS) + pulses(rng, 20, 60)),
@@ -115,6 +145,22 @@ def test_a_row_that_fails_as_a_whole_is_no_real_event(tmp_path, code):
     assert np.flatnonzero(np.isnan(train.targets)).tolist() == [500, 1700]
 
 
+def test_channels_that_fail_together_may_each_have_their_own_value(tmp_path):
+    columns, rows = plant(np.random.default_rng(0)), [500, 1700, 2310]
+    columns["u"][rows], columns["y"][rows] = 8191.875, 850
+    train = loaded(tmp_path, columns).train
+    assert train.sensors.max() <= 10
+    assert np.flatnonzero(np.isnan(train.targets)).tolist() == rows
+
+
+def test_an_angle_may_flicker_across_its_wrap(tmp_path):
+    rng = np.random.default_rng(0)
+    columns = {**plant(rng), "u": rng.normal(3, 1.2, ROWS) % 360}
+    data = loaded(tmp_path, columns, sensors={"s": {"measures": "u", "wrap": [0, 360]}})
+    assert columns["u"].max() > 350
+    np.testing.assert_allclose(data.train.sensors[:, 0], columns["u"])
+
+
 def test_test_rows_are_screened_and_named_by_their_line_in_the_file(tmp_path):
     columns = plant(np.random.default_rng(0))
     columns["y"][2500] = -9999
@@ -138,7 +184,7 @@ def test_a_replay_names_codes_and_changes_nothing(tmp_path):
     u[[70, 900]] = -9999, 50
     replay = replay_of(spec_of(tmp_path, train="a.csv"), write_csv(tmp_path / "b.csv", s=u))
     np.testing.assert_array_equal(replay.inputs[:, 0], u)
-    assert "range: -9999 at line 72." in replay.warnings[0]
+    assert "course: -9999 at line 72." in replay.warnings[0]
 
 
 def test_discovery_leaves_out_codes_in_fields_and_inputs():

@@ -13,6 +13,7 @@ UNEVEN = {
     "wide": lambda rng: rng.uniform(0.4, 1.6, ROWS),
     "narrow": lambda rng: rng.uniform(0.8, 1.2, ROWS),
     "fast, then slow": lambda _: np.repeat([0.93, 1.07], ROWS // 2),
+    "in bursts": lambda _: np.tile([0.3, 0.3, 1.7, 1.7], ROWS // 4),
     "some dropped": lambda rng: rng.uniform(0.7, 1.3, ROWS) + (np.arange(ROWS) % 50 == 0),
 }
 

@@ -217,6 +217,8 @@ def _keeps_pace(times: Floats, starts: Bools, sample_time: float) -> bool:
     lead = np.cumsum(np.where(starts, 0, np.diff(times, prepend=times[0]) / sample_time - 1))
     if np.ptp(lead) < 1:
         return True
+    if np.median(ndimage.morphological_gradient(lead, 5)) >= 1:
+        return False
     lead = ndimage.median_filter(lead, 5, mode="mirror")
     return bool(ndimage.morphological_gradient(lead, _PACE_SAMPLES).max() < 1)
 

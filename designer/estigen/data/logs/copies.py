@@ -15,7 +15,7 @@ from scipy.signal import oaconvolve
 
 from estigen.arrays import Bools
 from estigen.data.logs.noise import levels, resolution, roughness
-from estigen.data.logs.outliers import Series
+from estigen.data.logs.witnesses import Series
 from estigen.formats.timing import typical_step
 
 _BLOCKS, _PROBED_EVERY = 40, 4
@@ -89,6 +89,13 @@ class Originals:
         lead = test[self._lead]
         if len(lead.times) < _FEWEST_ROWS or not lead.period or not len(self._times):
             return 0.0, 0
+        if any(test[name].moves((-np.inf, np.inf)) for name in self._references):
+            for index, log in enumerate(self._logs):
+                if len(original := log[self._lead].times) and any(
+                    all(_rounded(log[name], track, shift) for name, track in test.items())
+                    for shift in {0.0, original[0] - lead.times[0]}
+                ):
+                    return 1.0, index
         labels = max((len(test[name].times) for name in self._references), default=0)
         count = max(min(_BLOCKS, len(lead.times) // _FEWEST_ROWS, labels // 12), 1)
         firsts = np.linspace(0, len(lead.times), count, endpoint=False).astype(np.int64)
@@ -153,6 +160,16 @@ class Originals:
             rounding = (0.01 if alike else 0.4) * max(track.quantum, gain * original.quantum)
             verdicts[name] = left <= min(rounding, 0.1 * track.spread) + 1e-7 * np.abs(piece.values).max()
         return all(verdicts.values()) and not verdicts.keys().isdisjoint(self._references)
+
+
+def _rounded(original: Track, track: Track, shift: float) -> bool:
+    """Whether every row is the original's but for rounding. That settles it even for a plain signal without noise."""
+    if not len(original.times) or not len(track.times):
+        return False
+    rows = slice(None, None, len(track.times) // (16 * _MOST_ROWS) + 1)
+    nearest = np.searchsorted(original.times, track.times[rows] + shift - 0.5 * original.period)
+    errors = np.abs(original.values.take(nearest, mode="clip") - track.values[rows])
+    return bool(errors.max() <= 0.51 * max(original.grain, track.grain) + 1e-7 * np.abs(track.values[rows]).max())
 
 
 def _fit(original: Track, piece: Track, shift: float, reach: int) -> tuple[float, float]:

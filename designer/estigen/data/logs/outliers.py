@@ -1,7 +1,7 @@
 """Values that are no measurements: codes that stand for a missing value, and gross spikes.
 
-A suspect lies far outside the range of the rest of its channel, and is reached and left in one jump. It is cleared if
-another channel stirs at the same moments, as it does for a real pulse or step.
+A suspect is reached and left in one jump. It lies far outside the range of the rest of its channel, or that never jumps
+nearly so far. It is cleared if another channel responds, as it does to a real pulse or step.
 """
 
 import re
@@ -14,31 +14,22 @@ from scipy import ndimage, special
 
 from estigen.arrays import Bools, Floats, Ints
 from estigen.data.logs.noise import resolution, roughness
-from estigen.formats.timing import typical_step
+from estigen.data.logs.witnesses import CHANCE, FEWEST_ROWS, Series, follows, stirs, switches
 
-_FEWEST_ROWS = 30
-_LONGEST_SPIKE = 3
+_LONGEST_SPIKE, _LONGEST_BURST = 3, 30
 _MOST_SPIKES = 0.1
 """As a share of the rows."""
 _MOST_CODES = 3
 """At each end of the range."""
 _FAR = 10
 """In spans of the rest of the channel, or in steps of its resolution."""
-_CHANCE = 1e-3
-"""What is less likely than this is not put down to chance."""
+_LEAP = 3
+"""In the largest jumps that the rest of the channel makes."""
 _TAIL = 20
 _TOP_COUNTS = {str(2**bits - less) for bits in (15, 16, 31, 32) for less in (0, 1, 2)}
 
 
-@dataclass(frozen=True)
-class Series:
-    """A channel's values, NaN where it has none, at times that never decrease."""
-
-    times: Floats
-    values: Floats
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Suspects:
     """Rows that stand or fall together. `value` is the one that they share, if they do."""
 
@@ -51,25 +42,48 @@ class _Suspects:
         return self.value is not None and _is_code(self.value)
 
 
-def gross_rows(channels: Mapping[str, Series], judged: Collection[str], codes_only: bool = False) -> dict[str, Ints]:
+def gross_rows(
+    channels: Mapping[str, Series], judged: Collection[str], codes_only: Collection[str] = ()
+) -> dict[str, Ints]:
     """The rows that hold no measurement, for each of the `judged` channels that has some."""
-    suspects = {name: list(_suspects(series.values, codes_only)) for name, series in channels.items()}
+    suspects = {name: list(_suspects(series.values, name in codes_only)) for name, series in channels.items()}
     found = {}
     for name in judged:
-        gross = []
-        for group in suspects[name]:
-            # A logger that fails writes its codes into several channels at once, which clears none of them.
-            witnesses = (
-                _without(series, [each for each in suspects[other] if each.coded or _same_value(each, group)])
-                for other, series in channels.items()
-                if other != name
-            )
-            onsets = channels[name].times[_edges(group.rows)[0]]
-            if group.certain or not any(_stirs(each, onsets) for each in witnesses):
-                gross.append(group.rows)
+        values, groups = channels[name].values, suspects[name]
+        real = [group for group in groups if _borne_out(group, name, channels, suspects)]
+        # Where some pulses are real, so are others that go no further.
+        reach = np.concatenate([[], *(values[group.rows] for group in real)])
+        gross = [
+            group.rows
+            for group in groups
+            if group not in real and (group.coded or not real or not _within(values, group.rows, reach))
+        ]
         if gross:
             found[name] = np.sort(np.concatenate(gross))
     return found
+
+
+def _borne_out(
+    group: _Suspects, name: str, channels: Mapping[str, Series], suspects: Mapping[str, Collection[_Suspects]]
+) -> bool:
+    kept = _kept(channels[name], [each for each in suspects[name] if each is not group])
+    series, rows = channels[name].at(kept), np.searchsorted(kept, group.rows)
+    onsets = channels[name].times[_edges(group.rows)[0]]
+    for other, channel in channels.items():
+        if other == name:
+            continue
+        # A logger that fails writes its codes into several channels at once, which clears none of them.
+        witness = channel.at(_kept(channel, [each for each in suspects[other] if each.coded or _alike(each, group)]))
+        if not group.certain and (stirs(witness, onsets) or switches(witness, series, rows)):
+            return True
+        if follows(witness, series, rows, like_the_rest=group.certain):
+            return True
+    return False
+
+
+def _within(values: Floats, rows: Ints, reach: Floats) -> bool:
+    middle = np.nanmedian(values)
+    return bool(np.abs(values[rows] - middle).max() < 1.5 * np.abs(reach - middle).max())
 
 
 def listing(values: Floats, places: Iterator[str]) -> str:
@@ -85,15 +99,18 @@ def _is_code(value: float) -> bool:
     return nines or value in (254, 255) or abs(value) >= 1e30 or not _TOP_COUNTS.isdisjoint(digits)
 
 
-def _same_value(one: _Suspects, other: _Suspects) -> bool:
-    return one.value is not None and one.value == other.value
+def _alike(one: _Suspects, other: _Suspects) -> bool:
+    """Whether they have the same value, or each its own on the same rows."""
+    if one.value is None or other.value is None:
+        return False
+    return one.value == other.value or (len(one.rows) > 1 and np.array_equal(one.rows, other.rows))
 
 
 def _suspects(values: Floats, codes_only: bool) -> Iterator[_Suspects]:
     rows = np.flatnonzero(np.isfinite(values))
     # A code can hide a spike, and a spike a code.
-    for find in (_plateaus, _spikes, _plateaus):
-        if len(rows) < _FEWEST_ROWS:
+    for find in (_plateaus, _spikes, _bursts, _plateaus, _dropouts):
+        if len(rows) < FEWEST_ROWS:
             return
         groups = list(find(values[rows]))
         for group in groups:
@@ -114,11 +131,9 @@ def _plateaus(values: Floats) -> Iterator[_Suspects]:
         if span <= 0 or not gaps or any(gap <= span * (0.5 if _is_code(v) else _FAR) for v, gap in gaps.items()):
             continue
         rest = values[(values >= lows[low]) & (values <= highs[high])]
-        if len(rest) < _FEWEST_ROWS:
+        if len(rest) < FEWEST_ROWS:
             continue
-        # Where the rest is only noise or a few levels, a far level may well be the channel's other state.
-        step = resolution(rest)
-        varied = span > _FAR * max(step, 2 * roughness(rest))
+        step, varied = resolution(rest), _varied(rest)
         for value, gap in gaps.items():
             rows = np.flatnonzero(values == value)
             if _is_code(value):
@@ -130,6 +145,24 @@ def _plateaus(values: Floats) -> Iterator[_Suspects]:
         return
 
 
+def _dropouts(values: Floats) -> Iterator[_Suspects]:
+    """A rare lowest or highest value, however near the rest, to which a channel jumps as it never does otherwise."""
+    for value in (float(values.min()), float(values.max())):
+        rows, rest = np.flatnonzero(values == value), values[values != value]
+        if not 1 < len(rows) < 0.5 * _MOST_SPIKES * len(values) or not _varied(rest):
+            continue
+        at_edge = np.diff(values == value)
+        jumps = np.abs(np.diff(values))
+        # A counter jumps at only one of its edges.
+        if np.mean(jumps[at_edge] > _LEAP * jumps[~at_edge].max()) > 0.7 and _abrupt(values, rows):
+            yield _Suspects(rows, value)
+
+
+def _varied(values: Floats) -> bool:
+    """Where a channel is only noise or a few levels, a far level may well be its other state."""
+    return bool(np.ptp(values) > _FAR * max(resolution(values), 2 * roughness(values)))
+
+
 def _extremes(values: Floats) -> list[float]:
     """The few lowest distinct values."""
     found = [float(values.min())]
@@ -138,18 +171,32 @@ def _extremes(values: Floats) -> list[float]:
     return found
 
 
-def _spikes(values: Floats) -> Iterator[_Suspects]:
+def _bursts(values: Floats) -> Iterator[_Suspects]:
+    """Longer runs of spikes, which must be further out."""
+    if np.ptp(values) <= 3 * np.ptp(np.quantile(values, [_MOST_SPIKES, 1 - _MOST_SPIKES])):
+        return
+    for group in _spikes(values, _LONGEST_BURST, spans=3):
+        if group.value is None and _varied(np.delete(values, group.rows)):
+            yield group
+
+
+def _spikes(values: Floats, longest: int = _LONGEST_SPIKE, spans: float = 0.5) -> Iterator[_Suspects]:
     """Short excursions that stand apart from the channel's own tail, however heavy that is."""
-    course = ndimage.median_filter(values, 2 * _LONGEST_SPIKE + 1, mode="mirror")
+    course = ndimage.median_filter(values, 2 * longest + 1, mode="mirror")
     # Spikes that happen to crowd together pass the filter.
     low, high = np.quantile(course, [0.002, 0.998])
     beyond = np.maximum(low - values, values - high)
-    if not 0 < 0.5 * (high - low) < beyond.max():
+    sizes = np.abs(values - course)
+    far = beyond > spans * (high - low)
+    if longest == _LONGEST_SPIKE:
+        # In a channel that never jumps, a spike need not leave the range.
+        far |= sizes > max(_LEAP * np.abs(np.diff(course)).max(), 0.2 * (high - low))
+    if high == low or not far.any():
         return
-    sizes, step = np.abs(values - course), resolution(course) or high - low
+    step = resolution(course) or high - low
     # A switch or a gear may rest on its next few levels only briefly.
     counts = (values - course) / step
-    outside = (beyond > 0.1 * (high - low)) & ((sizes > _FAR * step) | (np.abs(counts - counts.round()) > 1e-3))
+    outside = (far | (beyond > 0.1 * (high - low))) & ((sizes > _FAR * step) | (np.abs(counts - counts.round()) > 1e-3))
     # The course of a fast signal is narrower than the signal itself.
     outside &= sizes > 2 * np.quantile(sizes, 1 - 1.5 * _MOST_SPIKES)
     sizes = np.maximum(sizes, min(step, 0.01 * (high - low)))
@@ -162,12 +209,12 @@ def _spikes(values: Floats) -> Iterator[_Suspects]:
             last = max(ends, default=0)
             if crowd := _crowd(logs[last:], int(outside[order[last:]].sum())):
                 # Once there is such a crowd, whatever is a whole span outside belongs to it.
-                far = outside & (beyond > high - low) & (sizes > 2 * np.quantile(sizes, 1 - _MOST_SPIKES))
-                ends.append(max(last + crowd, int(np.flatnonzero(far[order]).max(initial=0)) + 1))
+                more = outside & (beyond > high - low) & (sizes > 2 * np.quantile(sizes, 1 - _MOST_SPIKES))
+                ends.append(max(last + crowd, int(np.flatnonzero(more[order]).max(initial=0)) + 1))
         for end in ends:
             rows, first = np.sort(order[first:end][outside[order[first:end]]]), end
             outside[rows] = False
-            if len(rows) and beyond[rows].max() > 0.5 * (high - low) and _abrupt(values, rows):
+            if far[rows].any() and _abrupt(values, rows):
                 yield _Suspects(rows, None if np.ptp(values[rows]) else float(values[rows[0]]))
 
 
@@ -180,7 +227,7 @@ def _steps(logs: Floats, ratio: float) -> Iterator[int]:
     for end in (np.flatnonzero(-np.diff(logs)[: max(most, 0)] > np.log(ratio)) + 1).tolist():
         count, index = end - first, max(np.mean(logs[end : end + _TAIL - 1] - logs[end + _TAIL - 1]), 1e-3)
         # The chance allows for the index being an estimate, and for the many places where a step could be.
-        if count**2 * (1 + count * (logs[end - 1] - logs[end]) / (index * _TAIL)) ** -_TAIL < _CHANCE:
+        if count**2 * (1 + count * (logs[end - 1] - logs[end]) / (index * _TAIL)) ** -_TAIL < CHANCE:
             yield (first := end)
 
 
@@ -195,7 +242,7 @@ def _crowd(logs: Floats, count: int) -> int:
     # The tail is taken as heavier than it looks, and at most as a little heavier than Cauchy's.
     index = min(1.5 * (body[0] - body[-1]) / np.log(1 + len(body) / start) + 0.05, 1.2)
     expected = start * np.exp((body[0] - logs[:start]) / index)
-    unlikely = special.gammainc(count // 2 + 1, expected[count // 2]) < _CHANCE**2
+    unlikely = special.gammainc(count // 2 + 1, expected[count // 2]) < CHANCE**2
     return int(np.count_nonzero(expected < 0.05 * count)) if unlikely else 0
 
 
@@ -214,35 +261,11 @@ def _abrupt(values: Floats, rows: Ints) -> bool:
     peaks = np.maximum.reduceat(np.abs(values[rows] - np.repeat(before, lasts - firsts + 1)), firsts - places)
     flanks = np.maximum(np.abs(before - earlier), np.abs(after - later))
     usual = np.median(np.abs(rest[2:] - rest[:-2]))
-    return bool(np.mean((jumps > 0.5 * peaks) & (flanks <= 0.1 * jumps + 3 * usual)) >= 0.5)
+    return bool(np.mean((jumps > 0.2 * peaks) & (flanks <= 0.1 * jumps + 3 * usual)) >= 0.5)
 
 
-def _without(series: Series, groups: Collection[_Suspects]) -> Series:
+def _kept(series: Series, groups: Collection[_Suspects]) -> Ints:
     kept: Bools = np.isfinite(series.values)
     for group in groups:
         kept[group.rows] = False
-    return Series(series.times[kept], series.values[kept])
-
-
-def _stirs(witness: Series, moments: Floats) -> bool:
-    """Whether a channel bends more around those moments than elsewhere, by Fisher's method at a few time scales."""
-    count, times = len(witness.times), witness.times
-    if count < _FEWEST_ROWS:
-        return False
-    elsewhere = times[:: count // 4000 + 1]
-    following = np.searchsorted(moments, elsewhere)
-    distances = np.minimum(*(np.abs(moments.take(following - back, mode="clip") - elsewhere) for back in (0, 1)))
-    for stride in (1, 4, 16):
-        offsets = np.arange(-4, 5) * stride * typical_step(times)
-        # Where the moments leave little else, the comparison is with the quarter that is furthest from them.
-        calm = elsewhere[distances >= min(1.2 * offsets[-1], np.quantile(distances, 0.75))]
-        around, usual = (
-            np.abs(np.diff(np.interp(at[:, None] + offsets, times, witness.values), 2)).max(axis=1)
-            for at in (moments[:: len(moments) // 100 + 1], calm)
-        )
-        shares = 1 - np.searchsorted(np.sort(usual), around * (1 - 1e-9)) / len(usual)
-        # Even the largest bend of a short log is near a given moment fairly often, but is still worth believing.
-        shares = np.maximum(shares, 8 * stride / count if stride > 1 else _CHANCE)
-        if special.gammaincc(len(shares), -np.log(np.minimum(shares, 1)).sum()) < 3 * _CHANCE / np.sqrt(len(shares)):
-            return True
-    return False
+    return np.flatnonzero(kept)

@@ -11,7 +11,8 @@ import sympy
 
 from estigen.arrays import Bools, Floats, Ints
 from estigen.data.logs.aliasing import aliasing
-from estigen.data.logs.outliers import Series, gross_rows, listing
+from estigen.data.logs.outliers import gross_rows, listing
+from estigen.data.logs.witnesses import Series
 from estigen.data.recordings import wrapped
 from estigen.errors import InputError
 from estigen.formats.channels import Channel, Log
@@ -156,6 +157,8 @@ class Frame:
         }
         self.signals = source.signals([*wiring.channels, *self._flags.values()])
         self.measured = wiring.channels_in(*wiring.sensors.values(), *wiring.targets.values())
+        groups = ((wiring.sensors, self._spec.sensors), (wiring.targets, self._spec.targets))
+        self._angles = wiring.channels_in(*(e for group, keys in groups for n, e in group.items() if keys[n].wrap))
         self.warnings = [*self._screen(source), *self._aliased()]
         self._steady = wiring.channels_in(*(e for name, e in wiring.sensors.items() if name not in self._spec.flagged))
         # A model's sensor is due at every sample, and a flagged one whenever its flag says so.
@@ -176,10 +179,10 @@ class Frame:
     def _screen(self, source: Source) -> Iterator[str]:
         series = {name: Series(each.times(self._spec.sample_time), each.values) for name, each in self.signals.items()}
         judged = [name for name in self.measured if not (name in source.aliases and source.aliases[name].plausible)]
-        # A replay has no reference to tell a real pulse from a spike.
-        for name, rows in gross_rows(series, judged, codes_only=not self._bridge).items():
+        # A replay has no reference to tell a real pulse from a spike, and an angle jumps where it wraps.
+        for name, rows in gross_rows(series, judged, codes_only=self._angles if self._bridge else series).items():
             signal, keys = self.signals[name], f"channels = {{ {name.rstrip()} = {{ %s }} }}"
-            found = f"{signal.name!r} jumps far outside its range: {source.cells(name, signal, rows)}."
+            found = f"{signal.name!r} jumps far from its course: {source.cells(name, signal, rows)}."
             if self._bridge:
                 self.signals[name] = signal.without(rows)
                 yield (
@@ -193,12 +196,10 @@ class Frame:
                 )
 
     def _aliased(self) -> Iterator[str]:
-        groups = ((self._wiring.sensors, self._spec.sensors), (self._wiring.targets, self._spec.targets))
-        angles = self._wiring.channels_in(*(e for group, keys in groups for n, e in group.items() if keys[n].wrap))
         for name in self.measured:
-            if name not in angles and (warning := aliasing(name, self.signals[name], self._spec.sample_time)):
+            if name not in self._angles and (warning := aliasing(name, self.signals[name], self._spec.sample_time)):
                 yield warning
-            elif name in angles and self.signals[name].average:
+            elif name in self._angles and self.signals[name].average:
                 raise SpecError(
                     f"logs.channels.{name}.average", "an angle that wraps has no plain mean. Remove this key"
                 )

@@ -10,7 +10,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from estigen.arrays import Floats
-from estigen.data.logs.outliers import Series, gross_rows, listing
+from estigen.data.logs.outliers import gross_rows, listing
+from estigen.data.logs.witnesses import Series
 from estigen.errors import InputError, NoResultError
 from estigen.identify.discovery.denoising import spikes
 from estigen.identify.discovery.experiments import Arrays, Experiment, check_content, checked_experiments, listed
@@ -138,10 +139,10 @@ def _without_gross_values(experiments: Sequence[Experiment]) -> tuple[list[Exper
         # Time is the last axis, so a field's points follow each other as one record.
         signals, times = dict(experiment.signals), experiment.axes[TIME]
         series = {name: Series(np.arange(float(values.size)), values.ravel()) for name, values in signals.items()}
-        for name, rows in gross_rows(series, signals, codes_only=len(experiment.axes) > 1).items():
+        for name, rows in gross_rows(series, signals, codes_only=signals if len(experiment.axes) > 1 else ()).items():
             cells = listing(series[name].values[rows], (f"t = {times[row % len(times)]:g}" for row in rows))
             where = f" in experiment {number}" if len(experiments) > 1 else ""
-            warnings.append(f"Values of {name}{where} that jump far outside its range were left out: {cells}.")
+            warnings.append(f"Values of {name}{where} that jump far from its course were left out: {cells}.")
             signals[name] = signals[name].copy()
             signals[name].flat[rows] = np.nan
         cleaned.append(replace(experiment, signals=signals))
