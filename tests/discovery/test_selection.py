@@ -1,5 +1,3 @@
-from itertools import combinations
-
 import numpy as np
 import pytest
 import sympy
@@ -9,24 +7,12 @@ from estigen.errors import InputError
 from estigen.identify.discovery.library import default_library
 from estigen.identify.discovery.regression import thresholded_regression, weighted_lasso
 from estigen.identify.discovery.result import term_expression, term_text
-from estigen.identify.discovery.subsets import Criterion, Regression, beam_search, eliminate, improve
 from estigen.identify.discovery.uca import uncorrelated_components
-
-ROWS = 200
-
-
-def _problem(columns, coefficients, seed=0):
-    columns = columns / np.linalg.norm(columns, axis=0)
-    target = columns @ coefficients + np.random.default_rng(seed).standard_normal(ROWS)
-    return Regression(columns, target, np.full(columns.shape[1], 12.0), Criterion(1.5 * ROWS))
-
-
-def _random(count, seed=1):
-    return np.random.default_rng(seed).standard_normal((ROWS, count))
+from tests.regression.helpers import ROWS, random_columns, subset_problem
 
 
 def test_the_weighted_lasso_agrees_with_scikit_learn():
-    problem, weights = _problem(_random(6), [50, 0, 0, -20, 0, 8]), np.array([1.0, 2, 3, 4, 5, 6])
+    problem, weights = subset_problem(random_columns(6), [50, 0, 0, -20, 0, 8]), np.array([1.0, 2, 3, 4, 5, 6])
     scaled = Lasso(1 / ROWS, fit_intercept=False, tol=1e-10).fit(problem.columns / weights, problem.target).coef_
     np.testing.assert_allclose(
         weighted_lasso(problem.columns, problem.target, weights, 300), scaled / weights, atol=1e-3
@@ -34,35 +20,16 @@ def test_the_weighted_lasso_agrees_with_scikit_learn():
 
 
 def test_thresholding_keeps_a_term_that_is_small_but_significant():
-    problem = _problem(_random(8), [5000, 0, 0, 20, 0, 0, 0, 0])
+    problem = subset_problem(random_columns(8), [5000, 0, 0, 20, 0, 0, 0, 0])
     assert thresholded_regression(problem, np.full(8, 1 / 5000), np.zeros(8)) == {0, 3}
 
 
 def test_uca_drops_a_cancelling_pair_and_the_false_one_of_two_look_alikes():
-    base, own = _random(3), _random(2, seed=2)
+    base, own = random_columns(3), random_columns(2, seed=2)
     columns = np.column_stack(
         [base[:, 0], base[:, 0] + 0.02 * own[:, 0], base[:, 1], base[:, 1] + 0.01 * own[:, 1], base[:, 2]]
     )
-    assert uncorrelated_components(_problem(columns, [1000, 0, 0, 0, 30]), frozenset(range(5))) == {0, 4}
-
-
-def test_elimination_stops_at_the_true_terms():
-    assert eliminate(_problem(_random(15), 9 * (np.arange(15) % 5 == 0)), frozenset(range(15))) == {0, 5, 10}
-
-
-def test_a_swap_replaces_a_term_that_imitates_another():
-    base = _random(4)
-    columns = np.column_stack([base[:, 0], base[:, 1], base[:, 0] + base[:, 1] + 0.3 * base[:, 2], base[:, 3]])
-    scores = improve(_problem(columns, [100, 100, 0, 0]), frozenset({0, 2}))
-    assert min(scores, key=scores.get) == {0, 1}
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_the_beam_finds_what_an_exhaustive_search_finds(seed):
-    columns = np.vander(np.random.default_rng(seed).uniform(0, 1, ROWS), 9)
-    problem = _problem(columns, [0, 0, 900, 0, 0, -1200, 0, 400, 0], seed)
-    every = [frozenset(chosen) for size in range(5) for chosen in combinations(range(9), size)]
-    assert min(beam_search(problem).values()) == pytest.approx(min(map(problem.score, every)))
+    assert uncorrelated_components(subset_problem(columns, [1000, 0, 0, 0, 30]), frozenset(range(5))) == {0, 4}
 
 
 def _names(library):

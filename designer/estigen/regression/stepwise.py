@@ -1,7 +1,6 @@
 """Stepwise least squares on a Gram matrix, by the sweep operator."""
 
 from collections.abc import Iterable, Iterator
-from copy import copy
 
 import numpy as np
 from scipy.linalg.blas import dger
@@ -38,8 +37,8 @@ class Stepwise:
         self.chosen: Ints = np.zeros(0, dtype=np.int64)
 
     def copy(self) -> "Stepwise":
-        other = copy(self)
-        other._matrix, other._inside = self._matrix.copy(order="F"), self._inside.copy()
+        other = object.__new__(Stepwise)
+        vars(other).update(vars(self), _matrix=self._matrix.copy(order="F"), _inside=self._inside.copy())
         return other
 
     @property

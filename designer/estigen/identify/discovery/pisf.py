@@ -9,9 +9,11 @@ from scipy.linalg import qr
 
 from estigen.arrays import Bools, Floats
 from estigen.identify.discovery.library import Library
-from estigen.identify.discovery.subsets import Criterion, Regression, Subset
 from estigen.identify.discovery.terms import Monomial
 from estigen.identify.discovery.weak import Linearisation, Trajectory
+from estigen.regression.subsets import Criterion, Subset, SubsetProblem
+
+MOST_TERMS = 12  # in one equation
 
 
 @dataclass(frozen=True)
@@ -136,15 +138,15 @@ class Expansion:
         self._design = triangle[:, :-1] / self._lengths
         self._target = triangle[:, -1] + triangle[:, :-1] @ fit.coefficients[offered]
 
-    def regression(self, equation: int, support: Bools) -> Regression:
+    def regression(self, equation: int, support: Bools) -> SubsetProblem:
         """The choice of one equation's terms, while the other equations keep theirs and refit their coefficients."""
         own = np.nonzero(self.offered)[0] == equation
         others = self._design[:, support[self.offered] & ~own]
         triangle = _triangle(np.column_stack([others, self._design[:, own], self._target]))
         free = triangle[others.shape[1] :, others.shape[1] :]
         setting = self.fit.setting
-        return Regression(
-            free[:, :-1], free[:, -1], setting.prices[equation, self.offered[equation]], setting.criterion
+        return SubsetProblem(
+            free[:, :-1], free[:, -1], setting.prices[equation, self.offered[equation]], setting.criterion, MOST_TERMS
         )
 
     def sizes(self, equation: int) -> Floats:

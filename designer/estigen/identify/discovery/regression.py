@@ -3,19 +3,19 @@
 import numpy as np
 
 from estigen.arrays import Floats
-from estigen.identify.discovery.subsets import Regression, Subset
+from estigen.regression.subsets import Subset, SubsetProblem
 
 _THRESHOLD = 0.01  # of the largest contribution
 
 
-def thresholded_regression(problem: Regression, sizes: Floats, complexity: Floats) -> Subset:
+def thresholded_regression(problem: SubsetProblem, sizes: Floats, complexity: Floats) -> Subset:
     """The terms that survive. A term is dropped only when it is both small and insignificant.
 
     `sizes` gives each column's contribution per unit coefficient: the term's RMS as a share of the left side's. The L1
     weight is that times one more than the term's complexity. The columns are whitened, so the penalty needs no tuning:
     a simple term as large as the left side costs about what a significant one earns.
     """
-    kept = np.flatnonzero(np.linalg.norm(problem.columns, axis=0) > 1e-9)
+    kept = np.array(sorted(problem.usable), dtype=np.int64)
     variance = max(1.0, problem.misfit(kept) / problem.criterion.expected)
     weights = problem.prices.min() / 2 * variance * (1 + complexity) * sizes
     while len(kept):

@@ -12,10 +12,10 @@ from estigen.identify.discovery.library import Library
 from estigen.identify.discovery.patches import Patch
 from estigen.identify.discovery.pisf import Expansion, Fit, Setting
 from estigen.identify.discovery.regression import thresholded_regression
-from estigen.identify.discovery.subsets import Subset, beam_search, eliminate, improve
 from estigen.identify.discovery.terms import Formula, Monomial, Term
 from estigen.identify.discovery.uca import uncorrelated_components
 from estigen.identify.discovery.weak import Trajectory
+from estigen.regression.subsets import Subset, beam_search, eliminate, improve
 
 log = logging.getLogger(__name__)
 
@@ -119,7 +119,7 @@ def stage_subsets(expansion: Expansion, equation: int, support: Bools, stages: S
     problem = expansion.regression(equation, support)
     terms = expansion.fit.setting.library.terms
     complexity = np.array([terms[index].complexity for index in np.flatnonzero(expansion.offered[equation])], float)
-    usable = frozenset(map(int, np.flatnonzero(np.linalg.norm(problem.columns, axis=0) > 1e-9)))
+    usable = problem.usable
     sparse = thresholded_regression(problem, expansion.sizes(equation), complexity) if stages.regression else usable
     independent = uncorrelated_components(problem, sparse) if stages.uca else sparse
     return {"Sparse regression": sparse, "UCA": independent, "Elimination": eliminate(problem, independent)}

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from estigen.identify.discovery.subsets import Regression, Subset
+from estigen.regression.subsets import Subset, SubsetProblem
 
 _SMALLEST_SINGULAR_VALUE = 0.02  # of the largest, with unit columns
 
 
-def uncorrelated_components(problem: Regression, subset: Subset) -> Subset:
+def uncorrelated_components(problem: SubsetProblem, subset: Subset) -> Subset:
     """While the terms are nearly dependent, take the most correlated pair in the dependency.
 
     Both go if they only cancel each other. Otherwise the one goes whose removal harms the fit least. Precise data

@@ -12,10 +12,9 @@ from estigen.arrays import Bools, Floats
 from estigen.errors import InputError, NoResultError
 from estigen.identify.discovery.library import Library
 from estigen.identify.discovery.patches import Patch
-from estigen.identify.discovery.pisf import Expansion, Fit
+from estigen.identify.discovery.pisf import MOST_TERMS, Expansion, Fit
 from estigen.identify.discovery.result import Discovery, term_text
 from estigen.identify.discovery.search import SLACKS, Outcome, Stages, compare
-from estigen.identify.discovery.subsets import MOST_TERMS
 from estigen.identify.discovery.terms import TIME, Formula, Monomial, Term, Variable
 from estigen.identify.discovery.weak import Trajectory
 
