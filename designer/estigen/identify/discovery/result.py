@@ -1,6 +1,5 @@
 """What a discovery returns, and its file `equations.json`."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +16,7 @@ from estigen.identify.discovery.denoising import NOISE_FLOOR
 from estigen.identify.discovery.terms import Variable
 from estigen.spec.expressions import ExpressionError, parse
 from estigen.spec.operators import as_number
+from estigen.stored import bad_content, json_bytes, read_versioned
 
 FORMAT_VERSION = 1
 
@@ -152,28 +152,20 @@ class Discovery:
         """The content of `equations.json`. The data are left out."""
         equations = dict(self.equation_text(left).split(" = ", 1) for left in self.left_sides)
         content = {"format_version": FORMAT_VERSION, "equations": equations}
-        return (json.dumps(content | TypeAdapter(Discovery).dump_python(self, mode="json"), indent=1) + "\n").encode()
+        return json_bytes(content | TypeAdapter(Discovery).dump_python(self, mode="json"), keep_non_finite=True)
 
 
 def load_discovery(path: str | Path) -> Discovery:
     """Read `equations.json`, or the folder that holds it. The result has no records."""
     path = Path(path) / "equations.json" if Path(path).is_dir() else Path(path)
-    remedy = "Run estigen discover again."
-    try:
-        content = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
-    except ValueError as error:
-        raise InputError(f"{path}: is not JSON ({error}). {remedy}") from None
-    if (version := content.get("format_version") if isinstance(content, dict) else None) != FORMAT_VERSION:
-        raise InputError(f"{path}: format_version is {version}, and this estigen reads {FORMAT_VERSION}. {remedy}")
+    remedy = "Give the output folder of `estigen discover`, or discover again."
+    content = read_versioned(path, FORMAT_VERSION, {}, remedy)
     try:
         found = TypeAdapter(Discovery).validate_python(content)
         for coefficient in found.coefficients:
             term_expression(coefficient.term)
     except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}. {remedy}") from None
+        raise bad_content(path, error, remedy) from None
     except ExpressionError as error:
         raise InputError(f"{path}: a term cannot be read: {error}.") from None
     return found
