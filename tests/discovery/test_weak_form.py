@@ -7,7 +7,7 @@ from estigen.identify.discovery.library import default_library
 from estigen.identify.discovery.patches import prepare_patches
 from estigen.identify.discovery.pisf import Expansion, Fit, Setting
 from estigen.identify.discovery.stencils import AxisTests, WeakForm, difference_matrix
-from estigen.identify.discovery.terms import Variable
+from estigen.identify.discovery.terms import Quantity
 from estigen.identify.discovery.weak import Trajectory
 
 
@@ -73,7 +73,7 @@ def test_pisf_gives_the_least_squares_solution_of_an_oscillator():
     assert np.all(np.abs(fit.coefficients[fit.support] - best[:2]) < 0.5 * errors)
     np.testing.assert_allclose(np.sqrt(np.diag(Expansion(fit, fit.support).covariance(fit.support))), errors, rtol=0.15)
     truth = solution(first.patch.grid[0], -4, -0.2, 1, 0)
-    before, after = (np.std((each.value(Variable("u")) - truth)[20:-20]) for each in (first, fit.trajectories[0]))
+    before, after = (np.std((each.value(Quantity("u")) - truth)[20:-20]) for each in (first, fit.trajectories[0]))
     assert after < 0.6 * before
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from estigen.building.verification.targets import verify_on_core
 from estigen.codegen.emit import emit
-from estigen.commands.verify import Target
+from estigen.commands.verify import Platform
 from estigen.hil.cores import CORES
 from estigen.hil.emulated import EmulatedRunner
 from estigen.hil.errors import RunnerError
@@ -94,7 +94,7 @@ def test_a_crash_or_a_hang_is_named(statement, message):
 
 
 def test_the_command_offers_every_core():
-    assert list(Target) == ["host", *CORES]
+    assert list(Platform) == ["host", *CORES]
 
 
 def test_the_figures_reach_the_terminal_the_metrics_and_the_report(tank, command):

@@ -6,14 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from estigen.errors import InputError
-from estigen.formats.resample import Signal, sampling_of
+from estigen.formats.resample import TimedSignal, sampling_of
 from estigen.formats.timing import Clock
 
 
 def timed(times, values=None):
     """A signal whose values are, by default, their own time stamps."""
     times = np.asarray(times, dtype=float)
-    return Signal("x", "", times if values is None else np.asarray(values, dtype=float), Clock("t", times))
+    return TimedSignal("x", "", times if values is None else np.asarray(values, dtype=float), Clock("t", times))
 
 
 def sampled(signals, sample_time, **options):

@@ -26,7 +26,7 @@ _FIGURES = {
 }
 
 
-class Target(StrEnum):
+class Platform(StrEnum):
     HOST = "host"
     CORTEX_M4F = "cortex-m4f"
     CORTEX_M0 = "cortex-m0"
@@ -37,7 +37,7 @@ class Target(StrEnum):
 def verify_command(
     folder: DesignArgument,
     target: Annotated[
-        list[Target] | None, typer.Option(help="Where to run the C. It may be given several times. [default: host]")
+        list[Platform] | None, typer.Option(help="Where to run the C. It may be given several times. [default: host]")
     ] = None,
     port: Annotated[str | None, typer.Option(help="The serial port of a board that holds this design.")] = None,
     baud: Annotated[int, typer.Option(min=1, help="The baud rate of that port.")] = 115200,
@@ -62,13 +62,13 @@ def verify_command(
     )
     if not design.stored_files():
         say(f"{design.folder} holds no C or ONNX, so this checks the files that its design generates.")
-    targets = list(dict.fromkeys(target or [Target.HOST] * (port is None)))
+    targets = list(dict.fromkeys(target or [Platform.HOST] * (port is None)))
     try:
         results = {} if port is None else {"board": verify_on_board(*subject, port, baud)}
-        results |= {core.value: verify_on_core(*subject, core.value) for core in targets if core != Target.HOST}
+        results |= {core.value: verify_on_core(*subject, core.value) for core in targets if core != Platform.HOST}
     except SetupError as error:
         raise InputError(str(error)) from error
-    checks = list(verify(*subject).checks if Target.HOST in targets else wrong_macros(*subject[:2]))
+    checks = list(verify(*subject).checks if Platform.HOST in targets else wrong_macros(*subject[:2]))
     for name, result in results.items():
         try:
             record_target(design.folder, name, result.to_json(), seen)

@@ -43,7 +43,7 @@ class Channel:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class ChannelGroup:
     """Channels of equal length. `clock` is their time where the format defines one; `place` names a row in messages.
 
     A `default_clock` yields to a time channel among the block's own. `untimed` says why the rows are not in time.
@@ -56,7 +56,7 @@ class Block:
     default_clock: Channel | None = None
     untimed: str = ""
 
-    def mapped(self, change: Callable[[Channel], Channel]) -> "Block":
+    def mapped(self, change: Callable[[Channel], Channel]) -> "ChannelGroup":
         changed = {channel: change(channel) for channel in self.channels}
         clock, default = (each and changed.get(each, each) for each in (self.clock, self.default_clock))
         return replace(self, channels=tuple(changed.values()), clock=clock, default_clock=default)
@@ -66,14 +66,14 @@ class Block:
 class Contents:
     """A file's blocks, and sentences about whatever the reader left out."""
 
-    blocks: Sequence[Block]
+    blocks: Sequence[ChannelGroup]
     notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Log:
     path: Path
-    blocks: tuple[Block, ...]
+    blocks: tuple[ChannelGroup, ...]
     notes: tuple[str, ...] = ()
 
     def __iter__(self) -> Iterator[Channel]:
@@ -83,7 +83,7 @@ class Log:
     def names(self) -> list[str]:
         return [channel.name for channel in self]
 
-    def block_of(self, channel: Channel) -> Block:
+    def block_of(self, channel: Channel) -> ChannelGroup:
         return next(block for block in self.blocks if channel in block.channels)
 
     def find(self, name: str) -> Channel | None:
@@ -119,7 +119,7 @@ def folded(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def with_unique_names(blocks: Sequence[Block]) -> tuple[Block, ...]:
+def with_unique_names(blocks: Sequence[ChannelGroup]) -> tuple[ChannelGroup, ...]:
     """Number the channels that share a name, as `V#1` and `V#2`. The bare name is then ambiguous, and refused."""
     counts = Counter(channel.name for block in blocks for channel in block.channels)
     seen: Counter[str] = Counter()

@@ -23,21 +23,21 @@ _NUMBER_AND_REST = re.compile(r"\W*\d[\d.,]*\s*(.*)")
 
 
 @dataclass(frozen=True)
-class Grid:
+class StoredMap:
     """A map of one or two axes; `values` has one dimension for each."""
 
     axes: tuple[Floats, ...]
     values: Floats
 
 
-def text_grid(path: Path, dialect: Dialect) -> Grid:
+def text_grid(path: Path, dialect: Dialect) -> StoredMap:
     file = open_text(path, dialect, _MOST_LINES)
     if len(file.rows) >= _MOST_LINES:
         raise InputError(f"{path}: the table is past the limit of {TABLE_POINTS:,} points. Thin it.")
     return _grid(path, file.rows, dialect, "line", lambda first: file.marks(first, dialect))
 
 
-def workbook_grid(path: Path, dialect: Dialect) -> Grid:
+def workbook_grid(path: Path, dialect: Dialect) -> StoredMap:
     sheets = {name: rows for name, rows in sheets_of(path, dialect) if any(map(_is_numbers, rows))}
     if len(sheets) > 1:
         raise InputError(f"{path}: the sheets {', '.join(map(repr, sheets))} each hold numbers. Save one on its own.")
@@ -45,7 +45,7 @@ def workbook_grid(path: Path, dialect: Dialect) -> Grid:
     return _grid(path, rows, dialect, "row", lambda first: marks_in(rows[first:]).under(dialect))
 
 
-def _grid(path: Path, rows: Sequence[Row], dialect: Dialect, line: str, marks: Callable[[int], Marks]) -> Grid:
+def _grid(path: Path, rows: Sequence[Row], dialect: Dialect, line: str, marks: Callable[[int], Marks]) -> StoredMap:
     header_row = dialect.header_row or 0
     columns = _table_columns(rows[header_row:])
     rows = [[row[column] for column in columns if column < len(row)] for row in rows]
@@ -71,7 +71,7 @@ def _grid(path: Path, rows: Sequence[Row], dialect: Dialect, line: str, marks: C
     for position in np.flatnonzero(~np.isfinite(numbers))[:1]:
         raise cells.error(int(position), "is not a finite number. A table needs every value.")
     grid = numbers.reshape(-1, width)
-    return Grid((grid[:, 0],), grid[:, 1]) if width == 2 else Grid((grid[1:, 0], grid[0, 1:]), grid[1:, 1:])
+    return StoredMap((grid[:, 0],), grid[:, 1]) if width == 2 else StoredMap((grid[1:, 0], grid[0, 1:]), grid[1:, 1:])
 
 
 def _table_columns(rows: Sequence[Row]) -> list[int]:

@@ -63,7 +63,7 @@ def is_summary(row: Row) -> bool:
 
 
 @dataclass(frozen=True)
-class Layout:
+class RowLayout:
     """Indices of the first data row, and of the rows of names and units where there are any."""
 
     start: int
@@ -79,7 +79,7 @@ class Layout:
         return [f"Line {index + 1}, between the names and the data, was left out." for index in skipped]
 
 
-def find_layout(rows: Sequence[Row], header_row: int | None = None) -> Layout | None:
+def find_layout(rows: Sequence[Row], header_row: int | None = None) -> RowLayout | None:
     """None if no row holds a value. `header_row` counts from 1, and is 0 where the columns have no names."""
     if header_row is None:
         return _judged_layout(rows)
@@ -87,19 +87,19 @@ def find_layout(rows: Sequence[Row], header_row: int | None = None) -> Layout | 
     if not any(is_value(cell) for index in below for cell in rows[index]):
         return None
     if not header_row:
-        return Layout(next(index for index in below if any(map(is_value, rows[index]))), None, None)
+        return RowLayout(next(index for index in below if any(map(is_value, rows[index]))), None, None)
     labels = list(takewhile(lambda index: _is_words(rows[index]) or _is_units(rows, index), below))
     if len(labels) >= _MOST_LABEL_ROWS or len(labels) == len(below):
         labels = [index for index in labels[:1] if _is_units(rows, index)]
     units = next((index for index in labels if _is_units(rows, index)), None)
-    return Layout(below[len(labels)], header_row - 1, units) if len(labels) < len(below) else None
+    return RowLayout(below[len(labels)], header_row - 1, units) if len(labels) < len(below) else None
 
 
 def _is_words(row: Row) -> bool:
     return not any(map(is_value, row)) and not all(map(is_absent, row))
 
 
-def _judged_layout(rows: Sequence[Row]) -> Layout | None:
+def _judged_layout(rows: Sequence[Row]) -> RowLayout | None:
     """The layout, judged by which columns hold values further down."""
     with_values = [row for row in rows if any(map(is_value, row))]
     if not with_values:
@@ -146,15 +146,15 @@ def _judged_layout(rows: Sequence[Row]) -> Layout | None:
     if names is not None:
         # Below the labels, a row with any number is data, however flawed.
         flawed += [index for index in labels if index > max(names, units or 0) and tally(rows[index])[0]]
-        return Layout(min(flawed, default=start), names, units)
+        return RowLayout(min(flawed, default=start), names, units)
     # Without a row of words, a row such as "time,1,2,3" holds the names, and shorter ones are a preamble.
     for index in flawed:
         if len(rows[index]) < width:
             break
         if tally(rows[index])[1]:
-            return Layout(start, index if filled(rows[index]) >= width else None, None)
+            return RowLayout(start, index if filled(rows[index]) >= width else None, None)
         start = index
-    return Layout(start, None, None)
+    return RowLayout(start, None, None)
 
 
 def _wordy_samples(rows: Sequence[Row], above: Sequence[int], width: int) -> list[int]:

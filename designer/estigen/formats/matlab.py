@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from estigen.arrays import Floats
 from estigen.errors import InputError
 from estigen.formats.cells import Cells
-from estigen.formats.channels import Block, Channel, Contents, refusing, sample_place
+from estigen.formats.channels import Channel, ChannelGroup, Contents, refusing, sample_place
 from estigen.formats.layout import text_channel
 from estigen.formats.stamps import seconds_of
 from estigen.formats.timing import names_time
@@ -145,7 +145,7 @@ def _time_lengths(node: Any) -> set[int]:
     return {item.size for item in times if isinstance(item, np.ndarray) and item.size in item.shape and item.size > 2}
 
 
-def _blocks(path: Path, node: Mapping[str, Any], prefix: str, times: set[int]) -> Iterator[Block]:
+def _blocks(path: Path, node: Mapping[str, Any], prefix: str, times: set[int]) -> Iterator[ChannelGroup]:
     """A struct's vectors, one block for each length, then those of the structs within it."""
     if "time" in node and _are_structs(node.get("signals"), "values") and is_numeric(node["time"]):
         yield _simulink_block(path, node, prefix)
@@ -161,7 +161,7 @@ def _blocks(path: Path, node: Mapping[str, Any], prefix: str, times: set[int]) -
         elif isinstance(item, np.ndarray) and item.size > 1:
             rows = max(times.intersection(item.shape) or item.shape)
             by_length[rows] += _channels(path, item, prefix + name, name, rows)
-    yield from (Block(tuple(channels), rows) for rows, channels in by_length.items())
+    yield from (ChannelGroup(tuple(channels), rows) for rows, channels in by_length.items())
     for item, name in inner:
         yield from _blocks(path, item, name, _time_lengths(item) or times)
 
@@ -237,7 +237,7 @@ def array_channel(path: Path, array: NDArray[Any], name: str, unit: str, aliases
     return text_channel(Cells(pa.array(text), name, path, sample_place), unit, aliases)
 
 
-def _simulink_block(path: Path, node: Mapping[str, Any], prefix: str) -> Block:
+def _simulink_block(path: Path, node: Mapping[str, Any], prefix: str) -> ChannelGroup:
     """Simulink's "structure with time". A lone signal takes the variable's name, several their labels."""
     signals, time = _listed(node["signals"]), np.ravel(node["time"])
     rows = len(time) or max(np.shape(signals[0]["values"]), default=0)
@@ -251,10 +251,10 @@ def _simulink_block(path: Path, node: Mapping[str, Any], prefix: str) -> Block:
             found = [replace(found[0], aliases=(*found[0].aliases, stored))]
         channels += found
     clock = array_channel(path, time, f"{prefix}time", "s", ("time",)) if len(time) else None
-    return Block((*channels, *([clock] if clock else [])), rows, clock)
+    return ChannelGroup((*channels, *([clock] if clock else [])), rows, clock)
 
 
-def _dspace_blocks(path: Path, node: Mapping[str, Any]) -> Iterator[Block]:
+def _dspace_blocks(path: Path, node: Mapping[str, Any]) -> Iterator[ChannelGroup]:
     """A ControlDesk export: `X` lists the time axes, and each signal in `Y` gives the number of its own."""
     for number, axis in enumerate(_listed(node["X"]), start=1):
         time = np.ravel(axis["Data"])
@@ -267,4 +267,4 @@ def _dspace_blocks(path: Path, node: Mapping[str, Any]) -> Iterator[Block]:
                     path, np.asarray(signal["Data"]), name, short, len(time), _text(signal.get("Unit"))
                 )
         clock = array_channel(path, time, "time", _text(axis.get("Unit")) or "s", ())
-        yield Block((*channels, clock), len(time), clock)
+        yield ChannelGroup((*channels, clock), len(time), clock)

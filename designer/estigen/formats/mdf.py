@@ -18,7 +18,7 @@ from asammdf.blocks.v4_blocks import ChannelArrayBlock
 
 from estigen.arrays import Floats
 from estigen.errors import InputError
-from estigen.formats.channels import Block, Channel, Contents, Kind
+from estigen.formats.channels import Channel, ChannelGroup, Contents, Kind
 from estigen.formats.mdf_conversions import FormulaError, is_text_to_number, physical, unit_of
 from estigen.formats.timing import seconds_in
 
@@ -62,7 +62,7 @@ def _rows(group: Any) -> int:
     return int(group.channel_group.cycles_nr) if group.channels else 0
 
 
-def _block(path: Path, file: Any, master: int, indices: list[int]) -> Block:
+def _block(path: Path, file: Any, master: int, indices: list[int]) -> ChannelGroup:
     channels, clock, untimed = [], None, ""
     for index in indices:
         group = file.groups[index]
@@ -80,7 +80,7 @@ def _block(path: Path, file: Any, master: int, indices: list[int]) -> Block:
             else:
                 untimed = f"{label!r} is sampled by angle, distance or count"
                 channels.append(Channel(f"{label}/{name}", read, unit, aliases=(name,)))
-    return Block(tuple(channels), _rows(file.groups[master]), clock, untimed=untimed)
+    return ChannelGroup(tuple(channels), _rows(file.groups[master]), clock, untimed=untimed)
 
 
 def _scalars(group: Any) -> list[int]:

@@ -10,7 +10,7 @@ import pyarrow.parquet
 
 from estigen.arrays import Floats
 from estigen.formats.cells import Cells, as_floats
-from estigen.formats.channels import Block, Channel, Contents, refusing, sample_place
+from estigen.formats.channels import Channel, ChannelGroup, Contents, refusing, sample_place
 from estigen.formats.layout import name_and_unit, text_channel
 from estigen.formats.stamps import seconds_of
 
@@ -31,7 +31,7 @@ def read_parquet(path: Path) -> Contents:
         seen[field.name] += 1
     clock = next((index for index in indexes if np.all(np.diff(index.values) >= 0)), None)
     channels += _range_indexes(schema, metadata.num_rows)
-    return Contents([Block(tuple(channels), metadata.num_rows, default_clock=clock)])
+    return Contents([ChannelGroup(tuple(channels), metadata.num_rows, default_clock=clock)])
 
 
 def _range_indexes(schema: Any, rows: int) -> list[Channel]:

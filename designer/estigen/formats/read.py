@@ -16,7 +16,7 @@ from estigen.formats.channels import Channel, Contents, Log, with_unique_names
 from estigen.formats.dialect import UNSTATED, Dialect
 
 if TYPE_CHECKING:
-    from estigen.formats.grids import Grid
+    from estigen.formats.grids import StoredMap
 
 ARRAY_SUFFIXES = (".mat", ".npz")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -54,7 +54,7 @@ def read_arrays(path: Path | str) -> dict[str, NDArray[Any] | list[NDArray[Any]]
     return arrays
 
 
-def read_grid(path: Path | str, dialect: Dialect = UNSTATED) -> "Grid":
+def read_grid(path: Path | str, dialect: Dialect = UNSTATED) -> "StoredMap":
     """A table file: two columns, or a grid whose first column is the first axis and first row the second."""
     from estigen.formats.grids import text_grid, workbook_grid
 

@@ -23,7 +23,7 @@ _MOST_SAMPLES = 200_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Signal:
+class TimedSignal:
     """A channel's values, NaN where it has none, and their clock; without one, each row is a sample."""
 
     name: str
@@ -32,7 +32,7 @@ class Signal:
     clock: Clock | None
     average: bool = False
 
-    def without(self, rows: Bools | Ints) -> "Signal":
+    def without(self, rows: Bools | Ints) -> "TimedSignal":
         values = self.values.copy()
         values[rows] = np.nan
         return replace(self, values=values)
@@ -59,7 +59,7 @@ class Signal:
 
 def signals_of(
     log: Log, channels: Mapping[str, Channel], time: TimeChoice = None, rows: tuple[int, int] | None = None
-) -> dict[str, Signal]:
+) -> dict[str, TimedSignal]:
     """The channels with their clocks, cut to `rows` (first and end, counted from 0)."""
     lengths = {log.block_of(channel).rows for channel in channels.values()}
     if rows and len(lengths) > 1:
@@ -79,7 +79,7 @@ def signals_of(
                     f"{log.path}, {place}: the time {source.name!r} has no value. Fill it in or remove the row."
                 )
             values = values[: len(clock.seconds)]
-        signals[key] = Signal(channel.name, channel.unit, values, clock)
+        signals[key] = TimedSignal(channel.name, channel.unit, values, clock)
     return signals
 
 
@@ -117,7 +117,7 @@ class Sampling:
     timed: bool = True
     _by_clock: dict[Clock | None, _Arrivals] = field(default_factory=dict)
 
-    def hold(self, signal: Signal, bridge: bool, may_be_slow: bool = True) -> Held:
+    def hold(self, signal: TimedSignal, bridge: bool, may_be_slow: bool = True) -> Held:
         """The newest value at each sample. With `bridge`, a few lost values are passed over as a slower rate is.
 
         Where the rows are the samples, the empty rows of a signal that may not be slow are lost values, however many.
@@ -159,7 +159,7 @@ class Sampling:
         fresh = np.where(self.starts, age < self.sample_time - 2 * slack, np.diff(newest, prepend=-1) > 0)
         return _Arrivals(newest, fresh, covered, period)
 
-    def check_aligned(self, path: Path, signals: Iterable[Signal]) -> None:
+    def check_aligned(self, path: Path, signals: Iterable[TimedSignal]) -> None:
         for signal in signals:
             if self.timed != (signal.clock is not None) or (not self.timed and len(signal.values) != len(self.times)):
                 raise InputError(
@@ -177,7 +177,9 @@ def _slack(times: Floats, sample_time: float) -> float:
     return max(1e-4 * sample_time, 4 * float(np.spacing(np.abs(times[[0, -1]]).max())))
 
 
-def sampling_of(path: Path, signals: Sequence[Signal], sample_time: float, max_gap: float | None = None) -> Sampling:
+def sampling_of(
+    path: Path, signals: Sequence[TimedSignal], sample_time: float, max_gap: float | None = None
+) -> Sampling:
     """Samples over the time that the signals' clocks share, apart from the gaps of the fastest."""
     clocks = list(dict.fromkeys(signal.clock for signal in signals if signal.clock))
     if not clocks:
@@ -263,7 +265,7 @@ def _every_nth(clock: Clock, gaps: Bools, sample_time: float) -> tuple[Floats, B
     return clock.seconds[taken], ages[taken] == 0
 
 
-def _check_rate(path: Path, clock: Clock, signals: Sequence[Signal], sample_time: float) -> None:
+def _check_rate(path: Path, clock: Clock, signals: Sequence[TimedSignal], sample_time: float) -> None:
     if clock.period > _MOST_HELD * sample_time:
         raise InputError(
             f"{path}: the time {clock.name!r} advances by {clock.period:g} s, but sample_time is {sample_time:g} s. If "

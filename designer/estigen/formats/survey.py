@@ -35,13 +35,13 @@ class ChannelSurvey:
 
 
 @dataclass(frozen=True)
-class Survey:
+class LogSurvey:
     channels: list[ChannelSurvey]
     problems: list[str]
     notes: list[str]
 
 
-def survey(log: Log, time: TimeChoice = None) -> Survey:
+def survey(log: Log, time: TimeChoice = None) -> LogSurvey:
     """Every channel's rate, range and gaps. Flaws are collected, so that one does not hide the rest of the file."""
     if time and not any(clock and clock.name == time for b in log.blocks for clock in (b.clock, b.default_clock)):
         log.channel(time)
@@ -70,7 +70,7 @@ def survey(log: Log, time: TimeChoice = None) -> Survey:
             except InputError as error:
                 problems[str(error)] = True
                 found.append(ChannelSurvey(channel, block.rows, flawed=True))
-    return Survey(found, list(problems), list(notes))
+    return LogSurvey(found, list(problems), list(notes))
 
 
 def _channel(channel: Channel, rows: int, clock: Clock | None) -> ChannelSurvey:

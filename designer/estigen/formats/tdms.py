@@ -13,7 +13,7 @@ from nptdms.log import log_manager
 from nptdms.scaling import get_scaling
 
 from estigen.errors import InputError
-from estigen.formats.channels import Block, Channel, Contents, refusing
+from estigen.formats.channels import Channel, ChannelGroup, Contents, refusing
 from estigen.formats.matlab import array_channel
 from estigen.formats.timing import seconds_in
 
@@ -113,8 +113,12 @@ def _axis(properties: Mapping[str, Any], earliest: Any) -> _Axis:
     return _Axis(offset, scale * step)
 
 
-def _block(channels: list[Channel], rows: int, axis: _Axis) -> Block:
+def _block(channels: list[Channel], rows: int, axis: _Axis) -> ChannelGroup:
     if axis.other:
-        return Block(tuple(channels), rows, untimed=f"{channels[0].name!r} is sampled by {axis.other!r}")
+        return ChannelGroup(tuple(channels), rows, untimed=f"{channels[0].name!r} is sampled by {axis.other!r}")
     clock = Channel("wf_increment", lambda: axis.start + axis.step * np.arange(rows), "s") if axis.step else None
-    return Block(tuple(channels), rows, default_clock=clock) if axis.step == 1 else Block(tuple(channels), rows, clock)
+    return (
+        ChannelGroup(tuple(channels), rows, default_clock=clock)
+        if axis.step == 1
+        else ChannelGroup(tuple(channels), rows, clock)
+    )

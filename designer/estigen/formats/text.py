@@ -20,7 +20,7 @@ from bs4.dammit import UnicodeDammit
 from estigen.arrays import Ints
 from estigen.errors import InputError
 from estigen.formats.cells import Marks, marks_in
-from estigen.formats.channels import Block, Contents
+from estigen.formats.channels import ChannelGroup, Contents
 from estigen.formats.dialect import Dialect, setting
 from estigen.formats.layout import (
     HEAD_ROWS,
@@ -100,7 +100,7 @@ def read_text(path: Path, dialect: Dialect) -> Contents:
 
     channels = channels_of(body.columns, names, units, path, place, file.marks(layout.start, dialect))
     notes = layout.unexplained(file.rows) if names else [] if dialect.header_row == 0 else [UNNAMED]
-    return Contents([Block(channels, len(lines), place=place)], [*notes, *body.notes])
+    return Contents([ChannelGroup(channels, len(lines), place=place)], [*notes, *body.notes])
 
 
 def _rows(lines: Sequence[str], separator: str) -> list[Row]:

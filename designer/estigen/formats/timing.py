@@ -12,7 +12,7 @@ import numpy as np
 
 from estigen.arrays import Floats, Ints
 from estigen.errors import InputError
-from estigen.formats.channels import Block, Channel, Log, folded
+from estigen.formats.channels import Channel, ChannelGroup, Log, folded
 
 TimeChoice = str | Literal[False] | None
 """The time channel's name, False if the rows are the samples, or None to find it."""
@@ -94,7 +94,7 @@ def find_time(log: Log, name: str) -> Channel | None:
     return None if any(_is_plain_time(other) or other.kind == "stamp" for other in log) else found
 
 
-def paired_times(block: Block) -> list[Channel]:
+def paired_times(block: ChannelGroup) -> list[Channel]:
     """The times of an export that puts a time column before each signal. pandas numbers them as `time.1`."""
     plain = [] if block.clock else [channel for channel in block.channels if _is_plain_time(channel)]
     numbered = {_stem(channel.name) for channel in plain if re.search(r"[#.]\d+$", channel.name)}
@@ -253,7 +253,7 @@ def _rivals(log: Log, first: Channel, second: Channel) -> InputError:
     return InputError(f"{log.path}: {first.name!r} and {second.name!r} could each be the time. {_ADVICE}")
 
 
-def _own_time(log: Log, block: Block) -> Channel | None:
+def _own_time(log: Log, block: ChannelGroup) -> Channel | None:
     if block.clock:
         return block.clock
     plain = [channel for channel in block.channels if _is_plain_time(channel)]
@@ -280,7 +280,7 @@ def _own_time(log: Log, block: Block) -> Channel | None:
     return best
 
 
-def seconds_of_time(path: Path, time: Channel, block: Block | None = None) -> Floats:
+def seconds_of_time(path: Path, time: Channel, block: ChannelGroup | None = None) -> Floats:
     """A time channel's values in seconds, in whatever order they are."""
     if time.kind == "stamp":
         return _with_days(time, block)
@@ -342,7 +342,7 @@ def _unit_needed(path: Path, time: Channel, doubt: str, *units: str) -> InputErr
     return InputError(f"{path}: the time {time.name!r} {doubt}. Give its unit by naming it {names} in the file.")
 
 
-def _with_days(time: Channel, block: Block | None) -> Floats:
+def _with_days(time: Channel, block: ChannelGroup | None) -> Floats:
     """A time of day, carried over midnight by a date column or by its fall from late evening to early morning."""
     seconds = time.values
     if not np.all(seconds[np.isfinite(seconds)] < _DAY):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from python_calamine import CalamineWorkbook
 
 from estigen.formats.cells import marks_in
-from estigen.formats.channels import Block, Channel, Contents
+from estigen.formats.channels import Channel, ChannelGroup, Contents
 from estigen.formats.dialect import Dialect
 from estigen.formats.layout import HEAD_ROWS, Row, channels_of, find_layout, is_summary
 
@@ -66,4 +66,6 @@ def _sheet(path: Path, sheet: str, rows: Sequence[Row], dialect: Dialect) -> Con
     columns = [pa.array(column) for column in zip(*(rows[index] for index in kept), strict=True)]
     names, units = ([] if index is None else rows[index] for index in (layout.names, layout.units))
     marks = marks_in(rows[layout.start :]).under(dialect)
-    return Contents([Block(channels_of(columns, names, units, path, place, marks), len(kept), place=place)], notes)
+    return Contents(
+        [ChannelGroup(channels_of(columns, names, units, path, place, marks), len(kept), place=place)], notes
+    )

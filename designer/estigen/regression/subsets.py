@@ -17,7 +17,7 @@ _DEPENDENT = 1e-13  # near the limit of a Gram matrix, since precise data tell c
 
 
 @dataclass(frozen=True)
-class Criterion:
+class MisfitScore:
     """The score of a misfit (chi-square), to which each term adds its price.
 
     Up to what noise explains, the score is the misfit, and a term is kept if it is significant. Beyond that, errors
@@ -42,7 +42,7 @@ class SubsetProblem:
     columns: Floats
     target: Floats
     prices: Floats
-    criterion: Criterion
+    criterion: MisfitScore
     most: int
 
     @cached_property

@@ -57,7 +57,7 @@ class FilteredNoise(Entry):
         return self
 
 
-class Replay(DialectKeys):
+class LoggedStretch(DialectKeys):
     """A stretch of a logged channel, from a random start. Once read, `values` holds it at the sample time."""
 
     file: str | None = None
@@ -79,7 +79,7 @@ class Input(Entry):
     multisine: Multisine | None = None
     chirp: Sweep | None = None
     noise: FilteredNoise | None = None
-    replay: Replay | None = None
+    replay: LoggedStretch | None = None
     control: Formula | None = None
     profile: InputProfile | None = None
     draw: dict[str, Drawn] = Field(default_factory=dict)

@@ -17,7 +17,7 @@ from estigen.spec.operators import (
     FUNCTIONS,
     TEXTBOOK_FUNCTIONS,
     ExpressionError,
-    Function,
+    SpecFunction,
     as_condition,
     as_number,
     is_condition,
@@ -69,7 +69,7 @@ def names_in(text: str) -> list[str]:
 def parse(
     text: str,
     names: Mapping[str, Parsed] | Callable[[str], sympy.Basic],
-    calls: Mapping[str, Function] | None = None,
+    calls: Mapping[str, SpecFunction] | None = None,
     textbook: bool = False,
 ) -> Parsed:
     """The expression, with each name replaced by what `names` gives for it.
@@ -105,7 +105,7 @@ class _Parser:
         self,
         tokens: list[_Token],
         names: Mapping[str, Parsed] | Callable[[str], sympy.Basic],
-        functions: Mapping[str, Function],
+        functions: Mapping[str, SpecFunction],
         textbook: bool,
     ) -> None:
         self._tokens, self._names, self._functions, self._textbook = tokens, names, functions, textbook

@@ -8,7 +8,7 @@ import numpy as np
 
 from estigen.errors import InputError
 from estigen.formats.dialect import DIALECT_KEYS
-from estigen.spec.excitations import Replay
+from estigen.spec.excitations import LoggedStretch
 from estigen.spec.faults import SpecError
 from estigen.spec.schema import Spec
 
@@ -70,7 +70,7 @@ def linked_paths(spec: Spec, folder: Path) -> list[Path]:
     return [folder / name for name in names if name]
 
 
-def _replayed(replay: Replay, folder: Path, sample_time: float) -> list[float]:
+def _replayed(replay: LoggedStretch, folder: Path, sample_time: float) -> list[float]:
     from estigen.formats.read import read_log
     from estigen.formats.resample import sampling_of, signals_of
 

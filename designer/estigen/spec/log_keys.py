@@ -15,7 +15,7 @@ OneOrMore = Annotated[
 ]
 
 
-class Channel(Entry):
+class ChannelKeys(Entry):
     """The names that a channel has in the files, which of its values are none, and whether a sample averages it."""
 
     sources: OneOrMore[str] = Field(default=(), alias="from")
@@ -34,7 +34,7 @@ class LogFile(DialectKeys):
 
     file: str
     rows: tuple[Whole, Whole] | None = None
-    channels: dict[str, Channel] = Field(default_factory=dict)
+    channels: dict[str, ChannelKeys] = Field(default_factory=dict)
 
     def matches(self, folder: Path) -> list[str]:
         names = [self.file] if (folder / self.file).is_file() else glob.glob(self.file, root_dir=folder, recursive=True)
@@ -58,10 +58,10 @@ class Logs(DialectKeys):
     test: OneOrMore[LogFile] = ()
     time: str | Literal[False] | None = None
     max_gap: Positive | None = None
-    channels: dict[str, Channel] = Field(default_factory=dict)
+    channels: dict[str, ChannelKeys] = Field(default_factory=dict)
     keep: Formula | None = None
 
-    def aliases(self, own: dict[str, Channel]) -> dict[str, Channel]:
+    def aliases(self, own: dict[str, ChannelKeys]) -> dict[str, ChannelKeys]:
         """The channels with a file's own names, which keep the other shared keys unless they state theirs."""
         return self.channels | {
             name: self.channels.get(name, channel).model_copy(

@@ -16,7 +16,7 @@ class ExpressionError(ValueError):
 
 
 @dataclass(frozen=True)
-class Function:
+class SpecFunction:
     """`copies` is how often the result repeats an argument, which counts towards the size limit."""
 
     build: Callable[..., sympy.Basic]
@@ -71,13 +71,13 @@ def power(base: sympy.Expr, exponent: sympy.Expr, grouped: bool = True) -> sympy
     return (Group(base) if grouped else base) ** exponent
 
 
-def _elementary(name: str, count: int = 1, grouped: bool = False) -> Function:
+def _elementary(name: str, count: int = 1, grouped: bool = False) -> SpecFunction:
     def build(*arguments: sympy.Expr) -> sympy.Expr:
         if all(argument.is_Number for argument in arguments):
             return _folded(name, getattr(math, name), *arguments)
         return getattr(sympy, name)(*(map(Group, arguments) if grouped else arguments))
 
-    return Function(build, count, count)
+    return SpecFunction(build, count, count)
 
 
 def _atan2(y: sympy.Expr, x: sympy.Expr) -> sympy.Expr:
@@ -93,28 +93,28 @@ def _sign(x: sympy.Expr) -> sympy.Expr:
     return choose(x > 0, sympy.S.One, choose(x < 0, sympy.S.NegativeOne, sympy.S.Zero))
 
 
-FUNCTIONS: Mapping[str, Function] = {
+FUNCTIONS: Mapping[str, SpecFunction] = {
     **{name: _elementary(name) for name in ("sin", "cos", "tan", "atan", "log", "tanh")},
     "exp": _elementary("exp", grouped=True),
-    "atan2": Function(_atan2, 2, 2),
-    "sqrt": Function(lambda x: power(x, sympy.S.Half)),
-    "abs": Function(lambda x: choose(x < 0, -x, x), copies=3),
-    "sign": Function(_sign, copies=2),
-    "min": Function(lambda *xs: reduce(lambda a, b: choose(a > b, b, a), xs), 2, 8, copies=2),
-    "max": Function(lambda *xs: reduce(lambda a, b: choose(a < b, b, a), xs), 2, 8, copies=2),
-    "where": Function(choose, 3, 3),
+    "atan2": SpecFunction(_atan2, 2, 2),
+    "sqrt": SpecFunction(lambda x: power(x, sympy.S.Half)),
+    "abs": SpecFunction(lambda x: choose(x < 0, -x, x), copies=3),
+    "sign": SpecFunction(_sign, copies=2),
+    "min": SpecFunction(lambda *xs: reduce(lambda a, b: choose(a > b, b, a), xs), 2, 8, copies=2),
+    "max": SpecFunction(lambda *xs: reduce(lambda a, b: choose(a < b, b, a), xs), 2, 8, copies=2),
+    "where": SpecFunction(choose, 3, 3),
 }
 """The forms that plants use. They keep the user's grouping and differentiate everywhere."""
 
-TEXTBOOK_FUNCTIONS: Mapping[str, Function] = {
+TEXTBOOK_FUNCTIONS: Mapping[str, SpecFunction] = {
     **FUNCTIONS,
     "exp": _elementary("exp"),
-    "sqrt": Function(lambda x: power(x, sympy.S.Half, grouped=False)),
-    "abs": Function(sympy.Abs),
-    "sign": Function(sympy.sign),
-    "min": Function(sympy.Min, 2, 8),
-    "max": Function(sympy.Max, 2, 8),
-    "where": Function(lambda condition, a, b: sympy.Piecewise((a, as_condition(condition)), (b, True)), 3, 3),
+    "sqrt": SpecFunction(lambda x: power(x, sympy.S.Half, grouped=False)),
+    "abs": SpecFunction(sympy.Abs),
+    "sign": SpecFunction(sympy.sign),
+    "min": SpecFunction(sympy.Min, 2, 8),
+    "max": SpecFunction(sympy.Max, 2, 8),
+    "where": SpecFunction(lambda condition, a, b: sympy.Piecewise((a, as_condition(condition)), (b, True)), 3, 3),
 }
 """SymPy's own functions, for expressions that are handed back to the user."""
 

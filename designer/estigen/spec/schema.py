@@ -64,7 +64,7 @@ class Target(Ranged):
         return self
 
 
-class Scenarios(Entry):
+class ScenarioKeys(Entry):
     duration: Positive
     count: Annotated[Count, Field(le=limits.SCENARIOS)] | None = None
     stop_when: Formula | None = None
@@ -111,7 +111,7 @@ class Spec(Entry):
     inputs: dict[str, Input] = _Entries
     sensors: dict[str, Sensor] = _Needed
     targets: dict[str, Target] = _Needed
-    scenarios: Scenarios | None = None
+    scenarios: ScenarioKeys | None = None
     logs: Logs | None = None
     design: DesignSettings = DesignSettings()
 

@@ -10,7 +10,7 @@ from estigen.codegen.functions import Lookup
 from estigen.spec import limits
 from estigen.spec.expressions import RESERVED, Parsed, is_name, names_in, parse
 from estigen.spec.faults import SpecError, at_key
-from estigen.spec.operators import Function, as_condition, as_number, number
+from estigen.spec.operators import SpecFunction, as_condition, as_number, number
 from estigen.spec.schema import Spec
 from estigen.spec.space import Space
 
@@ -54,7 +54,7 @@ class Scope:
             if not parameter.deviation and not parameter.tunable:
                 self._names[name] = Parsed(number(float(parameter.mean)))
         self._calls = self.space.calls | {
-            name: Function(partial(Lookup, sympy.Symbol(name)), len(table.axes), len(table.axes))
+            name: SpecFunction(partial(Lookup, sympy.Symbol(name)), len(table.axes), len(table.axes))
             for name, table in spec.tables.items()
         }
         needs = {}

@@ -14,7 +14,7 @@ from estigen.spec import limits
 from estigen.spec.expressions import names_in
 from estigen.spec.faults import SpecError, at_key
 from estigen.spec.field_keys import EVERY_EDGE
-from estigen.spec.operators import FUNCTIONS, ExpressionError, Function
+from estigen.spec.operators import FUNCTIONS, ExpressionError, SpecFunction
 from estigen.spec.schema import Spec
 
 HIGHEST_DERIVATIVE = 4
@@ -55,7 +55,7 @@ class Space:
         self.input_fields = _input_fields(spec)
         self.derivatives: dict[sympy.Symbol, Derivative] = {}
         self.names = {axis: sympy.Symbol(axis) for axis in spec.space}
-        self.calls: dict[str, Function] = {}
+        self.calls: dict[str, SpecFunction] = {}
         for field in (*spec.fields, *self.input_fields):
             for orders in product(range(HIGHEST_DERIVATIVE + 1), repeat=len(spec.space)):
                 if sum(orders) <= HIGHEST_DERIVATIVE:
@@ -63,10 +63,10 @@ class Space:
         if spec.space:
             volume = math.prod(axis.range[1] - axis.range[0] for axis in spec.space.values())
             self.calls |= {
-                "integral": Function(Accumulated),
-                "mean": Function(lambda inner: Accumulated(inner) / volume),
-                "max": Function(partial(self._extreme, "max", 1), 1, 8, copies=2),
-                "min": Function(partial(self._extreme, "min", -1), 1, 8, copies=2),
+                "integral": SpecFunction(Accumulated),
+                "mean": SpecFunction(lambda inner: Accumulated(inner) / volume),
+                "max": SpecFunction(partial(self._extreme, "max", 1), 1, 8, copies=2),
+                "min": SpecFunction(partial(self._extreme, "min", -1), 1, 8, copies=2),
             }
         self._symbols = set(self.names.values())
 
@@ -93,7 +93,7 @@ class Space:
             if name in self.names:
                 raise SpecError("fields", f"{name!r} is both a name and a derivative. Rename the field")
             self.names[name] = symbol
-            self.calls[name] = Function(partial(self._point, symbol), len(self.axes), len(self.axes))
+            self.calls[name] = SpecFunction(partial(self._point, symbol), len(self.axes), len(self.axes))
 
     def _point(self, symbol: sympy.Symbol, *point: sympy.Expr) -> sympy.Expr:
         for (name, axis), coordinate in zip(self.axes.items(), point, strict=True):

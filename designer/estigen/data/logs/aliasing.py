@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.fft import rfft
 
-from estigen.formats.resample import Signal
+from estigen.formats.resample import TimedSignal
 
 _BROAD_SHARE, _TONE_SHARE = 0.1, 1e-3
 """Of a channel's variance: above half the sample rate in all, and in one line of the spectrum there."""
@@ -12,7 +12,7 @@ _PROMINENCE = 20
 _MOST_SEGMENTS = 256
 
 
-def aliasing(name: str, signal: Signal, sample_time: float) -> str | None:
+def aliasing(name: str, signal: TimedSignal, sample_time: float) -> str | None:
     """A warning if holding the signal folds a notable part of it into lower frequencies."""
     if signal.clock is None or signal.average or not 0 < signal.clock.period < 0.7 * sample_time:
         return None

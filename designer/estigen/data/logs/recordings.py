@@ -18,7 +18,7 @@ from estigen.data.logs.wiring import Frame, Source, Wiring, wiring_of
 from estigen.data.recordings import Recordings, edges_of, rows_of, wrapped
 from estigen.errors import InputError, suggest
 from estigen.formats.read import read_log
-from estigen.formats.resample import Signal, stretches
+from estigen.formats.resample import TimedSignal, stretches
 from estigen.spec.faults import SpecError
 from estigen.spec.log_keys import LogFile, Logs
 from estigen.spec.schema import Spec
@@ -128,7 +128,7 @@ def _part(wiring: Wiring, source: Source, file: str, role: Role) -> Part:
     )
 
 
-def _track(signal: Signal, sample_time: float) -> Track:
+def _track(signal: TimedSignal, sample_time: float) -> Track:
     rows = slice(None) if signal.complete else signal.known
     return Track(signal.times(sample_time)[rows], signal.values[rows])
 

@@ -16,12 +16,12 @@ from estigen.data.logs.witnesses import Series
 from estigen.data.recordings import wrapped
 from estigen.errors import InputError
 from estigen.formats.channels import Channel, Log
-from estigen.formats.resample import Held, Signal, sampling_of, signals_of
+from estigen.formats.resample import Held, TimedSignal, sampling_of, signals_of
 from estigen.formats.timing import TimeChoice, time_channel
-from estigen.spec import log_keys
 from estigen.spec.expressions import TIME, Parsed, names_in, parse
 from estigen.spec.faults import SpecError, at_key
 from estigen.spec.formulas import formulas_of, names_of
+from estigen.spec.log_keys import ChannelKeys
 from estigen.spec.operators import as_condition
 from estigen.spec.schema import Spec
 from estigen.spec.scope import scope_of
@@ -101,7 +101,7 @@ class Source:
 
     log: Log
     time: TimeChoice = None
-    aliases: Mapping[str, log_keys.Channel] = field(default_factory=dict)
+    aliases: Mapping[str, ChannelKeys] = field(default_factory=dict)
     rows: tuple[int, int] | None = None
     max_gap: float | None = None
 
@@ -124,7 +124,7 @@ class Source:
                 )
         return found
 
-    def signals(self, names: Iterable[str]) -> dict[str, Signal]:
+    def signals(self, names: Iterable[str]) -> dict[str, TimedSignal]:
         signals = signals_of(self.log, self.channels(names), self.time, self.rows)
         for name, signal in signals.items():
             if keys := self.aliases.get(name):
@@ -137,7 +137,7 @@ class Source:
                 )
         return signals
 
-    def cells(self, name: str, signal: Signal, rows: Ints) -> str:
+    def cells(self, name: str, signal: TimedSignal, rows: Ints) -> str:
         """Some rows of a signal, as a reader finds them in the file."""
         place = self.log.block_of(self.log.channel(*self.spellings(name))).place
         return listing(signal.values[rows], (place(int(row) + (self.rows or (0,))[0]) for row in rows))

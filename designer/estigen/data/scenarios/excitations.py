@@ -4,7 +4,7 @@ import numpy as np
 
 from estigen.arrays import Floats
 from estigen.data.scenarios.draws import Dice
-from estigen.spec.excitations import FilteredNoise, Input, Multisine, Replay, Steps, Sweep
+from estigen.spec.excitations import FilteredNoise, Input, LoggedStretch, Multisine, Steps, Sweep
 from estigen.spec.faults import SpecError
 
 
@@ -68,7 +68,7 @@ def wandering(white: Floats, bandwidth: float, sample_time: float) -> Floats:
     return white
 
 
-def _replay(name: str, replay: Replay, samples: int, dice: Dice) -> Floats:
+def _replay(name: str, replay: LoggedStretch, samples: int, dice: Dice) -> Floats:
     values = np.array(replay.values)
     if len(values) < samples:
         raise SpecError(

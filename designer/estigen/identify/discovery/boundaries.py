@@ -21,7 +21,7 @@ _SEAM = 1.5
 
 
 @dataclass(frozen=True)
-class Condition:
+class FittedCondition:
     """`kind` = `constant` + the weighted inputs and edge value. `doubt` above 1 means that it does not hold."""
 
     kind: str
@@ -94,7 +94,7 @@ class Edges:
             return 0.0
         return self._step if apart < _SEAM else None
 
-    def conditions(self, end: int) -> list[Condition]:
+    def conditions(self, end: int) -> list[FittedCondition]:
         """For each kind, the simplest condition that holds at the low (0) or high (1) end."""
         found = []
         for order in range(len(KINDS)):
@@ -104,7 +104,7 @@ class Edges:
             found.append(min(fits, key=lambda fit: max(fit.doubt, 0.15) * 1.5 ** len(fit.weights)))
         return found
 
-    def _fitted(self, order: int, end: int, sources: Mapping[str, Floats]) -> Condition:
+    def _fitted(self, order: int, end: int, sources: Mapping[str, Floats]) -> FittedCondition:
         edge, allowed = self._ends[order][end], _ALLOWANCES[order] * self._sizes[order]
         if order == 1 and self._balance:
             edge, allowed = self._balance.gradients[end], _BALANCE_ALLOWANCE * self._sizes[order]
@@ -114,7 +114,9 @@ class Edges:
         if not sources and abs(constant) < max(0.2 * allowed, 0.5 * edge.std()):
             constant = 0.0
         misfit, named = _rms(edge - design @ [constant, *weights]), dict(zip(sources, weights, strict=True))
-        return Condition(KINDS[order], constant, named, misfit / allowed, edge, sources, misfit / _INDEPENDENT**0.5)
+        return FittedCondition(
+            KINDS[order], constant, named, misfit / allowed, edge, sources, misfit / _INDEPENDENT**0.5
+        )
 
 
 def _lines(record: Record, axis: str, values: Floats) -> Floats:

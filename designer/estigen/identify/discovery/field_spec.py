@@ -9,10 +9,10 @@ from scipy.interpolate import make_interp_spline
 from scipy.linalg import qr
 
 from estigen.arrays import Floats
-from estigen.identify.discovery.boundaries import Condition, Edges
+from estigen.identify.discovery.boundaries import Edges, FittedCondition
 from estigen.identify.discovery.result import Discovery, Record
 from estigen.identify.discovery.spec_parts import Entry, rounded
-from estigen.identify.discovery.terms import TIME, Variable
+from estigen.identify.discovery.terms import TIME, Quantity
 
 SENSORS = 4
 _UNRESOLVED = 0.01
@@ -21,7 +21,7 @@ _ENDS = ("low", "high")
 
 
 @dataclass(frozen=True)
-class Axis:
+class GridAxis:
     low: float
     high: float
     points: int
@@ -38,7 +38,7 @@ class FieldLayout:
     found: Discovery
     records: Sequence[Record]
     drives: Sequence[str]  # the inputs that vary in time alone
-    axes: dict[str, Axis] = field(default_factory=dict)
+    axes: dict[str, GridAxis] = field(default_factory=dict)
     unknown_edges: dict[str, Entry] = field(default_factory=dict)
     edge_parameters: dict[str, Entry] = field(default_factory=dict)
 
@@ -54,13 +54,13 @@ class FieldLayout:
             periodic, points = None not in gaps, self.records[0].axes[axis]
             most = 256 if flat else 48
             high = points[-1] + (gaps[0] or 0.0) * periodic
-            self.axes[axis] = Axis(float(points[0]), float(high), self._points(axis, most), periodic)
+            self.axes[axis] = GridAxis(float(points[0]), float(high), self._points(axis, most), periodic)
 
     def _points(self, axis: str, most: int) -> int:
         """The fewest that resolve the fitted fields: between every other one, a spline is still close."""
         record = self.records[0]
         grid, position = record.grid[axis], list(record.axes).index(axis)
-        fields = [np.moveaxis(record.smooth[Variable(name)], position, 0) for name in self.found.orders]
+        fields = [np.moveaxis(record.smooth[Quantity(name)], position, 0) for name in self.found.orders]
 
         def resolves(count: int, values: Floats) -> bool:
             coarse = np.linspace(grid[0], grid[-1], count // 2)
@@ -110,7 +110,7 @@ class FieldLayout:
         from_low = (slope.is_negative is True) == (order == 1)
         return order // 2 + from_low, order // 2 + (not from_low)
 
-    def _stated(self, condition: Condition, edge: str) -> float | str:
+    def _stated(self, condition: FittedCondition, edge: str) -> float | str:
         if condition.doubt > 1 and condition.kind == "value":
             spread, duration = float(condition.values.std()), float(np.ptp(self.records[0].axes[TIME]))
             mean, std = rounded([condition.values.mean(), spread], spread)
@@ -131,7 +131,7 @@ class FieldLayout:
         self.edge_parameters[name] = {"nominal": float(f"{value:.6g}"), "std": float(f"{error:.2g}")}
         return name
 
-    def profile(self, variable: Variable) -> Entry:
+    def profile(self, variable: Quantity) -> Entry:
         """Denoised profiles from the first half of each record, varied a little."""
         count = max(1, (12 if len(self.axes) == 1 else 2) // len(self.records))
         snapshots = np.array([

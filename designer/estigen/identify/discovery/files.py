@@ -16,7 +16,7 @@ from estigen.errors import InputError, suggest
 from estigen.formats.channels import Channel, Log
 from estigen.formats.dialect import UNSTATED, Dialect
 from estigen.formats.read import ARRAY_SUFFIXES, read_arrays, read_log
-from estigen.formats.resample import Signal, signals_of
+from estigen.formats.resample import TimedSignal, signals_of
 from estigen.formats.timing import Clock, clock_of, find_time, scenario_starts, seconds_of_time, time_channel
 from estigen.identify.discovery.terms import TIME
 
@@ -24,7 +24,7 @@ _EACH = "[*]"
 
 
 @dataclass(frozen=True)
-class Table:
+class ExperimentFile:
     """One experiment as read: its axes in the order of the arrays', and the signals with their units."""
 
     axes: Mapping[str, Floats]
@@ -75,7 +75,7 @@ def named_axes(text: str, taken: Sequence[str]) -> dict[str, str]:
 
 def read_tables(
     path: Path, signals: Mapping[str, str], axes: Mapping[str, str], dialect: Dialect = UNSTATED
-) -> list[Table]:
+) -> list[ExperimentFile]:
     """A file's experiments: one, or one for each scenario or for each cell that `[*]` in the names stands for."""
     if len(axes) > 1 and path.suffix.lower() in ARRAY_SUFFIXES:
         arrays = {
@@ -106,7 +106,7 @@ def _cells(
         yield first, second
 
 
-def _wide(log: Log, signals: Mapping[str, str], axes: Mapping[str, str]) -> list[Table]:
+def _wide(log: Log, signals: Mapping[str, str], axes: Mapping[str, str]) -> list[ExperimentFile]:
     """One column per signal."""
     for source in signals.values():
         found = log.find(source)
@@ -136,7 +136,7 @@ def _check_distinct(log: Log, names: Mapping[str, str], channels: Mapping[str, C
             )
 
 
-def _on_one_axis(log: Log, timed: Mapping[str, Signal]) -> Table:
+def _on_one_axis(log: Log, timed: Mapping[str, TimedSignal]) -> ExperimentFile:
     """Signals on different clocks share all their times, and have gaps at each other's."""
     clocks = {}
     for symbol, signal in timed.items():
@@ -152,10 +152,10 @@ def _on_one_axis(log: Log, timed: Mapping[str, Signal]) -> Table:
     columns = {symbol: np.full(len(times), np.nan) for symbol in timed}
     for symbol, signal in timed.items():
         columns[symbol][np.searchsorted(times, clocks[symbol][signal.known])] = signal.values[signal.known]
-    return Table({TIME: times}, columns, {symbol: signal.unit for symbol, signal in timed.items()})
+    return ExperimentFile({TIME: times}, columns, {symbol: signal.unit for symbol, signal in timed.items()})
 
 
-def _long(log: Log, signals: Mapping[str, str], axes: Mapping[str, str]) -> Table:
+def _long(log: Log, signals: Mapping[str, str], axes: Mapping[str, str]) -> ExperimentFile:
     """One row per grid point, in any order."""
     channels = {symbol: log.channel(source) for symbol, source in signals.items()}
     for symbol, source in axes.items():
@@ -186,7 +186,7 @@ def _long(log: Log, signals: Mapping[str, str], axes: Mapping[str, str]) -> Tabl
     for symbol, array in arrays.items():
         array.ravel()[cells] = channels[symbol].values
     grid[TIME] = _seconds(log, channels[TIME], grid[TIME])
-    return Table(grid, arrays, {symbol: channel.unit for symbol, channel in channels.items()})
+    return ExperimentFile(grid, arrays, {symbol: channel.unit for symbol, channel in channels.items()})
 
 
 def _seconds(log: Log, channel: Channel, times: Floats) -> Floats:
@@ -194,7 +194,9 @@ def _seconds(log: Log, channel: Channel, times: Floats) -> Floats:
     return clock.seconds - clock.origin
 
 
-def _gridded(path: Path, arrays: Mapping[str, Any], signals: Mapping[str, str], axes: Mapping[str, str]) -> Table:
+def _gridded(
+    path: Path, arrays: Mapping[str, Any], signals: Mapping[str, str], axes: Mapping[str, str]
+) -> ExperimentFile:
     """One array per signal. Its axes are those of `--axes`, in any order that their lengths make plain."""
     for source in (*signals.values(), *axes.values()):
         if source not in arrays:
@@ -209,4 +211,4 @@ def _gridded(path: Path, arrays: Mapping[str, Any], signals: Mapping[str, str], 
     for symbol, array in fields.items():
         if len(set(lengths)) == len(lengths) and sorted(array.shape) == sorted(lengths):
             fields[symbol] = array.transpose([array.shape.index(length) for length in lengths])
-    return Table(grid, fields, {})
+    return ExperimentFile(grid, fields, {})

@@ -11,7 +11,7 @@ import numpy as np
 from estigen.arrays import Bools
 from estigen.errors import InputError
 from estigen.identify.discovery.splines import DEGREE
-from estigen.identify.discovery.terms import TIME, Formula, Monomial, Term, Variable
+from estigen.identify.discovery.terms import TIME, Formula, Monomial, Quantity, Term
 from estigen.spec.expressions import ExpressionError, Parsed, names_in, parse
 from estigen.spec.operators import as_number
 
@@ -40,8 +40,8 @@ class Library:
         return (*self.space, TIME)
 
     @cached_property
-    def left_sides(self) -> tuple[Variable, ...]:
-        return tuple(Variable(name, (TIME,) * order) for name, order in self.orders.items())
+    def left_sides(self) -> tuple[Quantity, ...]:
+        return tuple(Quantity(name, (TIME,) * order) for name, order in self.orders.items())
 
     def highest_order(self, axis: str) -> int:
         variables = [*self.left_sides, *(variable for term in self.terms for variable in term.variables)]
@@ -68,7 +68,7 @@ class Library:
     def parse(self, text: str) -> Term:
         """A term from its text. A constant factor is dropped, since the coefficient is fitted."""
         try:
-            spellings = {name: Variable(name) for name in (*self.orders, *self.inputs, *self.axes)}
+            spellings = {name: Quantity(name) for name in (*self.orders, *self.inputs, *self.axes)}
             spellings |= {name: found for name in names_in(text) if (found := self._derivative(name))}
             symbols = {name: Parsed(variable.symbol) for name, variable in spellings.items()}
             expression = as_number(parse(text, symbols, textbook=True).value)
@@ -83,7 +83,7 @@ class Library:
             return Monomial.of(*(known[base.name] for base, power in powers.items() for _ in range(power)))
         return Formula(expression, tuple(sorted(known[symbol.name] for symbol in expression.free_symbols)))
 
-    def _derivative(self, name: str) -> Variable | None:
+    def _derivative(self, name: str) -> Quantity | None:
         signals = (*self.orders, *self.inputs)
         field, _, suffix = name.rpartition("_")
         by = re.findall("|".join(sorted(self.axes, key=len, reverse=True)), suffix)
@@ -91,13 +91,13 @@ class Library:
             return None
         if max(map(by.count, by)) > DEGREE:
             raise ExpressionError(f"{name} is past the limit of {DEGREE} derivatives along one axis. Leave it out")
-        return Variable(field, tuple(sorted(by, key=self.axes.index)))
+        return Quantity(field, tuple(sorted(by, key=self.axes.index)))
 
 
 def default_library(orders: Mapping[str, int], inputs: Sequence[str], space: Sequence[str]) -> Library:
     """Powers to the fifth, derivatives to the fourth and their products, thinned as the fields grow in number."""
-    states = [Variable(name, (TIME,) * lower) for name, order in orders.items() for lower in range(order)]
-    driving = [Variable(name) for name in inputs]
+    states = [Quantity(name, (TIME,) * lower) for name, order in orders.items() for lower in range(order)]
+    driving = [Quantity(name) for name in inputs]
     forcing = [Monomial.of(source, *other) for source in driving for other in [(), *zip(states + driving)]]
     if space:
         options = [_pde_terms(states, driving, tuple(space), *level) for level in _PDE_LEVELS]
@@ -108,20 +108,20 @@ def default_library(orders: Mapping[str, int], inputs: Sequence[str], space: Seq
     return Library(dict(orders), tuple(inputs), tuple(space), tuple(dict.fromkeys(terms + forcing)))
 
 
-def _products(variables: Sequence[Variable], degree: int) -> list[Monomial]:
+def _products(variables: Sequence[Quantity], degree: int) -> list[Monomial]:
     return [Monomial.of(*chosen) for n in range(degree + 1) for chosen in combinations_with_replacement(variables, n)]
 
 
 def _pde_terms(
-    states: Sequence[Variable], inputs: Sequence[Variable], space: tuple[str, ...], power: int, factor: int, order: int
+    states: Sequence[Quantity], inputs: Sequence[Quantity], space: tuple[str, ...], power: int, factor: int, order: int
 ) -> list[Monomial]:
     fields = [state for state in states if not state.by]
     rates = [state for state in states if state.by]
     directions = [by for n in range(1, 5) for by in combinations_with_replacement(space, n)]
     # Of the mixed fourth derivatives, only those of the biharmonic operator.
     directions = [by for by in directions if len(by) < 4 or all(by.count(axis) % 2 == 0 for axis in by)]
-    derivatives = [Variable(field.name, by) for field in fields for by in directions]
-    mixed = [Variable(rate.name, by + rate.by) for rate in rates for by in directions if len(by) <= 2]
+    derivatives = [Quantity(field.name, by) for field in fields for by in directions]
+    mixed = [Quantity(rate.name, by + rate.by) for rate in rates for by in directions if len(by) <= 2]
     multipliers = _products(fields, factor)[1:] + [Monomial.of(source) for source in inputs]
     multiplied = [derivative for derivative in derivatives + rates if len(derivative.by) <= order]
     return [

@@ -20,7 +20,7 @@ _FACTORING_BUDGET = (np.inf, 4e8, 6e9, 6e9)
 
 
 @dataclass(frozen=True)
-class Signal:
+class PatchSignal:
     """A field or an input on a patch's grid."""
 
     values: Floats
@@ -37,7 +37,7 @@ class Patch:
     experiment: int
     measured: Experiment
     grid: tuple[Floats, ...]
-    signals: Mapping[str, Signal]
+    signals: Mapping[str, PatchSignal]
     form: WeakForm
     bases: tuple[Basis, ...]  # for refitting the fields under an equation
     cell: float  # grid points per independent piece of signal
@@ -126,12 +126,12 @@ def _is_rough(values: Floats, noise: float) -> bool:
     return noise > 0.75 * spread or noise > max(1.3 * roughness(values), 2 * NOISE_FLOOR * spread)
 
 
-def _unsmoothed(signal: Signal, measured: Floats, averages: Sequence[Sparse]) -> Signal:
+def _unsmoothed(signal: PatchSignal, measured: Floats, averages: Sequence[Sparse]) -> PatchSignal:
     noise = roughness(measured)
     if noise > 0.3 * np.nanstd(measured):
         noise = 0.0
     means = across(averages, measured)
-    return Signal(
+    return PatchSignal(
         np.where(np.isnan(means), signal.values, means), signal.deviation * noise / signal.noise, noise, noise, None
     )
 
@@ -150,7 +150,7 @@ def _evened(points: Floats) -> Floats:
 
 def _resampled(
     measured: Floats, spline: Spline, noise: float, averages: Sequence[Sparse], grid: Sequence[Floats], spans: Floats
-) -> tuple[Signal, Bools]:
+) -> tuple[PatchSignal, Bools]:
     """The spline on the grid plus the nearby residuals. That keeps the noise white, and undoes the smoothing's bias."""
     observed = np.isfinite(measured)
     residual = across(averages, np.where(observed, measured - spline.sampled(), 0.0))
@@ -163,7 +163,7 @@ def _resampled(
         density = np.maximum(density, 0.01)
         residual /= density
         variance *= (share / density + 0.3 * (1 - share / density) ** 2) / density
-    return Signal(spline.at(grid) + residual, np.sqrt(variance), noise, noise, spline), holes
+    return PatchSignal(spline.at(grid) + residual, np.sqrt(variance), noise, noise, spline), holes
 
 
 def _affordable(

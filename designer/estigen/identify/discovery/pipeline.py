@@ -18,7 +18,7 @@ from estigen.identify.discovery.experiments import Arrays, Experiment, check_con
 from estigen.identify.discovery.library import Library, default_library
 from estigen.identify.discovery.patches import Patch, prepare_patches
 from estigen.identify.discovery.result import Discovery
-from estigen.identify.discovery.search import Outcome, Stages, search
+from estigen.identify.discovery.search import Selection, Stages, search
 from estigen.identify.discovery.summary import sample_time, summarise
 from estigen.identify.discovery.terms import TIME
 from estigen.identify.discovery.verdict import (
@@ -169,7 +169,9 @@ def _orders(order: int | Mapping[str, int], names: Sequence[str]) -> dict[str, i
     return {name: int(orders[name]) for name in names}
 
 
-def _with_held_inputs(sampled: Outcome, patches: Sequence[Patch], library: Library, stages: Stages) -> Outcome | None:
+def _with_held_inputs(
+    sampled: Selection, patches: Sequence[Patch], library: Library, stages: Stages
+) -> Selection | None:
     """The outcome if inputs are held between samples, as a controller's are, when the data favour that."""
     stepped = any(patch.signals[name].spline is None for patch in patches for name in library.inputs)
     if not library.inputs or (library.space and not stepped):

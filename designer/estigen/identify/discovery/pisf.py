@@ -11,7 +11,7 @@ from estigen.arrays import Bools, Floats
 from estigen.identify.discovery.library import Library
 from estigen.identify.discovery.terms import Monomial
 from estigen.identify.discovery.weak import Linearisation, Trajectory
-from estigen.regression.subsets import Criterion, Subset, SubsetProblem
+from estigen.regression.subsets import MisfitScore, Subset, SubsetProblem
 
 MOST_TERMS = 12  # in one equation
 
@@ -28,9 +28,9 @@ class Setting:
     refit: bool  # whether the splines follow the equations
 
     @property
-    def criterion(self) -> Criterion:
+    def criterion(self) -> MisfitScore:
         # The margin covers chance, and the error of the estimated noise level.
-        return Criterion(1.05 * self.freedom + 4 * np.sqrt(2 * self.freedom))
+        return MisfitScore(1.05 * self.freedom + 4 * np.sqrt(2 * self.freedom))
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from estigen.codegen.names import reserved
 from estigen.identify.discovery.field_spec import FieldLayout, varies_in_space
 from estigen.identify.discovery.result import Discovery, Record, times
 from estigen.identify.discovery.spec_parts import Entry, excitation, rounded, toml
-from estigen.identify.discovery.terms import TIME, Variable
+from estigen.identify.discovery.terms import TIME, Quantity
 from estigen.templates import render
 
 _SCENARIO_SAMPLES = (1000, 20_000)
@@ -97,13 +97,13 @@ def _parameter_names(found: Discovery) -> list[str]:
     return next(names for names in options if taken.isdisjoint(names))
 
 
-def _rates(found: Discovery, parameters: Sequence[str]) -> dict[Variable, str]:
-    rates: dict[Variable, str] = {}
+def _rates(found: Discovery, parameters: Sequence[str]) -> dict[Quantity, str]:
+    rates: dict[Quantity, str] = {}
     for (name, order), left in zip(found.orders.items(), found.left_sides, strict=True):
         pairs = zip(parameters, found.coefficients, strict=True)
         right = " + ".join(times(parameter, each.term) for parameter, each in pairs if each.left == left)
-        rates |= {Variable(name, (TIME,) * n): f"{name}_{TIME * (n + 1)}" for n in range(order - 1)}
-        rates[Variable(name, (TIME,) * (order - 1))] = right or "0"
+        rates |= {Quantity(name, (TIME,) * n): f"{name}_{TIME * (n + 1)}" for n in range(order - 1)}
+        rates[Quantity(name, (TIME,) * (order - 1))] = right or "0"
     return rates
 
 
@@ -120,7 +120,7 @@ def _leads(found: Discovery, parameters: Sequence[str]) -> dict[str, str]:
     return {state: parts[0] if len(parts) == 1 else f"({' + '.join(parts)})" for state, parts in leads.items()}
 
 
-def _state_keys(found: Discovery, state: Variable, layout: FieldLayout | None, reach: float) -> Entry:
+def _state_keys(found: Discovery, state: Quantity, layout: FieldLayout | None, reach: float) -> Entry:
     keys: Entry = {}
     if layout:
         keys["boundary"] = layout.boundary(state.name) if not state.by else _at_rest(layout.boundary(state.name))
@@ -129,7 +129,7 @@ def _state_keys(found: Discovery, state: Variable, layout: FieldLayout | None, r
         values = np.concatenate([record.smooth[state] for record in found.records])
         ends = values[0] + reach * (np.array([values.min(), values.max()]) - values[0])
         keys["initial"] = rounded(ends, float(np.ptp(ends)))
-    if (left := str(Variable(state.name, (*state.by, TIME)))) in found.process_noise:
+    if (left := str(Quantity(state.name, (*state.by, TIME)))) in found.process_noise:
         keys["process_noise"] = float(f"{found.process_noise[left]:.2g}")
     return keys
 
@@ -143,7 +143,7 @@ def _at_rest(boundary: Entry | str) -> Entry | str:
 
 def _input(found: Discovery, records: Sequence[Record], name: str, layout: FieldLayout | None) -> Entry:
     if layout:
-        return {"profile": layout.profile(Variable(name))}
+        return {"profile": layout.profile(Quantity(name))}
     histories = [np.nanmean(record.measured[name].reshape(-1, len(record.axes[TIME])), axis=0) for record in records]
     step = float(np.median(np.diff(records[0].axes[TIME])))
     return excitation([history[np.isfinite(history)] for history in histories], step, found.noise[name])
@@ -154,7 +154,7 @@ def _sensor(found: Discovery, records: Sequence[Record], name: str, text: str, u
     return {"measures": text, "noise_std": float(f"{max(found.noise[name], least):.3g}"), "unit": units.get(name, "")}
 
 
-def _unit(state: Variable, units: Mapping[str, str]) -> str:
+def _unit(state: Quantity, units: Mapping[str, str]) -> str:
     unit = units.get(state.name, "")
     return unit + ("", "/s", "/s^2")[len(state.by)] if unit else ""
 

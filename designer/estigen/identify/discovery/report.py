@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from estigen.arrays import Floats
-from estigen.identify.discovery.result import Discovery, Record, Run
+from estigen.identify.discovery.result import Discovery, Record, SimulatedRun
 from estigen.report.page import ALERT, ESTIMATE, MUTED, page, picture
 
 _MOST_POINTS = 4000
@@ -28,7 +28,7 @@ def _label(name: str, units: Mapping[str, str]) -> str:
     return f"{name} ({units[name]})" if units.get(name) else name
 
 
-def _history_picture(record: Record, runs: tuple[Run, ...], units: Mapping[str, str]) -> str:
+def _history_picture(record: Record, runs: tuple[SimulatedRun, ...], units: Mapping[str, str]) -> str:
     times = record.axes["t"]
     thinned = slice(None, None, 1 + len(times) // _MOST_POINTS)
     with picture(0.4 + 2.0 * len(record.fitted), kind="png") as drawn:
@@ -48,7 +48,7 @@ def _history_picture(record: Record, runs: tuple[Run, ...], units: Mapping[str, 
     return drawn.source
 
 
-def _field_picture(record: Record, runs: tuple[Run, ...], units: Mapping[str, str]) -> str:
+def _field_picture(record: Record, runs: tuple[SimulatedRun, ...], units: Mapping[str, str]) -> str:
     with picture(0.3 + 2.3 * len(record.fitted), width=11, kind="png") as drawn:
         rows = drawn.figure.subplots(len(record.fitted), 3 + len(runs), squeeze=False)
         for row, (name, fitted) in zip(rows, record.fitted.items(), strict=True):

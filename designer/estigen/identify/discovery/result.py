@@ -13,7 +13,7 @@ from sympy.printing.str import StrPrinter
 from estigen.arrays import Floats
 from estigen.errors import InputError
 from estigen.identify.discovery.denoising import NOISE_FLOOR
-from estigen.identify.discovery.terms import Variable
+from estigen.identify.discovery.terms import Quantity
 from estigen.spec.expressions import ExpressionError, parse
 from estigen.spec.operators import as_number
 from estigen.stored import bad_content, json_bytes, read_versioned
@@ -55,7 +55,7 @@ class Rival:
 
 
 @dataclass(frozen=True)
-class Run:
+class SimulatedRun:
     """One free simulation: its times, and each field on the record's grid."""
 
     times: Floats
@@ -71,7 +71,7 @@ class SimulationCheck:
     error: float
     noise: float
     record: int
-    runs: Annotated[Any, Field(exclude=True)] = field(default=(), repr=False, compare=False)  # of Run
+    runs: Annotated[Any, Field(exclude=True)] = field(default=(), repr=False, compare=False)  # of SimulatedRun
 
     @property
     def departs(self) -> bool:
@@ -94,7 +94,7 @@ class Record:
     measured: Mapping[str, Floats]
     fitted: Mapping[str, Floats]  # the fields' splines at the same points
     grid: Mapping[str, Floats]  # the working grid
-    smooth: Mapping[Variable, Floats]  # on it: the states and inputs
+    smooth: Mapping[Quantity, Floats]  # on it: the states and inputs
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class Stages:
 
 
 @dataclass(frozen=True)
-class Rival:
+class TriedSupport:
     """Terms that were fitted in earnest, and by how much their score lags the best."""
 
     support: Bools
@@ -45,15 +45,15 @@ class Rival:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Selection:
     """The best fit, the whole library expanded about it, and the other supports that were fitted with their scores."""
 
     fit: Fit
     expansion: Expansion
-    tried: Sequence[Rival]
+    tried: Sequence[TriedSupport]
 
 
-def search(patches: Sequence[Patch], library: Library, stages: Stages) -> Outcome:
+def search(patches: Sequence[Patch], library: Library, stages: Stages) -> Selection:
     """Find the terms and coefficients of least score."""
     trajectories = [Trajectory.first(patch, library) for patch in patches]
     offered = library.offered()
@@ -152,7 +152,7 @@ def _select(expansion: Expansion, support: Bools, stages: Stages) -> Bools:
     return support
 
 
-def compare(fits: Sequence[Fit], offered: Bools, stages: Stages, needing: Bools | None = None) -> Outcome:
+def compare(fits: Sequence[Fit], offered: Bools, stages: Stages, needing: Bools | None = None) -> Selection:
     """Fit the most promising changes of terms in earnest, and move to any that is better.
 
     With `needing`, only changes that hold one of those terms are tried.
@@ -160,15 +160,15 @@ def compare(fits: Sequence[Fit], offered: Bools, stages: Stages, needing: Bools 
     slack = min(fit.slack for fit in fits)
     fits = [fit if fit.slack == slack else replace(fit, slack=slack).converged(8) for fit in fits]
     fit = fits[0]
-    tried = {fit.support.tobytes(): Rival(fit.support, 0.0)}
+    tried = {fit.support.tobytes(): TriedSupport(fit.support, 0.0)}
 
     def challenge(rival: Fit) -> bool:
         nonlocal fit, tried
         lead = rival.lead(fit)
         log.debug("Lead %.1f: %s", lead, rival)
-        tried[rival.support.tobytes()] = Rival(rival.support, -lead)
+        tried[rival.support.tobytes()] = TriedSupport(rival.support, -lead)
         if lead > 0:
-            fit, tried = rival, {key: Rival(each.support, each.lag + lead) for key, each in tried.items()}
+            fit, tried = rival, {key: TriedSupport(each.support, each.lag + lead) for key, each in tried.items()}
         return lead > 0
 
     for other in fits[1:]:
@@ -179,8 +179,8 @@ def compare(fits: Sequence[Fit], offered: Bools, stages: Stages, needing: Bools 
         fresh = [support for support in _changes(expansion, stages) if support.tobytes() not in tried]
         fresh = [support for support in fresh if needing is None or (support & needing).any()][:trials]
         if not any(challenge(expansion.step(each).converged(8, hopeless=fit.score + 20 * _CLOSE)) for each in fresh):
-            return Outcome(fit, expansion, list(tried.values()))
-    return Outcome(fit, Expansion(fit, offered), list(tried.values()))
+            return Selection(fit, expansion, list(tried.values()))
+    return Selection(fit, Expansion(fit, offered), list(tried.values()))
 
 
 def _changes(expansion: Expansion, stages: Stages) -> list[Bools]:

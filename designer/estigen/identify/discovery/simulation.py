@@ -10,9 +10,9 @@ from scipy.interpolate import make_interp_spline
 from estigen.arrays import Floats, Ints
 from estigen.identify.discovery.patches import Patch
 from estigen.identify.discovery.pisf import Fit
-from estigen.identify.discovery.result import Run, SimulationCheck
+from estigen.identify.discovery.result import SimulatedRun, SimulationCheck
 from estigen.identify.discovery.stencils import STENCIL
-from estigen.identify.discovery.terms import TIME, Variable
+from estigen.identify.discovery.terms import TIME, Quantity
 from estigen.identify.discovery.weak import Trajectory
 
 _SPANS = 20  # the length of a run in knot spans: a few periods, short enough for chaos not to part it from the data
@@ -32,14 +32,14 @@ def simulation_check(fit: Fit) -> SimulationCheck | None:
     length = in_field if library.space else min(int(_SPANS * patch.cell), len(times) - first - 1)
     count = 1 if library.space else min(_MOST_RUNS, (len(times) - first - 1) // length)
     starts = np.linspace(first, len(times) - length - 1, count).astype(int)
-    model = _Model(trajectory, fit.coefficients, times[starts])
+    model = _FirstOrderSystem(trajectory, fit.coefficients, times[starts])
     solution = _integrate(model, float(np.min(times[starts + length] - times[starts])))
     runs, errors = [], []
     for run, start in enumerate(starts):
         reached = np.flatnonzero((times >= times[start]) & (times - times[start] <= solution.t_max))
         states = np.moveaxis(solution(times[reached] - times[start]).reshape(*model.shape, -1)[..., run, :, :], -2, 0)
-        simulated = {name: states[model.states.index(Variable(name))] for name in library.fields}
-        runs.append(Run(times[reached], simulated))
+        simulated = {name: states[model.states.index(Quantity(name))] for name in library.fields}
+        runs.append(SimulatedRun(times[reached], simulated))
         errors.append(np.sqrt(np.mean([_squares(patch, *item, reached) for item in simulated.items()], axis=0)))
     # The median, since a chaotic system loses some runs however right its equations are.
     error, floor = map(float, np.median(errors, axis=0))
@@ -53,13 +53,13 @@ def _squares(patch: Patch, name: str, simulated: Floats, reached: Ints) -> Float
     return np.array([np.average(part**2, weights=weights) for part in parts]) / float(signal.values.var())
 
 
-class _Model:
+class _FirstOrderSystem:
     """The equations as first-order rates of an array (space..., run, state), by the method of lines."""
 
     def __init__(self, trajectory: Trajectory, coefficients: Floats, starts: Floats) -> None:
         self._trajectory, self._coefficients, self._starts = trajectory, coefficients, starts
         orders, space = trajectory.library.orders, trajectory.patch.holes.shape[:-1]
-        self.states = [Variable(name, (TIME,) * lower) for name, order in orders.items() for lower in range(order)]
+        self.states = [Quantity(name, (TIME,) * lower) for name, order in orders.items() for lower in range(order)]
         self.shape = (*space, len(starts), len(self.states))
         self.sizes = np.array([np.std(trajectory.value(state)) for state in self.states])
         self._edges = np.ones(space, dtype=bool)
@@ -71,11 +71,11 @@ class _Model:
 
     def rates(self, elapsed: float, flat: Floats) -> Floats:
         library, state, now = self._trajectory.library, flat.reshape(self.shape), self._starts + elapsed
-        known = {Variable(TIME): now}
+        known = {Quantity(TIME): now}
 
-        def value(variable: Variable) -> Floats:
+        def value(variable: Quantity) -> Floats:
             if variable not in known:
-                in_time = Variable(variable.name, (TIME,) * variable.by.count(TIME))
+                in_time = Quantity(variable.name, (TIME,) * variable.by.count(TIME))
                 if in_time in self.states:
                     orders = (*self._trajectory.orders(variable.by)[:-1], 0)
                     known[variable] = self._trajectory.patch.form.differentiate(
@@ -87,7 +87,7 @@ class _Model:
 
         rates = np.zeros(self.shape)
         for index, (name, by) in enumerate(self.states):
-            if (rate := Variable(name, (*by, TIME))) in self.states:
+            if (rate := Quantity(name, (*by, TIME))) in self.states:
                 rates[..., index] = value(rate)
                 continue
             row = self._coefficients[library.fields.index(name)]
@@ -97,7 +97,7 @@ class _Model:
                 rates[self._edges, :, index] = self._recorded(rate)(now)[self._edges]
         return rates.ravel()
 
-    def _interpolant(self, variable: Variable) -> Callable[[Floats], Floats]:
+    def _interpolant(self, variable: Quantity) -> Callable[[Floats], Floats]:
         trajectory = self._trajectory
         rough = variable.name in trajectory.library.inputs and variable.name not in trajectory.splines
         values = trajectory.full(trajectory.value(variable))
@@ -107,7 +107,7 @@ class _Model:
         return spline
 
 
-def _integrate(model: _Model, duration: float) -> OdeSolution:
+def _integrate(model: _FirstOrderSystem, duration: float) -> OdeSolution:
     """Integrate until the end, a blow-up, or the end of the evaluations allowed."""
     sizes = np.broadcast_to(model.sizes, model.shape).ravel()
     problem = (model.rates, 0.0, model.start(), duration)

@@ -9,16 +9,16 @@ from estigen.data.logs.noise import roughness
 from estigen.identify.discovery.patches import Patch
 from estigen.identify.discovery.pisf import Fit
 from estigen.identify.discovery.result import Coefficient, Discovery, Record, Rival, SimulationCheck, term_text
-from estigen.identify.discovery.search import Outcome, Stages, stage_subsets
+from estigen.identify.discovery.search import Selection, Stages, stage_subsets
 from estigen.identify.discovery.simulation import simulation_check
-from estigen.identify.discovery.terms import TIME, Variable
+from estigen.identify.discovery.terms import TIME, Quantity
 from estigen.identify.discovery.verdict import Unexplained, unexplained
 from estigen.identify.discovery.weak import Trajectory
 
 _RIVAL_LAG = 2 * np.log(100)  # odds of 100 to 1
 
 
-def summarise(outcome: Outcome, stages: Stages, warnings: Sequence[str], *, held_inputs: bool) -> Discovery:
+def summarise(outcome: Selection, stages: Stages, warnings: Sequence[str], *, held_inputs: bool) -> Discovery:
     fit, library = outcome.fit, outcome.fit.setting.library
     patches = [trajectory.patch for trajectory in fit.trajectories]
     lefts = [str(left) for left in library.left_sides]
@@ -67,7 +67,7 @@ def _names(fit: Fit, chosen: Bools) -> tuple[str, ...]:
     return tuple(term_text(fit.setting.library.terms[index].expression) for index in np.flatnonzero(chosen))
 
 
-def _rivals(outcome: Outcome) -> Iterator[Rival]:
+def _rivals(outcome: Selection) -> Iterator[Rival]:
     """Other terms that fit about as well. A rival's odds leave out the preference for simple terms of equal number."""
     fit = outcome.fit
     for other in outcome.tried:
@@ -83,7 +83,7 @@ def _rivals(outcome: Outcome) -> Iterator[Rival]:
             yield Rival(left, _names(fit, ours & ~theirs), _names(fit, theirs & ~ours), float(np.exp(max(lag, 0) / 2)))
 
 
-def _stages(outcome: Outcome, equation: int, stages: Stages) -> dict[str, tuple[str, ...]]:
+def _stages(outcome: Selection, equation: int, stages: Stages) -> dict[str, tuple[str, ...]]:
     fit, expansion = outcome.fit, outcome.expansion
     kept = {
         stage: expansion.with_subset(equation, fit.support, subset)[equation]
@@ -119,10 +119,10 @@ def _record(trajectory: Trajectory) -> Record:
     patch, library = trajectory.patch, trajectory.library
     axes = patch.measured.axes
     fitted = {name: trajectory.splines[name].at(list(axes.values())) for name in library.fields}
-    states = [Variable(name, (TIME,) * lower) for name, order in library.orders.items() for lower in range(order)]
+    states = [Quantity(name, (TIME,) * lower) for name, order in library.orders.items() for lower in range(order)]
     # The equations have no hold on a spline's first and last span, so its rates there are mostly noise.
     margin = min(2 * len(patch.grid[-1]) // patch.bases[-1].spans, len(patch.grid[-1]) // 10)
     kept = slice(margin, -margin) if max(library.orders.values()) > 1 else slice(None)
-    smooth = {each: trajectory.value(each)[..., kept] for each in (*states, *map(Variable, library.inputs))}
+    smooth = {each: trajectory.value(each)[..., kept] for each in (*states, *map(Quantity, library.inputs))}
     grid = dict(zip(axes, (*patch.grid[:-1], patch.grid[-1][kept]), strict=True))
     return Record(patch.experiment, axes, patch.measured.signals, fitted, grid, smooth)

@@ -14,7 +14,7 @@ from estigen.arrays import Floats
 TIME = "t"
 
 
-class Variable(NamedTuple):
+class Quantity(NamedTuple):
     """A field or input differentiated along some axes (time last), or an axis itself."""
 
     name: str
@@ -28,22 +28,22 @@ class Variable(NamedTuple):
         return sympy.Symbol(str(self))
 
 
-Values = Callable[[Variable], Floats]
+Values = Callable[[Quantity], Floats]
 
 
 @dataclass(frozen=True)
 class Monomial:
     """A product of variables, which may repeat. The empty product is the constant term."""
 
-    factors: tuple[Variable, ...]
+    factors: tuple[Quantity, ...]
     scale: float = 1.0
 
     @classmethod
-    def of(cls, *factors: Variable) -> "Monomial":
+    def of(cls, *factors: Quantity) -> "Monomial":
         return cls(tuple(sorted(factors)))
 
     @cached_property
-    def variables(self) -> tuple[Variable, ...]:
+    def variables(self) -> tuple[Quantity, ...]:
         return tuple(dict.fromkeys(self.factors))
 
     @cached_property
@@ -58,7 +58,7 @@ class Monomial:
     def value(self, values: Values) -> Floats:
         return prod((values(factor) for factor in self.factors), start=np.asarray(self.scale))
 
-    def slope(self, values: Values, variable: Variable) -> Floats:
+    def slope(self, values: Values, variable: Quantity) -> Floats:
         rest = list(self.factors)
         rest.remove(variable)
         return Monomial(tuple(rest), self.scale * self.factors.count(variable)).value(values)
@@ -70,7 +70,7 @@ class Monomial:
         if len(derivatives) == 1 and len({factor.name for factor in self.factors}) == 1:
             (name, by), power = derivatives[0], len(self.factors)
             if power == 1 or len(by) == 1:
-                return by, Monomial((Variable(name),) * power, 1 / power)
+                return by, Monomial((Quantity(name),) * power, 1 / power)
         return (), self
 
 
@@ -79,7 +79,7 @@ class Formula:
     """Any other term that the user offers."""
 
     expression: sympy.Expr
-    variables: tuple[Variable, ...]
+    variables: tuple[Quantity, ...]
     complexity: int = 1  # an offered term is as plausible as the simplest products
 
     def value(self, values: Values) -> Floats:
@@ -89,23 +89,23 @@ class Formula:
         """The value, not finite where the data leave the term's domain."""
         return self._call(None, values)
 
-    def slope(self, values: Values, variable: Variable) -> Floats:
+    def slope(self, values: Values, variable: Quantity) -> Floats:
         return np.nan_to_num(self._call(variable, values), nan=0.0, posinf=0.0, neginf=0.0)
 
     @property
     def conservative(self) -> tuple[tuple[str, ...], "Term"]:
         return (), self
 
-    def _call(self, slope_by: Variable | None, values: Values) -> Floats:
+    def _call(self, slope_by: Quantity | None, values: Values) -> Floats:
         with np.errstate(all="ignore"):
             return np.asarray(self._functions[slope_by](*map(values, self.variables)), dtype=float)
 
     @cached_property
-    def _functions(self) -> Mapping[Variable | None, Callable[..., Any]]:
+    def _functions(self) -> Mapping[Quantity | None, Callable[..., Any]]:
         # Numbered real symbols keep the user's names out of the generated function, and let abs be differentiated.
         real = sympy.symbols(f"v:{len(self.variables)}", real=True)
         body = self.expression.xreplace({v.symbol: symbol for v, symbol in zip(self.variables, real, strict=True)})
-        forms: dict[Variable | None, sympy.Expr] = {None: body}
+        forms: dict[Quantity | None, sympy.Expr] = {None: body}
         for variable, symbol in zip(self.variables, real, strict=True):
             forms[variable] = body.diff(symbol).replace(sympy.DiracDelta, lambda *_: sympy.S.Zero)
         return {key: sympy.lambdify(real, form, [np]) for key, form in forms.items()}

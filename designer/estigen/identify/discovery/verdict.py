@@ -14,8 +14,8 @@ from estigen.identify.discovery.library import Library
 from estigen.identify.discovery.patches import Patch
 from estigen.identify.discovery.pisf import MOST_TERMS, Expansion, Fit
 from estigen.identify.discovery.result import Discovery, term_text
-from estigen.identify.discovery.search import SLACKS, Outcome, Stages, compare
-from estigen.identify.discovery.terms import TIME, Formula, Monomial, Term, Variable
+from estigen.identify.discovery.search import SLACKS, Selection, Stages, compare
+from estigen.identify.discovery.terms import TIME, Formula, Monomial, Quantity, Term
 from estigen.identify.discovery.weak import Trajectory
 
 _SMALL = 0.01  # a term's own part, as a share of the left side
@@ -59,7 +59,7 @@ def check_signals(patches: Sequence[Patch], library: Library) -> None:
                 raise InputError(f"The term {term.expression} has no finite value on these data. Change or remove it.")
 
 
-def without_negligible(outcome: Outcome) -> Outcome:
+def without_negligible(outcome: Selection) -> Selection:
     """Drop each small term that is barely significant, barely moves the solution, or is lost in what is missed.
 
     With enough precise samples, even the errors of a solver or a sensor's curvature are statistically significant.
@@ -67,7 +67,7 @@ def without_negligible(outcome: Outcome) -> Outcome:
     fit = outcome.fit
     while (support := _one_term_less(fit)) is not None:
         fit = Expansion(fit, fit.support).step(support).converged(8)
-    return outcome if fit is outcome.fit else Outcome(fit, Expansion(fit, outcome.expansion.offered), outcome.tried)
+    return outcome if fit is outcome.fit else Selection(fit, Expansion(fit, outcome.expansion.offered), outcome.tried)
 
 
 def _one_term_less(fit: Fit) -> Bools | None:
@@ -103,7 +103,7 @@ def unexplained(fit: Fit) -> Unexplained:
     return Unexplained(np.sqrt(np.mean(errors**2, axis=0)) / fit.setting.scales, np.array(moves))
 
 
-def check_equations(outcome: Outcome, stages: Stages) -> list[str]:
+def check_equations(outcome: Selection, stages: Stages) -> list[str]:
     """Refuse the best equations if they misfit, are not sparse, or stand in for a function that was not offered.
 
     Returns warnings of what is amiss but small.
@@ -134,7 +134,7 @@ def check_equations(outcome: Outcome, stages: Stages) -> list[str]:
     return [f"The data fit better with a small term in {term}, which was not offered." for term in better]
 
 
-def _series_variable(terms: Sequence[Term]) -> Variable | None:
+def _series_variable(terms: Sequence[Term]) -> Quantity | None:
     """A variable that stands in four or more powers beside the same other factors."""
     families = Counter(
         (variable, tuple(factor for factor in term.factors if factor != variable))
@@ -158,7 +158,7 @@ def with_resolution_checked(found: Discovery) -> Discovery:
     return replace(found, warnings=(*found.warnings, warning))
 
 
-def _better_probes(outcome: Outcome, stages: Stages) -> dict[str, float]:
+def _better_probes(outcome: Selection, stages: Stages) -> dict[str, float]:
     """The reserve terms in equations that are decisively better, each with its share of the left side."""
     fit, library = outcome.fit, outcome.fit.setting.library
     offered = library.offered(probes=True)
@@ -176,11 +176,11 @@ def _better_probes(outcome: Outcome, stages: Stages) -> dict[str, float]:
 def with_probes(library: Library, patches: Sequence[Patch]) -> Library:
     """The library and, in reserve, common functions that its polynomials could otherwise imitate unnoticed."""
     known = {term.expression for term in library.terms}
-    time, coordinates = Variable(TIME), [Variable(axis) for axis in library.space]
+    time, coordinates = Quantity(TIME), [Quantity(axis) for axis in library.space]
     probes = [Formula(axis.symbol, (axis,), 3) for axis in (time, *coordinates)]
     for name, order in library.orders.items() if len(library.fields) <= 4 else ():
         values = np.concatenate([patch.signals[name].values.ravel() for patch in patches])
-        field, rate = Variable(name), Variable(name, (TIME,))
+        field, rate = Quantity(name), Quantity(name, (TIME,))
         probes += [Formula(form, (field,), 3) for form in _functions(field.symbol, *np.quantile(values, [0.02, 0.98]))]
         probes.append(Formula(time.symbol * field.symbol, (time, field), 4))
         if order > 1:

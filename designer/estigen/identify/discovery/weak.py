@@ -19,7 +19,7 @@ from estigen.arrays import Bools, Floats
 from estigen.identify.discovery.library import Library
 from estigen.identify.discovery.patches import Patch
 from estigen.identify.discovery.splines import Orders, Spline
-from estigen.identify.discovery.terms import Monomial, Term, Values, Variable
+from estigen.identify.discovery.terms import Monomial, Quantity, Term, Values
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Trajectory:
     def orders(self, by: Sequence[str]) -> Orders:
         return tuple(by.count(axis) for axis in self.library.axes)
 
-    def value(self, variable: Variable) -> Floats:
+    def value(self, variable: Quantity) -> Floats:
         """The variable on the grid; an axis's values broadcast against it."""
         if variable not in self._values:
             self._values[variable] = self._evaluate(variable)
@@ -50,7 +50,7 @@ class Trajectory:
         """By how much each derivative of the data differs from the fit's."""
 
         @cache
-        def departure(variable: Variable) -> Floats:
+        def departure(variable: Quantity) -> Floats:
             measured = self.patch.form.differentiate(data[variable.name], self.orders(variable.by))
             return measured - self.value(variable)
 
@@ -66,10 +66,10 @@ class Trajectory:
         return self.patch.form.test(self.full(total), self.orders(outer))
 
     @cached_property
-    def _values(self) -> dict[Variable, Floats]:
+    def _values(self) -> dict[Quantity, Floats]:
         return {}
 
-    def _evaluate(self, variable: Variable) -> Floats:
+    def _evaluate(self, variable: Quantity) -> Floats:
         patch, orders = self.patch, self.orders(variable.by)
         if variable.name in self.library.axes:
             return np.meshgrid(*patch.grid, indexing="ij", sparse=True)[self.library.axes.index(variable.name)]
@@ -174,8 +174,8 @@ class Linearisation:
                     )
         return gains
 
-    def _slopes(self, row: Sequence[tuple[Term, float]]) -> dict[tuple[Orders, Variable], Floats]:
-        slopes: dict[tuple[Orders, Variable], Floats] = {}
+    def _slopes(self, row: Sequence[tuple[Term, float]]) -> dict[tuple[Orders, Quantity], Floats]:
+        slopes: dict[tuple[Orders, Quantity], Floats] = {}
         for term, weight in row:
             outer, inner = term.conservative
             for variable in inner.variables:
