@@ -88,15 +88,15 @@ def test_a_sweep_counts_a_miss_on_the_test_log(tmp_path):
 LATE = """
 name = "late"
 sample_time = 0.05
-states = { x = { rate = "u", initial = [-30, 30] } }
-inputs.u = { steps = { range = [-1, 1], hold = [1, 4] } }
-inputs.sky = { steps = { range = [-1, 1], hold = [2, 6] } }
-targets = { place = { equals = "x" } }
-scenarios = { duration = 15, count = 40 }
+states = { angle = { rate = "u", initial = [-180, 180], wrap = [-180, 180] } }
+inputs.u = { steps = { range = [-60, 60], hold = [1, 4] } }
+inputs.sky = { steps = { range = [-1, 1], hold = [2, 5] } }
+targets = { course = { equals = "angle", wrap = [-180, 180] } }
+scenarios = { duration = 30, count = 40 }
 design = { method = "kalman" }
 [sensors]
-speed = { measures = "u", noise_std = 0.01 }
-fix = { measures = "x", noise_std = 0.03, valid_when = "sky > 0" }
+gyro = { measures = "u", noise_std = 0.5, bias_std = 1 }
+fix = { measures = "angle", noise_std = 2, wrap = [-180, 180], valid_when = "sky > 0" }
 """
 
 
@@ -104,9 +104,10 @@ def test_the_bound_is_about_valid_samples(tmp_path):
     design = estigen.build(written(tmp_path, LATE), tmp_path / "out")
     fresh = simulate(spec_of("seed = 5" + LATE), 200).recordings
     run = design.estimator.run(fresh.sensors, fresh.edges)
-    sizes = np.abs(run.estimates - fresh.targets)[run.status == 0]
-    assert design.error_bounds["place"] == pytest.approx(np.quantile(sizes, 0.95), rel=0.3)
-    reported = metrics_in(design.folder)["targets"]["place"]
+    sizes = np.abs((run.estimates - fresh.targets + 180) % 360 - 180)
+    assert design.error_bounds["course"] == pytest.approx(np.quantile(sizes[run.status == 0], 0.95), rel=0.3)
+    assert design.error_bounds["course"] < 0.1 * np.quantile(sizes, 0.95)
+    reported = metrics_in(design.folder)["targets"]["course"]
     assert reported["coverage"] > 0.9
     assert reported["valid_share"] < 0.95
 
