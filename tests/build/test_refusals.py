@@ -106,9 +106,11 @@ def test_exports_that_cannot_all_be_made_write_nothing(here, command):
         (QUICK + '[logs]\ntest = "C:\\Users\\run1.csv"', "forward slashes, or in single quotes"),
         (QUICK + '[logs]\ntest = "logs\\test.csv"', "logs.test: .*forward slashes, or in single quotes"),
         (QUICK + '[tables]\ngain = { file = "maps\\new.csv" }', "tables.gain.file: .*forward slashes"),
+        (QUICK + "[logs]\ntest = 'C:\\data\\run1.csv'", "logs.test: .*Windows path.*forward slashes"),
+        (QUICK + "[tables]\ngain = { file = 'maps\\new.csv' }", "tables.gain.file: .*Windows path"),
         ("seed = " + "9" * 5000 + QUICK, "too many digits"),
     ],
-    ids=["size", "unknown escape", "hex escape", "tab", "line feed", "digits"],
+    ids=["size", "unknown escape", "hex escape", "tab", "line feed", "log on Windows", "table on Windows", "digits"],
 )
 def test_a_spec_that_cannot_be_read_has_its_own_cause(tmp_path, text, cause):
     with pytest.raises(estigen.InputError, match=cause):

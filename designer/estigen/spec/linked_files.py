@@ -1,5 +1,6 @@
 """The files that a spec points to. Their numbers move into the spec, so that a stored design stands alone."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,12 @@ def check_paths(spec: Spec) -> None:
             raise SpecError(key, f"{name!r} holds a control character. {BACKSLASH_ADVICE}")
 
 
+def check_separators(key: str, name: str, folder: Path) -> None:
+    """Only for a file that is about to be read: a design that was built on Windows must open anywhere."""
+    if "\\" in name and os.sep != "\\" and not (folder / name).exists():
+        raise SpecError(key, f"'{name}' is a Windows path. Write it with forward slashes, relative to the spec")
+
+
 def _named_files(spec: Spec) -> Iterator[tuple[str, str]]:
     for name, table in spec.tables.items():
         yield f"tables.{name}.file", table.file or ""
@@ -41,6 +48,9 @@ def with_linked_files(spec: Spec, folder: Path) -> dict[str, Any] | None:
         return None
     from estigen.formats.read import read_grid
 
+    for key, name in _named_files(spec):
+        if not key.startswith("logs."):
+            check_separators(key, name, folder)
     document = spec.model_dump(exclude_defaults=True)
     key = ""
     try:

@@ -20,6 +20,7 @@ from estigen.errors import InputError, suggest
 from estigen.formats.read import read_log
 from estigen.formats.resample import TimedSignal, stretches
 from estigen.spec.faults import SpecError
+from estigen.spec.linked_files import check_separators
 from estigen.spec.log_keys import LogFile, Logs
 from estigen.spec.schema import Spec
 
@@ -79,6 +80,7 @@ def _files(folder: Path, role: Role, entries: Sequence[LogFile]) -> Iterator[tup
     for entry in entries:
         names = entry.matches(folder)
         if not names:
+            check_separators(f"logs.{role}", entry.file, folder)
             home = (folder / entry.file).parent
             advice = suggest(Path(entry.file).name, sorted(os.listdir(home))) if home.is_dir() else "No such folder."
             raise SpecError(f"logs.{role}", f"no file matches {entry.file!r} in {folder}. {advice.rstrip('.')}")
