@@ -16,7 +16,7 @@ from estigen.search.frontier import cheapest_tie
 from estigen.search.objective import Score
 from estigen.search.problem import Problem, Proposal, Unsuitable
 from estigen.search.shortfalls import against_baseline, against_dearer
-from estigen.search.ties import beats
+from estigen.search.ties import beats, beats_anywhere
 from estigen.spec.schema import Spec
 
 _UNREQUIRED_SLACK = 2
@@ -124,7 +124,7 @@ def _misleads_once_settled(problem: Problem, candidate: Candidate) -> bool:
 
 def _preferred(candidates: Sequence[Candidate]) -> Candidate:
     if not candidates[0].outcomes:
-        return cheapest_tie(candidates)
+        return cheapest_tie(candidates, beats_anywhere)
     passing = [candidate for candidate in candidates if candidate.passes] or candidates
     least = Score.exact(min(map(_strain, passing)))
     shortlist = [c for c in passing if _strain(c) <= 1 or not beats(least, Score.exact(_strain(c)))]

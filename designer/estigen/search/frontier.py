@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from estigen.search.objective import Score
-from estigen.search.ties import ties
+from estigen.search.ties import beats
 
 
 class Costed(Protocol):
@@ -31,23 +31,30 @@ def unbeaten(designs: Iterable[_Design], slack: float = 1.0) -> list[_Design]:
     return kept
 
 
-def cheapest_tie(designs: Sequence[_Design]) -> _Design:
-    """The cheapest that ties with the best."""
-    best = min(designs, key=lambda design: design.score.loss)
-    return next(design for design in sorted(designs, key=_by_cost) if ties(design.score, best.score))
+def best_of(designs: Iterable[_Design]) -> _Design:
+    return min(designs, key=lambda design: (design.score.loss, design.operations))
+
+
+def cheapest_tie(designs: Sequence[_Design], wins: Callable[[Score, Score], bool] = beats) -> _Design:
+    """The cheapest over which the best does not win."""
+    best = best_of(designs)
+    return next(design for design in sorted(designs, key=_by_cost) if not wins(best.score, design.score))
 
 
 def frontier(
     designs: Sequence[_Design], fits: Callable[[_Design], bool], spacing: float = 0.5, most: int = 5
 ) -> list[_Design]:
-    """What a family proposes, by rising cost: its choice among those that fit the budget, choices that each cost at
-    most `spacing` times the one before, and the cheapest of all, whether that fits or not.
+    """What a family proposes, by rising cost: the cheapest tie with the best that fits the budget, below it the best
+    that costs at most `spacing` times the one before, and the cheapest of all, whether that fits or not.
 
-    `fits` is asked only about designs that would be proposed, so it can afford to count their operations exactly.
+    The cheaper ones must still tie in the final choice, so they give up nothing here. `fits` is asked only about
+    designs that would be proposed, so it can afford to count their operations exactly.
     """
     cheapest, left = min(designs, key=_by_cost), list(designs)
     chosen: list[_Design] = []
-    while left and len(chosen) < most - 1 and (design := cheapest_tie(left)) is not cheapest:
+    while left and len(chosen) < most - 1:
+        if (design := best_of(left) if chosen else cheapest_tie(left)) is cheapest:
+            break
         if fits(design):
             chosen.append(design)
             left = [each for each in left if each.operations <= spacing * design.operations]

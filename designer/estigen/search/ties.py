@@ -26,6 +26,6 @@ def targets_won(one: Score, other: Score) -> list[int]:
     return [index for index in range(len(one.losses)) if beats(one.target(index), other.target(index))]
 
 
-def ties(one: Score, best: Score) -> bool:
-    """Whether `one` is as good in all, and for each target too, so that one that is hard to estimate hides no other."""
-    return not beats(best, one) and not targets_won(best, one)
+def beats_anywhere(one: Score, other: Score) -> bool:
+    """Over all targets or on any one, so that a target that is hard to estimate hides no other."""
+    return beats(one, other) or bool(targets_won(one, other))

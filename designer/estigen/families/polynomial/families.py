@@ -54,11 +54,12 @@ def propose_filters(problem: Problem) -> list[Proposal]:
     ladders = _ladders(samples)
     middle = ladders[len(ladders) // 2]
     products = designer.better(designer.scout(middle), replace(middle, products=True)).bank.products
-    # A quick fit cannot use all that a longer or denser bank holds. Where the data covers all cases, it wins a tie.
-    generous = problem.data.representative
-    best = designer.climb((replace(bank, products=products) for bank in ladders), generous)
+    # A quick fit cannot use all that a longer or denser bank holds, so that one wins a tie. A longer one needs data
+    # that covers all cases, since it can otherwise learn to tell the runs apart.
+    representative = problem.data.representative
+    best = designer.climb((replace(bank, products=products) for bank in ladders), wins_ties=representative)
     best, denser = designer.scout(best.bank), designer.scout(_denser(best.bank))
-    if _displaces(denser.score.scaled(_DENSE_DISCOUNT if generous else 1), best.score, generous):
+    if not beats(best.score, denser.score.scaled(_DENSE_DISCOUNT if representative else 1)):
         best = denser
     best = designer.better(best, replace(best.bank, start="mean"))
     return proposals("filters", designer.trials(best.bank, _effort(problem, "filters")))
@@ -117,7 +118,7 @@ class _Designer:
         for bank in banks:
             score = self.scout(bank).score
             setbacks = setbacks + 1 if score.loss > best.score.loss else 0
-            if np.isfinite(score.loss) and _displaces(score, best.score, wins_ties):
+            if np.isfinite(score.loss) and (not beats(best.score, score) if wins_ties else beats(score, best.score)):
                 best = _Scouted(bank, best.score if setbacks else score)
             if setbacks == 2:
                 break
@@ -221,10 +222,6 @@ class _Designer:
         rough = replace(settings, max_rows=rows)
         learn = Projection(count, most_features, memory.costs(), rough, self.samples.importance, representative)
         return [Trial(self.samples, memory, features, learn, [Style(settings)], self.drifts)]
-
-
-def _displaces(new: Score, old: Score, wins_ties: bool) -> bool:
-    return not beats(old, new) if wins_ties else beats(new, old)
 
 
 def _as_they_are(memory: Memory) -> Learner:

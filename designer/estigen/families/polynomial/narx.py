@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from estigen.arrays import Bools, Floats
-from estigen.data.recordings import SCORED_FROM, rows_of
+from estigen.data.recordings import SCORED_FROM
 from estigen.families.polynomial.banks import Bank
 from estigen.families.polynomial.core import FeatureCore
 from estigen.families.polynomial.memory import Memory
@@ -20,7 +20,7 @@ from estigen.families.polynomial.readout import Feedback, Head, Readout, Terms
 from estigen.search.folds import FOLDS, blocks_of, held_out_folds
 from estigen.search.objective import RMS, Objective, Score
 from estigen.search.problem import HeldOut, Problem, Proposal, Unsuitable
-from estigen.search.ties import beats
+from estigen.search.ties import WIDEST_TIE, beats
 from estigen.search.warm_up import measured_warm_up
 
 _SIZES = (2, 7, 15, 30, 60)
@@ -45,7 +45,8 @@ def propose_narx(problem: Problem) -> list[Proposal]:
         best = Score.exact(np.inf)
         for structure in structures:
             fit = _Fit(data, structure, cold)
-            if beats(fit.score, best):
+            # These errors are of the rows that were fitted, where a richer structure has more luck than they show.
+            if fit.score.loss * (1 + WIDEST_TIE) < best.loss:
                 proposals += fit.proposals(best)
                 best = fit.score
         if proposals:
@@ -135,15 +136,12 @@ class _Fit:
 
     @cached_property
     def _starts(self) -> Sequence[Loop]:
-        """The searched pieces and then the resets, as in service."""
-        data = self._data
-        return data.rows(np.vstack([data.searched, data.resets]), self._memory, mixing_of(self._structure.lags)).cold
+        return self._data.rows(self._data.starts.spans, self._memory, mixing_of(self._structure.lags)).cold
 
     def _warm_up(self, models: Sequence[Model]) -> int:
-        data, ages = self._data, self._starts[0].ages
-        runs, truth = np.cumsum(ages == 0) - 1, data.encoded(rows_of(np.vstack([data.searched, data.resets])))
-        errors = np.where(np.isnan(truth), np.nan, _errors(self._starts, models))
-        return measured_warm_up(errors, runs, ages, runs >= len(data.searched))
+        starts, ages = self._data.starts, self._starts[0].ages
+        errors = np.where(np.isnan(self._data.encoded(starts.rows)), np.nan, _errors(self._starts, models))
+        return measured_warm_up(errors, np.cumsum(ages == 0) - 1, ages, starts.is_reset)
 
     def _core(self, models: Sequence[Model]) -> FeatureCore:
         data, features, mixing = self._data, self._memory.size, mixing_of(self._structure.lags)
@@ -154,8 +152,8 @@ class _Fit:
             # The loop's variables are the constant, the features and its own past; the read-out has every head's past.
             shift = sum(map(len, blocks[1:]))
             factors = [tuple(v - 1 + shift * (v > features) for v in term if v) for term in model.factors.tolist()]
-            start = np.pad(data.starts[1:, index], (0, features - len(data.signals)))
-            feedback = Feedback(lags=lags, start=start, start_offset=data.starts[0, index])
+            start = np.pad(data.static_fit[1:, index], (0, features - len(data.signals)))
+            feedback = Feedback(lags=lags, start=start, start_offset=data.static_fit[0, index])
             terms = Terms(factors=tuple(factors), coefficients=tuple(model.coefficients.tolist()))
             heads.append(Head(numerator=terms, limits=data.limits[index], feedback=feedback))
             blocks.append(mixing[:lags, :lags])

@@ -15,7 +15,7 @@ from estigen.families.polynomial.outputs import Outputs
 from estigen.search.core import Readings
 from estigen.search.folds import FOLDS
 from estigen.search.problem import Problem, Unsuitable
-from estigen.search.resets import FEWEST_RESETS, reset_spans
+from estigen.search.resets import FEWEST_RESETS, Starts, reset_spans
 
 _MOST_HEADS = 8
 _SEARCH_ROWS, _FINAL_ROWS = 16_000, 100_000
@@ -55,12 +55,14 @@ class LoopData:
             raise Unsuitable(f"it would need a loop for each of {self.heads} outputs")
         # A rare reference needs more rows to say as much.
         stretch = min(len(train.targets) / len(known), 8.0)
-        self.searched = self._pieces(int(_SEARCH_ROWS * stretch))
-        self.final = self._pieces(int(_FINAL_ROWS * stretch)) if problem.data.cross_validated else self.searched
+        self.searched = self._with_resets(self._pieces(int(_SEARCH_ROWS * stretch)))
+        pieces = self._pieces(int(_FINAL_ROWS * stretch))
+        self.final = self._with_resets(pieces) if problem.data.cross_validated else self.searched
         # The warm-up is measured on these, which draw from a stream of their own.
-        longest = int(np.diff(self.searched).max()) // 2 + 1
-        self.resets = reset_spans(train, FEWEST_RESETS, np.random.default_rng(problem.spec.seed), longest)
-        self.starts = self._static_fit()
+        longest = min(int(np.diff(pieces).max()) // 2 + 1, int(_FINAL_ROWS * stretch) // FEWEST_RESETS)
+        resets = reset_spans(train, FEWEST_RESETS, np.random.default_rng(problem.spec.seed), longest)
+        self.starts = Starts(train, np.vstack([pieces, resets]), len(pieces))
+        self.static_fit = self._static_fit()
         self.limits = [self._limits(head) for head in range(self.heads)]
 
     def rows(self, pieces: Ints, memory: Memory, mixing: Floats, always_cold: bool = False) -> Rows:
@@ -68,7 +70,7 @@ class LoopData:
         ages = np.arange(lengths.sum()) - np.repeat(edges_of(lengths)[:-1], lengths)
         rows = rows_of(pieces)
         features = memory.at(self.readings, pieces=pieces)
-        guesses = self.starts[0] + features[:, : len(self.signals)] @ self.starts[1:]
+        guesses = self.static_fit[0] + features[:, : len(self.signals)] @ self.static_fit[1:]
         scored = ages >= min(SCORED_FROM, lengths.max() // 2)
         cut = lengths.sum() < self.problem.train.edges[-1] and not self.problem.data.starts_cold
         if cut:
@@ -119,9 +121,13 @@ class LoopData:
             pieces = np.vstack([np.column_stack([cut[:-1], cut[1:]]) for cut in cuts])
             count = max(FOLDS, len(pieces) * most // int(edges[-1]))
             pieces = pieces[np.unique(np.linspace(0, len(pieces) - 1, count).round().astype(np.int64))]
+        return pieces
+
+    def _with_resets(self, pieces: Ints) -> Ints:
+        """The estimator may be reset while the plant runs. Where no run shows that, every third piece starts late."""
+        pieces = pieces.copy()
         if self.problem.data.starts_cold and len(pieces) > 2:
-            # The estimator may be reset while the plant runs, so every third piece starts late.
-            late = train.between(pieces[2::3])
+            late = self.problem.train.between(pieces[2::3])
             pieces[2::3, 0] += reset_spans(late, len(late), self.rng)[:, 0] - late.edges[:-1]
         return pieces
 
