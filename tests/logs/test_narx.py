@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 from estigen.data.dataset import Dataset
 from estigen.data.recordings import Recordings
 from estigen.families.polynomial.narx import propose_narx
-from estigen.families.polynomial.narx_loop import Loop
+from estigen.families.polynomial.narx_loop import FeedbackLoop
 from estigen.search.guards import Envelope
 from estigen.search.problem import Problem
 from tests.logs.helpers import spec_of
@@ -49,7 +49,7 @@ def error_on(estimator, test):
 @pytest.mark.filterwarnings("error")
 def test_an_unstable_loop_has_finite_effects_and_no_warning():
     ages, zeros = np.arange(2000), np.zeros(2000)
-    loop = Loop(np.ones((2000, 1)), ages, zeros, zeros, (ages % 2) * 1.0, np.array([[1.0]]), (-1, 1))
+    loop = FeedbackLoop(np.ones((2000, 1)), ages, zeros, zeros, (ages % 2) * 1.0, np.array([[1.0]]), (-1, 1))
     effects = loop.run(np.array([[1], [2]]), np.array([0.0, 2.0])).effects(np.array([[1]]))
     assert np.isfinite(effects).all()
     assert not effects[::2].any()
@@ -58,7 +58,7 @@ def test_an_unstable_loop_has_finite_effects_and_no_warning():
 def test_effects_are_the_derivatives_of_the_free_run():
     rng = np.random.default_rng(0)
     given = (rng.normal(size=(60, 1)), np.arange(60) % 30, np.full(60, 0.2), np.zeros(60), np.ones(60))
-    loop = Loop(*given, np.array([[1.0, 0], [1, -1]]), (-0.5, 0.6))
+    loop = FeedbackLoop(*given, np.array([[1.0, 0], [1, -1]]), (-0.5, 0.6))
     factors, coefficients = np.array([[0, 1], [0, 2], [2, 3], [1, 2]]), np.array([0.3, 0.8, -0.2, 0.1])
     run = loop.run(factors, coefficients)
     differences = [

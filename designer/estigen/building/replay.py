@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from estigen.arrays import Floats, Ints
 from estigen.building.design import Design
-from estigen.data.logs.wiring import Frame, Source, Wiring, channel_symbol, units_differ, wiring_of
+from estigen.data.logs.wiring import AlignedLog, Source, Wiring, channel_symbol, units_differ, wiring_of
 from estigen.data.recordings import edges_of
 from estigen.errors import InputError, NoResultError
 from estigen.formats.channels import Log
@@ -156,7 +156,7 @@ def _scenarios(spec: Spec, log: Log) -> Iterator[tuple[float | None, tuple[int, 
 
 
 def _part(wiring: Wiring, source: Source, scenario: float | None) -> Replay:
-    frame = Frame(wiring, source, bridge=False)
+    frame = AlignedLog(wiring, source, bridge=False)
     inputs, seen = frame.inputs(), ~frame.unseen()
     for column, name in zip(inputs[:, : len(wiring.sensors)].T, wiring.sensors, strict=True):
         if (scenario is None or not seen.any()) and not np.isfinite(column[seen]).any():

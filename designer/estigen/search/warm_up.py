@@ -31,15 +31,17 @@ def measured_warm_up(
     latest = max((int(ages.max()) + 1) // 2, 2)
     firsts = np.unique(np.geomspace(1, latest, _AGE_GROUPS).astype(np.int64)) - 1
     groups = np.searchsorted(firsts, ages, side="right") - 1
-    failing, measured = np.zeros((2, len(firsts)), dtype=bool)
+    failing, earliest = np.zeros(len(firsts), dtype=bool), 1
     for span in targets or [slice(column, column + 1) for column in range(errors.shape[1])]:
         sizes = np.abs(errors[:, span])
         known = np.asarray(~np.isnan(sizes).any(axis=1))
         if not known.any():
             continue
+        earliest = max(earliest, min(int(ages[known].min()), latest))
         strays = np.mean(sizes > 2 * _settled_p95(sizes, ages, known, is_reset), axis=1)
         if flagged is not None:
             strays[flagged] = 0
+        measured = np.zeros(len(firsts), dtype=bool)
         for start in (is_reset, ~is_reset):
             rows = np.flatnonzero(known & start & (ages < latest))
             seen = np.zeros((len(firsts), int(runs.max()) + 1), dtype=bool)
@@ -49,8 +51,8 @@ def measured_warm_up(
             counts, strayed = (np.bincount(groups[rows], weights, len(firsts)) for weights in (None, strays[rows]))
             failing |= strayed > allowed * counts
             measured |= witnesses > _BY_CHANCE
-    failing |= ~np.logical_or.accumulate(measured)
-    return int(np.append(firsts[1:], latest)[failing].max(initial=1))
+        failing |= ~np.logical_or.accumulate(measured)
+    return int(np.append(firsts[1:], latest)[failing].max(initial=earliest))
 
 
 def _settled_p95(sizes: Floats, ages: Ints, known: Bools, is_reset: Bools) -> float:

@@ -9,7 +9,7 @@ InstructionSet = Literal["thumb", "arm", "riscv"]
 
 
 @dataclass(frozen=True)
-class Core:
+class Processor:
     """`triple` and `cpu` are zig's names for it, and `model` is unicorn's.
 
     `fusing_cpu` makes the compiler use the fused multiply-add, on a core that has one.
@@ -33,17 +33,17 @@ _M4F = "cortex_m4+vfp4d16sp"
 CORES = {
     core.name: core
     for core in (
-        Core(
+        Processor(
             "cortex-m4f", "thumb-freestanding-eabihf", f"{_M4F}-slowfpvmlx", "thumb", "CORTEX_M4", f"{_M4F}-slowfpvfmx"
         ),
-        Core("cortex-m0", "thumb-freestanding-eabi", "cortex_m0plus", "thumb", "CORTEX_M0"),
-        Core("cortex-r5", "arm-freestanding-eabihf", "cortex_r5-slowfpvmlx", "arm", "CORTEX_R5F"),
-        Core("rv32", "riscv32-freestanding-none", "generic_rv32+m+a+c", "riscv", "SIFIVE_E31"),
+        Processor("cortex-m0", "thumb-freestanding-eabi", "cortex_m0plus", "thumb", "CORTEX_M0"),
+        Processor("cortex-r5", "arm-freestanding-eabihf", "cortex_r5-slowfpvmlx", "arm", "CORTEX_R5F"),
+        Processor("rv32", "riscv32-freestanding-none", "generic_rv32+m+a+c", "riscv", "SIFIVE_E31"),
     )
 }
 
 
-def core_named(name: str) -> Core:
+def core_named(name: str) -> Processor:
     if name not in CORES:
         raise RunnerError(f"There is no core {name!r}. Choose from: {', '.join(CORES)}.")
     return CORES[name]

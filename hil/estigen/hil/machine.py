@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from estigen.hil.cores import Core
+from estigen.hil.cores import Processor
 from estigen.hil.errors import RunnerError
 from estigen.hil.extras import optional
 from estigen.hil.image import Image
@@ -25,7 +25,7 @@ _DATA, _MOST_DATA = 0x2000_0000, 0x2000_0000
 class Machine:
     """`subject` names the code in messages."""
 
-    def __init__(self, core: Core, image: Image, subject: str) -> None:
+    def __init__(self, core: Processor, image: Image, subject: str) -> None:
         self.core, self.image, self._subject = core, image, subject
         self._unicorn = unicorn = optional("unicorn", "ecu")
         if core.instruction_set == "riscv":

@@ -14,7 +14,7 @@ from estigen.arrays import Bools, Ints
 from estigen.data.logs.audit import FileNotes, Part, Role, check_parts, warnings_of
 from estigen.data.logs.conditions import with_conditions
 from estigen.data.logs.copies import Track
-from estigen.data.logs.wiring import Frame, Source, Wiring, wiring_of
+from estigen.data.logs.wiring import AlignedLog, Source, Wiring, wiring_of
 from estigen.data.recordings import Recordings, edges_of, rows_of, wrapped
 from estigen.errors import InputError, suggest
 from estigen.formats.read import read_log
@@ -92,7 +92,7 @@ def _files(folder: Path, role: Role, entries: Sequence[LogFile]) -> Iterator[tup
 
 def _part(wiring: Wiring, source: Source, file: str, role: Role) -> Part:
     wiring = with_conditions(wiring, source)
-    spec, frame = wiring.spec, Frame(wiring, source, bridge=True)
+    spec, frame = wiring.spec, AlignedLog(wiring, source, bridge=True)
     inputs = frame.inputs()
     targets = np.full((len(inputs), len(spec.target_columns)), np.nan)
     for column, (name, target) in zip(targets.T, spec.target_columns.items(), strict=True):
@@ -141,7 +141,7 @@ def _useful(runs: Ints, has_reference: Bools) -> Ints:
     return useful
 
 
-def _account(frame: Frame, source: Source, complete: Bools, kept: Bools, used: int) -> Iterator[str]:
+def _account(frame: AlignedLog, source: Source, complete: Bools, kept: Bools, used: int) -> Iterator[str]:
     for name, signal in frame.signals.items():
         if signal.name != name:
             yield f"{name} is the channel {signal.name!r}."

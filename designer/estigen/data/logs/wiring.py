@@ -143,7 +143,7 @@ class Source:
         return listing(signal.values[rows], (place(int(row) + (self.rows or (0,))[0]) for row in rows))
 
 
-class Frame:
+class AlignedLog:
     """One source at the sample time. With `bridge`, as for a design, a sensor that loses a few values keeps its last
     one, and values that are no measurements are lost. Without, they stay. The `warnings` name them either way.
     """

@@ -14,7 +14,7 @@ from estigen.families.polynomial.memory import Memory
 from estigen.families.polynomial.projection import Projection, principal_components
 from estigen.families.polynomial.samples import Samples
 from estigen.families.polynomial.tracking import Drift, Integrals
-from estigen.families.polynomial.trial import Trial
+from estigen.families.polynomial.trial import ReadoutTrial
 from estigen.families.polynomial.variables import Learner, Style, Variables
 from estigen.regression.plars import OperationCost, Settings
 from estigen.regression.plars.path import MOST_CANDIDATES
@@ -37,7 +37,7 @@ def propose_window(problem: Problem) -> list[Proposal]:
     """Polynomials of past samples."""
     _log.info("Fitting polynomials over a window of samples")
     samples = Samples.of(problem, restarts=False)
-    designer = _Designer(samples, [None] * samples.heads.shape[1])
+    designer = _BankDesigner(samples, [None] * samples.heads.shape[1])
     if window := problem.spec.design.window:
         bank = Bank(lags=tuple(range(window.stride, window.span, window.stride)))
     else:
@@ -50,7 +50,7 @@ def propose_filters(problem: Problem) -> list[Proposal]:
     _log.info("Fitting polynomials over a bank of filters")
     samples = Samples.of(problem, restarts=True, plenty=_effort(problem, "filters") == 2)
     integrals = Integrals.of(samples)
-    designer = _Designer(samples, [integrals.drift(head) for head in range(samples.heads.shape[1])])
+    designer = _BankDesigner(samples, [integrals.drift(head) for head in range(samples.heads.shape[1])])
     ladders = _ladders(samples)
     middle = ladders[len(ladders) // 2]
     products = designer.better(designer.scout(middle), replace(middle, products=True)).bank.products
@@ -107,7 +107,7 @@ class _Scouted:
 
 
 @dataclass(frozen=True)
-class _Designer:
+class _BankDesigner:
     samples: Samples
     drifts: Sequence[Drift | None]
     _scouted: dict[Bank, _Scouted] = field(default_factory=dict)
@@ -128,7 +128,7 @@ class _Designer:
         scouted = self.scout(bank)
         return scouted if beats(scouted.score, best.score) else best
 
-    def trials(self, bank: Bank, effort: int) -> list[Trial]:
+    def trials(self, bank: Bank, effort: int) -> list[ReadoutTrial]:
         """Polynomials of the features themselves, and then of a few combinations of them."""
         memory = self._memory(bank)
         features, design = self.samples.features(memory), self.samples.problem.spec.design
@@ -136,7 +136,7 @@ class _Designer:
         # A spec that fixes the polynomial's degree or size gets a polynomial.
         if effort and not (design.degree or design.max_terms) and len(self.drifts) <= _SCOUTED_HEADS:
             styles.append(Style(styles[min(1, len(styles) - 1)].settings, rational=True))
-        trials = [Trial(self.samples, memory, features, _as_they_are(memory), styles, self.drifts)]
+        trials = [ReadoutTrial(self.samples, memory, features, _as_they_are(memory), styles, self.drifts)]
         if design.degree != 1 and memory.size > 3:
             for operations in [design.budget, design.budget // 4][:effort]:
                 trials += self._projected(memory, features, operations)
@@ -171,7 +171,7 @@ class _Designer:
         learn = principal_components if whitened else _as_they_are(memory)
         # Without trackers, which would average away errors that another duty cycle turns into a bias.
         drifts = [None] * min(len(self.drifts), _SCOUTED_HEADS)
-        trial = Trial(samples, memory, samples.features(memory), learn, styles, drifts)
+        trial = ReadoutTrial(samples, memory, samples.features(memory), learn, styles, drifts)
         if samples.data.representative:
             score = trial.typical_score  # a rough fit's few large errors say little about the memory
         else:
@@ -207,7 +207,7 @@ class _Designer:
             degrees |= {1, _degree(variables, 2, 200_000), _degree(variables, 3, 200_000)}
         return [self._settings(degree, terms, design.budget) for degree in sorted(degrees)]
 
-    def _projected(self, memory: Memory, features: Floats, operations: int) -> list[Trial]:
+    def _projected(self, memory: Memory, features: Floats, operations: int) -> list[ReadoutTrial]:
         """About half of the operations go to the filters and their combinations, and half to the polynomials."""
         design, heads = self.samples.problem.spec.design, len(self.drifts)
         count = min(isqrt(operations // 25), 5 + min(heads, 5), memory.size - 1)
@@ -221,7 +221,7 @@ class _Designer:
         rows = max(6000, int(0.65 * settings.max_rows)) if operations == design.budget else 4000
         rough = replace(settings, max_rows=rows)
         learn = Projection(count, most_features, memory.costs(), rough, self.samples.importance, representative)
-        return [Trial(self.samples, memory, features, learn, [Style(settings)], self.drifts)]
+        return [ReadoutTrial(self.samples, memory, features, learn, [Style(settings)], self.drifts)]
 
 
 def _as_they_are(memory: Memory) -> Learner:

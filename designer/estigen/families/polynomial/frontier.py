@@ -9,7 +9,7 @@ import numpy as np
 
 from estigen.arrays import Floats
 from estigen.families.polynomial.core import FeatureCore
-from estigen.families.polynomial.trial import Option, Trial
+from estigen.families.polynomial.trial import Option, ReadoutTrial
 from estigen.search.frontier import cheapest_tie, frontier
 from estigen.search.objective import Score
 from estigen.search.problem import HeldOut, Problem, Proposal
@@ -22,7 +22,7 @@ _CONTENDER = 1.15
 
 @dataclass(frozen=True, eq=False)
 class _Design:
-    trial: Trial
+    trial: ReadoutTrial
     choice: tuple[Option, ...]
 
     @cached_property
@@ -43,7 +43,7 @@ class _Design:
         return np.column_stack([option.estimates for option in self.choice])
 
 
-def proposals(family: Method, trials: Sequence[Trial]) -> list[Proposal]:
+def proposals(family: Method, trials: Sequence[ReadoutTrial]) -> list[Proposal]:
     """The best design within the budget, some cheaper ones, and the cheapest."""
     problem = trials[0].samples.problem
     budget = problem.spec.design.budget
@@ -81,7 +81,7 @@ def _allowed(problem: Problem, core: FeatureCore, surely_affordable: bool) -> bo
     return surely_affordable or problem.estimator(core).operations <= design.budget
 
 
-def _designs(trial: Trial) -> Iterator[_Design]:
+def _designs(trial: ReadoutTrial) -> Iterator[_Design]:
     """From one term for each target, the upgrades of one head at a time that gain the most for their cost."""
     needed = 1 if trial.samples.outputs.modal else len(trial.options)
     places = [min(int(head < needed), len(options) - 1) for head, options in enumerate(trial.options)]

@@ -12,10 +12,10 @@ from estigen.data.recordings import SCORED_FROM
 from estigen.families.polynomial.banks import Bank
 from estigen.families.polynomial.core import FeatureCore
 from estigen.families.polynomial.memory import Memory
-from estigen.families.polynomial.narx_data import LoopData, Rows, mixing_of
-from estigen.families.polynomial.narx_loop import Loop, refined
+from estigen.families.polynomial.narx_data import LoopData, LoopRows, mixing_of
+from estigen.families.polynomial.narx_loop import FeedbackLoop, refined
 from estigen.families.polynomial.narx_start import linear_start
-from estigen.families.polynomial.narx_terms import Model, grow
+from estigen.families.polynomial.narx_terms import NarxModel, grow
 from estigen.families.polynomial.readout import Feedback, Head, Readout, Terms
 from estigen.search.folds import FOLDS, blocks_of, held_out_folds
 from estigen.search.objective import RMS, Objective, Score
@@ -94,15 +94,15 @@ class _Fit:
             runs = [
                 refined(loop.run(m.factors, m.coefficients), 3) for loop, m in zip(final.loops, models, strict=True)
             ]
-            models = [Model(run.factors, run.coefficients, run.error) for run in runs]
+            models = [NarxModel(run.factors, run.coefficients, run.error) for run in runs]
             if all(_recovers(loop, model) for loop, model in zip(self._searched.loops, models, strict=True)):
                 to_beat = score
                 yield Proposal(self._core(models), self._held_out(final, fold_paths, size) if fold_paths else None)
 
-    def _score(self, models: Sequence[Model]) -> Score:
+    def _score(self, models: Sequence[NarxModel]) -> Score:
         return self._objective(_errors(self._searched.loops, models))
 
-    def _path(self, loop: Loop) -> list[Model]:
+    def _path(self, loop: FeedbackLoop) -> list[NarxModel]:
         signals = len(self._data.signals)
         structure, taps = self._structure, enumerate(self._memory.taps, start=1 + signals)
         early = [
@@ -111,7 +111,7 @@ class _Fit:
         start = linear_start(loop, [*range(1, 1 + signals), *early], structure.degree)
         return grow(start, self._most_terms, self._data.rng)
 
-    def _fold_paths(self, final: Rows) -> list[tuple[Bools, list[list[Model]]]]:
+    def _fold_paths(self, final: LoopRows) -> list[tuple[Bools, list[list[NarxModel]]]]:
         """Each fold among the final rows, with the whole search again without it, which leaves no luck of selection."""
         searched, paths = len(self._searched.rows), []
         for fold in held_out_folds(self._data.problem.data, np.append(self._searched.rows, final.rows)):
@@ -122,7 +122,9 @@ class _Fit:
             raise Unsuitable("the reference has too few values to validate a loop")
         return paths
 
-    def _held_out(self, final: Rows, fold_paths: Sequence[tuple[Bools, list[list[Model]]]], size: int) -> HeldOut:
+    def _held_out(
+        self, final: LoopRows, fold_paths: Sequence[tuple[Bools, list[list[NarxModel]]]], size: int
+    ) -> HeldOut:
         data = self._data
         heads = np.zeros((len(final.rows), data.heads))
         for fold, paths in fold_paths:
@@ -135,15 +137,15 @@ class _Fit:
         return HeldOut(rows, data.outputs.decode(data.readings.values[rows], heads[counted]))
 
     @cached_property
-    def _starts(self) -> Sequence[Loop]:
+    def _starts(self) -> Sequence[FeedbackLoop]:
         return self._data.rows(self._data.starts.spans, self._memory, mixing_of(self._structure.lags)).cold
 
-    def _warm_up(self, models: Sequence[Model]) -> int:
+    def _warm_up(self, models: Sequence[NarxModel]) -> int:
         starts, ages = self._data.starts, self._starts[0].ages
         errors = np.where(np.isnan(self._data.encoded(starts.rows)), np.nan, _errors(self._starts, models))
         return measured_warm_up(errors, np.cumsum(ages == 0) - 1, ages, starts.is_reset)
 
-    def _core(self, models: Sequence[Model]) -> FeatureCore:
+    def _core(self, models: Sequence[NarxModel]) -> FeatureCore:
         data, features, mixing = self._data, self._memory.size, mixing_of(self._structure.lags)
         blocks: list[Floats] = [np.eye(features)]
         heads = []
@@ -173,25 +175,25 @@ class _Fit:
         return core.model_copy(update={"warm_up": warm_up, "setback": min(warm_up, max(core.memory.span, SCORED_FROM))})
 
 
-def _errors(loops: Sequence[Loop], models: Sequence[Model]) -> Floats:
+def _errors(loops: Sequence[FeedbackLoop], models: Sequence[NarxModel]) -> Floats:
     """(rows, heads), of the free runs."""
     pairs = zip(loops, models, strict=True)
     return np.column_stack([loop.run(m.factors, m.coefficients).estimates - loop.target for loop, m in pairs])
 
 
-def _largest(path: Sequence[Model], terms: int) -> Model:
+def _largest(path: Sequence[NarxModel], terms: int) -> NarxModel:
     """The best model of at most so many terms, or else the smallest."""
     allowed = max(terms + 1, min(len(model.factors) for model in path))
     return min((model for model in path if len(model.factors) <= allowed), key=lambda model: model.error)
 
 
-def _strays(loop: Loop, model: Model, starts: Floats) -> Floats:
+def _strays(loop: FeedbackLoop, model: NarxModel, starts: Floats) -> Floats:
     """How far the run moves, in each row, when it starts from other values."""
     usual = loop.run(model.factors, model.coefficients).estimates
     return np.abs(replace(loop, starts=starts).run(model.factors, model.coefficients).estimates - usual)
 
 
-def _recovers(loop: Loop, model: Model) -> bool:
+def _recovers(loop: FeedbackLoop, model: NarxModel) -> bool:
     """Whether the loop comes back from both of its limits. One that latches there would never outlive a glitch."""
     lasts = np.flatnonzero(np.append(loop.ages[1:] == 0, True))
     lasts = lasts[loop.ages[lasts] >= loop.ages.max() // 2]

@@ -9,7 +9,7 @@ from estigen.arrays import Floats, Ints
 from estigen.data.recordings import SCORED_FROM, edges_of, rows_of
 from estigen.families.polynomial.banks import Bank, scaled_signals
 from estigen.families.polynomial.memory import Memory
-from estigen.families.polynomial.narx_loop import Loop
+from estigen.families.polynomial.narx_loop import FeedbackLoop
 from estigen.families.polynomial.narx_start import dead_time
 from estigen.families.polynomial.outputs import Outputs
 from estigen.search.core import Readings
@@ -31,12 +31,12 @@ def mixing_of(lags: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class Rows:
+class LoopRows:
     """Pieces of the training runs, as one loop for each head: `cold` as in service, and `loops` as they are fitted."""
 
     rows: Ints
-    cold: Sequence[Loop]
-    loops: Sequence[Loop]
+    cold: Sequence[FeedbackLoop]
+    loops: Sequence[FeedbackLoop]
 
 
 class LoopData:
@@ -65,7 +65,7 @@ class LoopData:
         self.static_fit = self._static_fit()
         self.limits = [self._limits(head) for head in range(self.heads)]
 
-    def rows(self, pieces: Ints, memory: Memory, mixing: Floats, always_cold: bool = False) -> Rows:
+    def rows(self, pieces: Ints, memory: Memory, mixing: Floats, always_cold: bool = False) -> LoopRows:
         lengths = np.diff(pieces).ravel()
         ages = np.arange(lengths.sum()) - np.repeat(edges_of(lengths)[:-1], lengths)
         rows = rows_of(pieces)
@@ -81,11 +81,13 @@ class LoopData:
             known = np.isfinite(head)
             if np.sum(scored & known) < 4 * FOLDS:
                 raise Unsuitable("the reference has too few values to fit a loop")
-            cold.append(Loop(features, ages, guess.copy(), np.nan_to_num(head), 1.0 * (scored & known), mixing, limits))
+            cold.append(
+                FeedbackLoop(features, ages, guess.copy(), np.nan_to_num(head), 1.0 * (scored & known), mixing, limits)
+            )
             # With few starts, the dynamics would be bent to suit their chance errors. So they start at the reference.
             references = head[known][np.minimum(np.cumsum(known) - known, known.sum() - 1)]
             fitted.append(replace(cold[-1], starts=references) if cut or len(pieces) < _MANY_STARTS else cold[-1])
-        return Rows(rows, cold, cold if always_cold else fitted)
+        return LoopRows(rows, cold, cold if always_cold else fitted)
 
     def dead_times(self) -> dict[int, int]:
         """By signal, the delay in samples of those that act on a head only after a while."""

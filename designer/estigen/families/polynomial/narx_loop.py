@@ -13,7 +13,7 @@ _PRIOR = 0.5
 
 
 @dataclass(frozen=True)
-class Loop:
+class FeedbackLoop:
     """Runs of `y[k] = clip(p(1, features[k], mixing @ (y[k-1], y[k-2], ...)), *limits)`.
 
     `ages` counts the samples of each run, and a run's past is the value of `starts` in its first row. `weights`
@@ -36,7 +36,7 @@ class Loop:
     def variables(self) -> int:
         return self.first_fed_back + len(self.mixing)
 
-    def weighted(self, weights: Floats) -> "Loop":
+    def weighted(self, weights: Floats) -> "FeedbackLoop":
         return replace(self, weights=self.weights * weights)
 
     def run(self, factors: Ints, coefficients: Floats) -> "FreeRun":
@@ -53,7 +53,7 @@ class Loop:
 class FreeRun:
     """A model and its run. `slopes` has, for each row, whether it is within the limits, then dy[k]/dy[k-j]."""
 
-    loop: Loop
+    loop: FeedbackLoop
     factors: Ints
     coefficients: Floats
     estimates: Floats

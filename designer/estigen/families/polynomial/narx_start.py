@@ -6,13 +6,13 @@ import numpy as np
 from scipy.linalg.lapack import dtbtrs
 
 from estigen.arrays import Floats, Ints
-from estigen.families.polynomial.narx_loop import FreeRun, Loop, refined
+from estigen.families.polynomial.narx_loop import FeedbackLoop, FreeRun, refined
 from estigen.regression.stepwise import Stepwise
 
 _POLES = (0.0, 0.7, 0.95, 0.995)
 
 
-def linear_start(loop: Loop, inputs: Sequence[int], degree: int) -> FreeRun:
+def linear_start(loop: FeedbackLoop, inputs: Sequence[int], degree: int) -> FreeRun:
     """The best linear loop on the given variables. A higher order must earn its terms."""
     tables = [_one_step_table(loop, [0, *inputs], pole) for pole in _POLES]
     grams = [table.T @ table for table in tables]
@@ -31,7 +31,7 @@ def linear_start(loop: Loop, inputs: Sequence[int], degree: int) -> FreeRun:
     return best
 
 
-def dead_time(loop: Loop, inputs: Sequence[int], taps: Sequence[int]) -> int | None:
+def dead_time(loop: FeedbackLoop, inputs: Sequence[int], taps: Sequence[int]) -> int | None:
     """Which of `taps` clearly improves a one-step fit on the `inputs`, if any does."""
     table = _one_step_table(loop, [0, *inputs, *taps], _POLES[1])
     gram, tried = table.T @ table, slice(1 + len(inputs), 1 + len(inputs) + len(taps))
@@ -40,7 +40,7 @@ def dead_time(loop: Loop, inputs: Sequence[int], taps: Sequence[int]) -> int | N
     return int(gains.argmax()) if gains.max() > 0.2 * fit.error else None
 
 
-def _one_step_table(loop: Loop, variables: Sequence[int], pole: float) -> Floats:
+def _one_step_table(loop: FeedbackLoop, variables: Sequence[int], pole: float) -> Floats:
     """The variables, the reference's own past and then the reference, all through two low-pass filters.
 
     Filtering keeps a linear relation between them, and removes the noise that would bias its fit.
@@ -60,7 +60,7 @@ def _one_step_table(loop: Loop, variables: Sequence[int], pole: float) -> Floats
     return np.asarray(dtbtrs(bands, table * ((1 - pole) ** 2 * seen[:, None]), uplo="L")[0])
 
 
-def _with_poles(loop: Loop, factors: Ints, order: int, pole: float) -> FreeRun:
+def _with_poles(loop: FeedbackLoop, factors: Ints, order: int, pole: float) -> FreeRun:
     feedback = np.linalg.solve(loop.mixing[:order, :order].T, -np.poly([pole] * order)[1:])
     still = loop.run(factors, np.pad(feedback, (len(factors) - order, 0)))
     return loop.run(factors, np.append(np.linalg.lstsq(still.effects(factors[:-order]), still.residuals)[0], feedback))

@@ -21,19 +21,19 @@ _MOST_ROUNDS = 30
 
 
 @dataclass(frozen=True)
-class Model:
+class NarxModel:
     factors: Ints
     coefficients: Floats
     error: float
 
 
-def grow(run: FreeRun, max_terms: int, rng: np.random.Generator) -> list[Model]:
+def grow(run: FreeRun, max_terms: int, rng: np.random.Generator) -> list[NarxModel]:
     """The models from the given one on, each better than the last. `max_terms` does not count the constant."""
     # What a term must gain, as a share of the error: about what the best useless one would, on few rows.
     bar = float(np.clip(15 / np.count_nonzero(run.loop.weights), 0.001, 0.03))
     if len(run.factors) > max_terms + 1:
         run = _round(run, run.factors[:0], max_terms + 1, bar) or run
-    path, misses = [Model(run.factors, run.coefficients, run.error)], 0
+    path, misses = [NarxModel(run.factors, run.coefficients, run.error)], 0
     shunned = run.factors[:0]
     for _ in range(_MOST_ROUNDS):
         candidates = _without(_neighbours(run.factors, run.loop.variables), np.vstack([run.factors, shunned]))
@@ -46,7 +46,7 @@ def grow(run: FreeRun, max_terms: int, rng: np.random.Generator) -> list[Model]:
             shunned = np.vstack([shunned, added[risks.argmax()]])
         else:
             run, misses = trial, 0
-            path.append(Model(run.factors, run.coefficients, run.error))
+            path.append(NarxModel(run.factors, run.coefficients, run.error))
         # Screening sees some of the rows and candidates, so another round may find what this one missed.
         exhaustive = len(candidates) <= _SCREENED and len(run.residuals) <= _SCREENING_ROWS
         if misses > (0 if exhaustive else 1) or run.error < 1e-13 * len(run.residuals):

@@ -65,7 +65,7 @@ class _Fits:
         return self._fits[head, style]
 
 
-class Trial:
+class ReadoutTrial:
     """`options` lists, for each of the first `len(drifts)` heads, the ways to compute it, by rising cost."""
 
     def __init__(

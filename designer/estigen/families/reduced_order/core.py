@@ -30,7 +30,7 @@ def features(modes: Floats, products: Ints) -> Floats:
     return np.hstack([modes, modes[:, products[:, 0]] * modes[:, products[:, 1]], np.ones((len(modes), 1))])
 
 
-class Readout(Stored):
+class ModalReadout(Stored):
     """One target: `weights` @ f(z), spread over points as `shapes` @ (that, 1), of which `extreme` takes one.
 
     `extreme` is 1 for the largest, -1 for the largest with its sign changed, and 0 to keep them all.
@@ -66,7 +66,7 @@ class ModalCore(Core):
     gains: StoredFloats
     reach: StoredFloats
     limits: StoredFloats
-    readouts: tuple[Readout, ...]
+    readouts: tuple[ModalReadout, ...]
 
     @model_validator(mode="after")
     def _sizes_agree(self) -> Self:

@@ -6,7 +6,7 @@ import numpy as np
 
 from estigen.arrays import Floats, Ints
 from estigen.families.reduced_order.core import ModalCore, features
-from estigen.families.reduced_order.gains import Ensemble, Schedule, scheduled
+from estigen.families.reduced_order.gains import Ensemble, GainSchedule, scheduled
 from estigen.families.reduced_order.readouts import goals_of
 from estigen.families.reduced_order.reduction import Reduced, best_products, ranked_modes, reduced, rows_before
 from estigen.model.lines import Lines
@@ -26,7 +26,7 @@ def propose(problem: Problem) -> list[Proposal]:
     spec = problem.spec
     if any(entry.wrap for entry in (*spec.sensors.values(), *spec.targets.values())):
         raise Unsuitable("a filter on the modes of a field cannot follow an angle that wraps")
-    designer = _Designer(problem)
+    designer = _ModalDesigner(problem)
     if not designer.modes.shape[1]:
         raise Unsuitable("the sensors and targets do not vary with the plant's state")
     cores: list[ModalCore] = []
@@ -44,7 +44,7 @@ def propose(problem: Problem) -> list[Proposal]:
     return [Proposal(core) for core in cores]
 
 
-class _Designer:
+class _ModalDesigner:
     def __init__(self, problem: Problem) -> None:
         assert problem.model
         lines = Lines(problem.model, scope_of(problem.spec).space)
@@ -107,7 +107,7 @@ class _Designer:
         )
         return core, self._objective(errors)
 
-    def _settles(self, model: Reduced, schedule: Schedule) -> bool:
+    def _settles(self, model: Reduced, schedule: GainSchedule) -> bool:
         """Whether, about the usual late state, an error would not even double in ten times a scenario's length."""
         centre = schedule.estimates[schedule.ages >= schedule.ages.max() // 2].mean(axis=0)
         nudges = np.eye(len(centre))

@@ -49,7 +49,7 @@ class Ensemble:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class GainSchedule:
     """`estimates` are some of the filter's modes on the ensemble, for the training `rows`, `ages` after the start
     of their `members`.
     """
@@ -62,7 +62,7 @@ class Schedule:
     members: Ints
 
 
-def scheduled(model: Reduced, modes: Floats, reach: Floats, ensemble: Ensemble) -> Schedule:
+def scheduled(model: Reduced, modes: Floats, reach: Floats, ensemble: Ensemble) -> GainSchedule:
     size, sensors = modes.shape[1], len(model.sensing)
     # The last gain stays for ever, so it is fitted to at least the last third.
     stages = np.minimum(_STAGE_OF_SAMPLE, _STAGE_OF_SAMPLE[len(ensemble.noise) * 2 // 3])[: len(ensemble.noise)]
@@ -83,4 +83,4 @@ def scheduled(model: Reduced, modes: Floats, reach: Floats, ensemble: Ensemble) 
         some = slice(age % (step := 1 + len(stages) // 24), None, step)
         kept.append((state[some], rows[some], np.full(len(rows[some]), age), np.arange(len(rows))[some]))
         state = features(state, model.products) @ model.transition.T
-    return Schedule(gains, limits, *map(np.concatenate, zip(*kept, strict=True)))
+    return GainSchedule(gains, limits, *map(np.concatenate, zip(*kept, strict=True)))

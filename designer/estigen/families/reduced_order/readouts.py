@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from estigen.arrays import Floats, Ints
-from estigen.families.reduced_order.core import Readout
+from estigen.families.reduced_order.core import ModalReadout
 from estigen.families.reduced_order.reduction import fitted
 from estigen.model.frames import Frame, Numbers
 from estigen.model.lines import Lines
@@ -27,21 +27,21 @@ class Goal:
         points = self.values.shape[1]
         return 2 * (modes + products) if points == 1 else 2 * min(points * modes, rank * (points + modes)) + 3 * points
 
-    def readout(self, terms: Floats, rows: Ints, modes: int, rank: int) -> Readout:
+    def readout(self, terms: Floats, rows: Ints, modes: int, rank: int) -> ModalReadout:
         """A field uses only the modes themselves, and of those `rank` combinations where that is cheaper."""
         values = self.values[rows]
         if values.shape[1] == 1:
-            return Readout(weights=fitted(terms, values, 1e-8), extreme=self.extreme)
+            return ModalReadout(weights=fitted(terms, values, 1e-8), extreme=self.extreme)
         linear = [*range(modes), -1]
         weights = np.zeros((values.shape[1], terms.shape[1]))
         weights[:, linear] = fitted(terms[:, linear], values)
         if rank * (len(weights) + modes) >= weights[:, :modes].size:
-            return Readout(weights=weights, extreme=self.extreme)
+            return ModalReadout(weights=weights, extreme=self.extreme)
         spread = np.linalg.qr(terms[:, :modes] - terms[:, :modes].mean(axis=0)).R
         shapes = np.linalg.svd(weights[:, :modes] @ spread.T, full_matrices=False)[0][:, :rank]
         level = values.mean(axis=0)
         shapes = np.column_stack([shapes, level - shapes @ (shapes.T @ level)])
-        return Readout(weights=shapes[:, :-1].T @ weights, shapes=shapes, extreme=self.extreme)
+        return ModalReadout(weights=shapes[:, :-1].T @ weights, shapes=shapes, extreme=self.extreme)
 
 
 def goals_of(problem: Problem, lines: Lines) -> list[Goal]:
