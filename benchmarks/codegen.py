@@ -9,11 +9,12 @@ import sympy
 from benchmarks.codegen_polynomials import casadi_function, polynomial_program, random_powers, sympy_horner_operations
 from benchmarks.common import table, timed
 from estigen.codegen.builder import Builder
-from estigen.codegen.c_files import c_files
-from estigen.codegen.elementary import exact_angles, parameters
+from estigen.codegen.c.files import c_files
 from estigen.codegen.emit import emit
 from estigen.codegen.operations import FORMATS, FUNCTIONS
-from estigen.codegen.optimiser import operations, optimise
+from estigen.codegen.passes.elementary import exact_angles, parameters
+from estigen.codegen.passes.optimiser import optimise
+from estigen.codegen.passes.placement import operations
 from estigen.hil.host import HostRunner
 
 SEEDS = range(5)

@@ -9,8 +9,8 @@ from sympy.codegen.rewriting import create_expand_pow_optimization
 
 from benchmarks.codegen_polynomials import casadi_function, polynomial_program, random_powers, sympy_polynomial
 from benchmarks.common import table
-from estigen.codegen.c_files import c_files
-from estigen.codegen.optimiser import optimise
+from estigen.codegen.c.files import c_files
+from estigen.codegen.passes.optimiser import optimise
 from estigen.hil.emulated import EmulatedRunner
 from estigen.regression.plars import OperationCost, Settings, fit_path
 

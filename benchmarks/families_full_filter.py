@@ -15,10 +15,9 @@ from pathlib import Path
 
 import casadi
 import numpy as np
-import sympy
 
 from estigen.data.recordings import errors_of, score
-from estigen.families.kalman.augmented import delay_samples, direct_sensors, guarded, relevant
+from estigen.families.kalman.equations import guarded
 from estigen.search.guards import bounded, presence
 
 DRIVER = """
@@ -79,8 +78,8 @@ def short_way(error, wrap):
 class FullFilter:
     def __init__(self, problem):
         self.problem, self.spec, self.model = problem, problem.spec, problem.model
-        spec, model, needed = self.spec, self.model, relevant(problem.spec)
-        self.direct = direct_sensors(spec)
+        spec, model, needed = self.spec, self.model, problem.model.relevant
+        self.direct = model.direct_sensors
         self.rates = {x: guarded(rate) for x, rate in zip(model.states, model.rates, strict=True) if x in needed}
         self.hidden = [u for u in model.inputs if u in needed and u not in self.direct]
         self.measured = [name for name in spec.sensors if name not in self.direct.values()]
@@ -107,12 +106,12 @@ class FullFilter:
             prior[symbol] = signal.mean(), max(signal.var(), np.mean((signal[train.edges[:-1]] - signal.mean()) ** 2))
             steps[symbol] = np.mean(errors_of(signal[1:, None], signal[:-1, None], [wrap])[inner] ** 2)
         for name, clean in zip(spec.sensors, train.truth.clean.T, strict=True):
-            taps = delay_samples(spec, name) if name in self.measured else 0
+            taps = model.delay_samples(name) if name in self.measured else 0
             prior |= {(name, age): (clean.mean(), clean.var()) for age in range(1, taps + 1)}
             if spec.sensors[name].bias_std:
                 prior[name, "bias"] = 0.0, spec.sensors[name].bias_std ** 2
         for symbol in model.parameters:
-            if symbol in needed_parameters(spec):
+            if symbol in model.relevant and model.parameters[symbol].deviation:
                 prior[symbol] = spec.parameters[symbol.name].mean, spec.parameters[symbol.name].deviation ** 2
         return prior, steps
 
@@ -161,7 +160,7 @@ class FullFilter:
         return math.ceil(fastest * self.spec.sample_time + 1e-9)
 
     def taps(self, name):
-        return [self.z[name, age] for age in range(1, delay_samples(self.spec, name) + 1)]
+        return [self.z[name, age] for age in range(1, self.model.delay_samples(name) + 1)]
 
     def predicted(self, name, point):
         sensor = self.model.sensors[name]
@@ -238,7 +237,3 @@ class FullFilter:
 
     def p80(self, recordings, noise):
         return math.prod(s.p80 for s in score(self.run(recordings, noise), recordings, self.spec.target_wraps))
-
-
-def needed_parameters(spec):
-    return {sympy.Symbol(name) for name, entry in spec.parameters.items() if entry.deviation} & relevant(spec)

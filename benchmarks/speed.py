@@ -102,7 +102,14 @@ def generation(scale):
 def verification(scale):
     _, made = built(scale)
     return Job(
-        lambda: verify(made.program, made.files(), made.estimator.run, read_stimulus(made.folder)), ("verify", "out")
+        lambda: verify(
+            made.program,
+            made.files(),
+            made.estimator.run,
+            read_stimulus(made.folder),
+            described=made.estimator.reference,
+        ),
+        ("verify", "out"),
     )
 
 

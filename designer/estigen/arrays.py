@@ -1,8 +1,6 @@
-"""Array types, and the decorator for the few loops that NumPy cannot vectorise."""
+"""Array types."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,16 +9,9 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 
-_Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
 
-
-def compiled(kernel: _Kernel) -> _Kernel:
-    """Compile a loop with Numba: cached on disk, free of the GIL, and with IEEE results for division by zero."""
-    import numba
-
-    jit = partial(numba.njit, nogil=True, error_model="numpy")
-    try:
-        return cast(_Kernel, jit(cache=True)(kernel))
-    except RuntimeError:
-        # Numba has found no folder that it may write to, so each process compiles the loop again.
-        return cast(_Kernel, jit()(kernel))
+def inverses(matrices: Floats) -> Floats:
+    """Of a stack of matrices. One that has none gives NaN, where NumPy would give up on them all."""
+    regular, result = np.abs(np.linalg.det(matrices)) > 0, np.full(matrices.shape, np.nan)
+    result[regular] = np.linalg.inv(matrices[regular])
+    return result

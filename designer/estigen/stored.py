@@ -1,6 +1,7 @@
 """The JSON files that estigen writes, and reading those that have a `format_version`."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from math import isfinite
 from pathlib import Path
@@ -14,9 +15,11 @@ Content = dict[str, Any]
 Migrations = Mapping[int, Callable[[Content], Content]]
 """For each earlier version, the function that gives the content of the next."""
 
+_LONGEST_ROW = 160
+
 
 def json_bytes(content: Any, *, keep_non_finite: bool = False) -> bytes:
-    """JSON for people and for diffs: indented, with each list of numbers on one line.
+    """JSON for people and for diffs: indented, with each list of numbers and each short entry of a list on one line.
 
     NaN and infinity become null, since JSON has neither. `keep_non_finite` writes them as Python reads them back.
     """
@@ -29,8 +32,13 @@ def json_bytes(content: Any, *, keep_non_finite: bool = False) -> bytes:
         if isinstance(value, list | tuple):
             if not any(isinstance(item, Mapping | list | tuple | str) for item in value):
                 return "[" + ", ".join(text(item, inner) for item in value) + "]"
-            return "[\n" + ",\n".join(inner + text(item, inner) for item in value) + f"\n{indent}]"
+            return "[\n" + ",\n".join(inner + row(item, inner) for item in value) + f"\n{indent}]"
         return "null" if isinstance(value, float) and not (isfinite(value) or keep_non_finite) else json.dumps(value)
+
+    def row(value: Any, indent: str) -> str:
+        lines = text(value, indent)
+        joined = re.sub(r",\n *", ", ", re.sub(r"(?<!,)\n *", "", lines))
+        return joined if len(joined) <= _LONGEST_ROW else lines
 
     return (text(content, "") + "\n").encode()
 

@@ -14,14 +14,17 @@
  * sensor speed = n
  * sensor injected = fuel
  * sensor exhaust = richness
+ * delay of exhaust = 0.03 + 240/n
  * estimate air = air_out
+ *
+ * Each step integrates the rates with 1 linearly implicit trapezoid step,
+ * then adds K * (reading - prediction) for each sensor that corrects,
+ * where K = P H' / (H P H' + R) with P = U D U'.
  * lag is not estimated, and stays at 0.12.
  * The code models the delay of exhaust by 2 Legendre terms.
- * Each step integrates the rates with 1 linearly implicit trapezoid step,
- * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
- *     U'.
+ * The Jacobian F of a step is I + A h, where A is that of the rates.
  *
- * One step takes 705 operations in float. The state takes 160 bytes.
+ * One step takes 688 operations in float. The state takes 160 bytes.
  */
 #include "air_path.h"
 
@@ -48,6 +51,36 @@
 #pragma GCC optimize("no-unsafe-math-optimizations", "no-associative-math", "no-reciprocal-math", "fp-contract=off")
 #endif
 
+enum {
+    AIR_PATH_X_p, AIR_PATH_X_richness, AIR_PATH_X_exhaust_memory_1, AIR_PATH_X_exhaust_memory_2,
+    AIR_PATH_X_breathing, AIR_PATH_X_flow
+};
+
+enum {
+    AIR_PATH_U_p_richness, AIR_PATH_U_p_exhaust_memory_1, AIR_PATH_U_richness_exhaust_memory_1,
+    AIR_PATH_U_p_exhaust_memory_2, AIR_PATH_U_richness_exhaust_memory_2,
+    AIR_PATH_U_exhaust_memory_1_exhaust_memory_2, AIR_PATH_U_p_breathing, AIR_PATH_U_richness_breathing,
+    AIR_PATH_U_exhaust_memory_1_breathing, AIR_PATH_U_exhaust_memory_2_breathing, AIR_PATH_U_p_flow,
+    AIR_PATH_U_richness_flow, AIR_PATH_U_exhaust_memory_1_flow, AIR_PATH_U_exhaust_memory_2_flow,
+    AIR_PATH_U_breathing_flow
+};
+
+enum {
+    AIR_PATH_READ_throttle, AIR_PATH_READ_speed, AIR_PATH_READ_injected
+};
+
+enum {
+    AIR_PATH_Y_pressure, AIR_PATH_Y_exhaust
+};
+
+enum {
+    AIR_PATH_IN_opening, AIR_PATH_IN_n, AIR_PATH_IN_fuel
+};
+
+enum {
+    AIR_PATH_Z_air
+};
+
 /* The envelope of pressure [kPa] */
 static const float air_path_pressure_envelope[2] = {
     9.103968F, 103.72861F,
@@ -57,6 +90,9 @@ static const float air_path_pressure_envelope[2] = {
 static const float air_path_pressure_plausible[2] = {
     -937.14246F, 1049.9751F,
 };
+
+/* pressure, until it has had a value [kPa] */
+static const float air_path_pressure_fallback = 56.416286F;
 
 /* The envelope of throttle */
 static const float air_path_throttle_envelope[2] = {
@@ -68,6 +104,9 @@ static const float air_path_throttle_plausible[2] = {
     -5.9713182F, 7.022874F,
 };
 
+/* throttle, until it has had a value */
+static const float air_path_throttle_fallback = 0.5257777F;
+
 /* The envelope of speed [1/min] */
 static const float air_path_speed_envelope[2] = {
     857.7157F, 4357.4517F,
@@ -77,6 +116,9 @@ static const float air_path_speed_envelope[2] = {
 static const float air_path_speed_plausible[2] = {
     -34139.645F, 39354.812F,
 };
+
+/* speed, until it has had a value [1/min] */
+static const float air_path_speed_fallback = 2607.5837F;
 
 /* The envelope of injected [g/s] */
 static const float air_path_injected_envelope[2] = {
@@ -98,49 +140,52 @@ static const float air_path_exhaust_plausible[2] = {
     -3.8666015F, 5.9470954F,
 };
 
-/* The variance of p at a start */
+/* exhaust, until it has had a value */
+static const float air_path_exhaust_fallback = 1.040247F;
+
+static const float air_path_displacement = 0.002F;
+
+static const float air_path_manifold = 0.004F;
+
+static const float air_path_RT = 86100.0F;
+
+static const float air_path_ambient = 101.0F;
+
+/* Of mixing in the exhaust, and of the sensor [s] */
+static const float air_path_lag = 0.12F;
+
+/* The estimate of p at a start */
+static const float air_path_initial_p = 57.080376F;
+
+/* The estimate of richness at a start */
+static const float air_path_initial_richness = 1.0058119F;
+
+/* The estimate of exhaust memory 1 at a start */
+static const float air_path_initial_exhaust_memory_1 = 1.0058489F;
+
+/* The entry of D for p at a start */
 static const float air_path_prior_variance_p = 381.58102F;
 
-/* The variance of richness at a start */
+/* The entry of D for richness at a start */
 static const float air_path_prior_variance_richness = 0.0035892515F;
 
-/* The variance of exhaust memory 1 at a start */
+/* The entry of D for exhaust memory 1 at a start */
 static const float air_path_prior_variance_exhaust_memory_1 = 0.0035571132F;
 
-/* The variance of exhaust memory 2 at a start */
+/* The entry of D for exhaust memory 2 at a start */
 static const float air_path_2_prior_variance_exhaust_memory_2 = 0.0008892783F;
 
-/* The variance of breathing at a start */
+/* The entry of D for breathing at a start */
 static const float air_path_prior_variance_breathing = 0.0036003755F;
 
-/* The variance of flow at a start */
+/* The entry of D for flow at a start */
 static const float air_path_prior_variance_flow = 0.0036003808F;
 
-/* The variance of the noise on throttle */
-static const float air_path_noise_variance_throttle = 4e-06F;
+/* An entry of U at a start */
+static const float air_path_prior_factor_breathing_flow = 4.0018413e-06F;
 
-/* The variance of the noise on speed */
-static const float air_path_noise_variance_speed = 25.0F;
-
-/* The variance that a step adds to p */
-static const float air_path_process_variance_p = 0.002515577F;
-
-/* The variance that a step adds to breathing */
-static const float air_path_process_variance_breathing = 2.3986512e-11F;
-
-/* The variance that a step adds to flow */
-static const float air_path_process_variance_flow = 2.3986549e-11F;
-
-/* The variance of the noise on pressure */
-static const float air_path_noise_variance_pressure = 2.2500038F;
-
-/* The variance of the noise on exhaust */
-static const float air_path_noise_variance_exhaust = 2.5000036e-05F;
-
-/* The bounds of air [g/s] */
-static const float air_path_air_bounds[2] = {
-    -15.1024F, 68.16455F,
-};
+/* Seconds between steps [s] */
+static const float air_path_sample_time = 0.01F;
 
 /* Tunable: Axis x of efficiency */
 static const float air_path_efficiency_x[4] = {
@@ -168,6 +213,98 @@ static const float air_path_nozzle_x[6] = {
 /* Flow through the throttle over the pressure ratio, as a share of the choked flow */
 static const float air_path_nozzle[6] = {
     1.0F, 0.97F, 0.88F, 0.73F, 0.53F, 0.0F,
+};
+
+/* The lowest estimate of p */
+static const float air_path_lowest_p = 1.7233778F;
+
+/* The highest estimate of p */
+static const float air_path_highest_p = 1e+30F;
+
+/* The variance of the noise on throttle */
+static const float air_path_noise_variance_throttle = 4e-06F;
+
+/* The variance of throttle while it is lost and held */
+static const float air_path_lost_variance_throttle = 0.64107865F;
+
+/* The variance of the noise on speed */
+static const float air_path_noise_variance_speed = 25.0F;
+
+/* The variance of speed while it is lost and held */
+static const float air_path_lost_variance_speed = 8.481617e+06F;
+
+/* The variance of injected while it is lost and held */
+static const float air_path_lost_variance_injected = 59.449608F;
+
+/* The variance that a step adds to p */
+static const float air_path_process_variance_p = 0.002515577F;
+
+/* The variance that a step adds to breathing */
+static const float air_path_process_variance_breathing = 2.3986512e-11F;
+
+/* The variance that a step adds to flow */
+static const float air_path_process_variance_flow = 2.3986549e-11F;
+
+/* The least entry of D, as a share of its prior */
+static const float air_path_variance_floor = 1e-14F;
+
+/* The largest entry of D, as a multiple of its prior */
+static const float air_path_variance_ceiling = 100.0F;
+
+/* The variance of the noise on pressure */
+static const float air_path_noise_variance_pressure = 2.2500038F;
+
+/* The variance of a sensor without a value */
+static const float air_path_absent_variance = 1e+24F;
+
+/* Below this times S, (H U)^2 teaches flow nothing */
+static const float air_path_dead_zone_flow = 1.7554648F;
+
+/* A larger NIS of pressure is an outlier */
+static const float air_path_gate_pressure = 105.13828F;
+
+/* The weight of a sample in a running mean */
+static const float air_path_smoothing = 0.03125F;
+
+/* A larger mean NIS of pressure is divergence */
+static const float air_path_nis_limit_pressure = 13.612276F;
+
+/* The variance of the noise on exhaust */
+static const float air_path_noise_variance_exhaust = 2.5000036e-05F;
+
+/* A larger NIS of exhaust is an outlier */
+static const float air_path_gate_exhaust = 184.00525F;
+
+/* A larger mean NIS of exhaust is divergence */
+static const float air_path_nis_limit_exhaust = 24.575417F;
+
+/* The lowest estimate of breathing */
+static const float air_path_lowest_breathing = -0.4800248F;
+
+/* The highest estimate of breathing */
+static const float air_path_highest_breathing = 0.4800248F;
+
+/* The lowest estimate of flow */
+static const float air_path_lowest_flow = -0.48002514F;
+
+/* The highest estimate of flow */
+static const float air_path_highest_flow = 0.48002514F;
+
+/* A larger step has left the numbers */
+static const float air_path_largest_step = 1e+18F;
+
+/* Above this variance, air is not valid */
+static const float air_path_variance_limit_air = 0.03156978F;
+
+/* Samples until the estimate is valid */
+static const int32_t air_path_warm_up = 2;
+
+/* Samples for which a lost or outlying value is felt */
+static const int32_t air_path_recovery = 1;
+
+/* The bounds of air [g/s] */
+static const float air_path_air_bounds[2] = {
+    -15.1024F, 68.16455F,
 };
 
 typedef union {
@@ -215,6 +352,924 @@ static int32_t air_path_fn_interval(const float axis[], int32_t intervals, float
     return first;
 }
 
+/* What the functions below hand on to each other within one call. An optimising compiler keeps it in registers. */
+typedef struct {
+    bool pressure_usable;
+    float pressure_held;
+    bool throttle_usable;
+    float throttle_held;
+    bool speed_usable;
+    float speed_held;
+    bool injected_usable;
+    bool exhaust_usable;
+    float exhaust_held;
+    bool not_finite;
+    bool outside;
+    bool lost;
+    float at[6];
+    float u[3];
+    float d_swept_d_speed_reading;
+    float rate[6];
+    float A[6][6];
+    float Au[6][3];
+    float F_p_p;
+    float F_richness_richness;
+    float change[6];
+    float noise_speed;
+    float U_p_breathing;
+    float U_p_flow;
+    float U_richness_breathing;
+    float U_richness_flow;
+    float U_exhaust_memory_1_breathing;
+    float U_exhaust_memory_1_flow;
+    float predicted[2];
+    float H[2][6];
+    float Hu[2][3];
+    float D_p;
+    float correction[6];
+    bool pressure_consistent;
+    float D_exhaust_memory_1;
+    bool exhaust_consistent;
+    bool healthy;
+    bool saturated;
+    float target[1];
+    float C[1][6];
+    bool unsure;
+    bool warming;
+    bool alarmed;
+    float air;
+    bool air_at_bound;
+} air_path_work;
+
+/* Check each sensor against its limits, and hold its last usable value. */
+static void air_path_check_sensors(air_path_state *state, const air_path_sensors *sensors, air_path_work *work)
+{
+    /* pressure */
+    const bool pressure_finite = air_path_fn_abs(sensors->pressure) <= FLT_MAX;
+    const bool pressure_inside = (sensors->pressure >= air_path_pressure_envelope[0])
+        && (sensors->pressure <= air_path_pressure_envelope[1]);
+    work->pressure_usable = (sensors->pressure >= air_path_pressure_plausible[0])
+        && (sensors->pressure <= air_path_pressure_plausible[1]);
+    work->pressure_held = work->pressure_usable ? sensors->pressure
+        : (air_path_pressure_fallback + state->pressure_last);
+    state->pressure_last = work->pressure_held - air_path_pressure_fallback;
+
+    /* throttle */
+    const bool throttle_finite = air_path_fn_abs(sensors->throttle) <= FLT_MAX;
+    const bool throttle_inside = (sensors->throttle >= air_path_throttle_envelope[0])
+        && (sensors->throttle <= air_path_throttle_envelope[1]);
+    work->throttle_usable = (sensors->throttle >= air_path_throttle_plausible[0])
+        && (sensors->throttle <= air_path_throttle_plausible[1]);
+    work->throttle_held = work->throttle_usable ? sensors->throttle
+        : (air_path_throttle_fallback + state->throttle_last);
+    state->throttle_last = work->throttle_held - air_path_throttle_fallback;
+
+    /* speed */
+    const bool speed_finite = air_path_fn_abs(sensors->speed) <= FLT_MAX;
+    const bool speed_inside = (sensors->speed >= air_path_speed_envelope[0])
+        && (sensors->speed <= air_path_speed_envelope[1]);
+    work->speed_usable = (sensors->speed >= air_path_speed_plausible[0])
+        && (sensors->speed <= air_path_speed_plausible[1]);
+    work->speed_held = work->speed_usable ? sensors->speed : (air_path_speed_fallback + state->speed_last);
+    state->speed_last = work->speed_held - air_path_speed_fallback;
+
+    /* injected */
+    const bool injected_finite = air_path_fn_abs(sensors->injected) <= FLT_MAX;
+    const bool injected_inside = (sensors->injected >= air_path_injected_envelope[0])
+        && (sensors->injected <= air_path_injected_envelope[1]);
+    work->injected_usable = (sensors->injected >= air_path_injected_plausible[0])
+        && (sensors->injected <= air_path_injected_plausible[1]);
+    state->injected_last = work->injected_usable ? sensors->injected : state->injected_last;
+
+    /* exhaust */
+    const bool exhaust_finite = air_path_fn_abs(sensors->exhaust) <= FLT_MAX;
+    const bool exhaust_inside = (sensors->exhaust >= air_path_exhaust_envelope[0])
+        && (sensors->exhaust <= air_path_exhaust_envelope[1]);
+    work->exhaust_usable = sensors->exhaust_valid && (sensors->exhaust >= air_path_exhaust_plausible[0])
+        && (sensors->exhaust <= air_path_exhaust_plausible[1]);
+    work->exhaust_held = work->exhaust_usable ? sensors->exhaust
+        : (air_path_exhaust_fallback + state->exhaust_last);
+    state->exhaust_last = work->exhaust_held - air_path_exhaust_fallback;
+
+    /* Any sensor */
+    work->not_finite = (!pressure_finite) || (!throttle_finite) || (!speed_finite) || (!injected_finite)
+        || (sensors->exhaust_valid && (!exhaust_finite));
+    work->outside = (pressure_finite && (!pressure_inside)) || (throttle_finite && (!throttle_inside))
+        || (speed_finite && (!speed_inside)) || (injected_finite && (!injected_inside))
+        || (sensors->exhaust_valid && exhaust_finite && (!exhaust_inside));
+    work->lost = (!work->pressure_usable) || (!work->throttle_usable) || (!work->speed_usable)
+        || (!work->injected_usable) || (sensors->exhaust_valid && (!work->exhaust_usable));
+}
+
+/* Start from the prior after a reset or a divergence. */
+static void air_path_start(air_path_state *state, const air_path_work *work)
+{
+    const bool starting = state->age < 1;
+    if (starting) {
+        state->x[AIR_PATH_X_p] = air_path_initial_p;
+        state->x[AIR_PATH_X_richness] = air_path_initial_richness;
+        state->x[AIR_PATH_X_exhaust_memory_1] = air_path_initial_exhaust_memory_1;
+        state->x[AIR_PATH_X_exhaust_memory_2] = 0.0F;
+        state->x[AIR_PATH_X_breathing] = 0.0F;
+        state->x[AIR_PATH_X_flow] = 0.0F;
+        state->D[AIR_PATH_X_p] = air_path_prior_variance_p;
+        state->D[AIR_PATH_X_richness] = air_path_prior_variance_richness;
+        state->D[AIR_PATH_X_exhaust_memory_1] = air_path_prior_variance_exhaust_memory_1;
+        state->D[AIR_PATH_X_exhaust_memory_2] = air_path_2_prior_variance_exhaust_memory_2;
+        state->D[AIR_PATH_X_breathing] = air_path_prior_variance_breathing;
+        state->D[AIR_PATH_X_flow] = air_path_prior_variance_flow;
+        state->U[AIR_PATH_U_p_richness] = 0.0F;
+        state->U[AIR_PATH_U_p_exhaust_memory_1] = 0.0F;
+        state->U[AIR_PATH_U_richness_exhaust_memory_1] = 0.0F;
+        state->U[AIR_PATH_U_p_exhaust_memory_2] = 0.0F;
+        state->U[AIR_PATH_U_richness_exhaust_memory_2] = 0.0F;
+        state->U[AIR_PATH_U_exhaust_memory_1_exhaust_memory_2] = 0.0F;
+        state->U[AIR_PATH_U_p_breathing] = 0.0F;
+        state->U[AIR_PATH_U_richness_breathing] = 0.0F;
+        state->U[AIR_PATH_U_exhaust_memory_1_breathing] = 0.0F;
+        state->U[AIR_PATH_U_exhaust_memory_2_breathing] = 0.0F;
+        state->U[AIR_PATH_U_p_flow] = 0.0F;
+        state->U[AIR_PATH_U_richness_flow] = 0.0F;
+        state->U[AIR_PATH_U_exhaust_memory_1_flow] = 0.0F;
+        state->U[AIR_PATH_U_exhaust_memory_2_flow] = 0.0F;
+        state->U[AIR_PATH_U_breathing_flow] = air_path_prior_factor_breathing_flow;
+        state->running_mean[AIR_PATH_Y_pressure] = 0.0F;
+        state->running_mean[AIR_PATH_Y_exhaust] = 0.0F;
+        state->last_input[AIR_PATH_READ_throttle] = work->throttle_held;
+        state->last_input[AIR_PATH_READ_speed] = work->speed_held;
+    }
+}
+
+/* The rates of the states, and their Jacobian times the step. */
+static void air_path_linearised_rates(air_path_work *work)
+{
+    const float n = work->u[AIR_PATH_IN_n];
+    const float d_swept_d_speed_reading = work->d_swept_d_speed_reading;
+    const float p = work->at[AIR_PATH_X_p];
+    const float breathing = work->at[AIR_PATH_X_breathing];
+    const float opening = work->u[AIR_PATH_IN_opening];
+    const float flow = work->at[AIR_PATH_X_flow];
+    const float fuel = work->u[AIR_PATH_IN_fuel];
+    const float richness = work->at[AIR_PATH_X_richness];
+
+    /* swept = 1e6*displacement/(120*RT)*n */
+    const float swept = n * d_swept_d_speed_reading;
+
+    /* air_out = breathing*efficiency(n, p)*swept*p */
+    const int32_t efficiency_x_interval = air_path_fn_interval(air_path_efficiency_x, 3, n);
+    const float efficiency_x_width_part = air_path_efficiency_x[efficiency_x_interval];
+    const float efficiency_x_width = air_path_efficiency_x[efficiency_x_interval + 1] - efficiency_x_width_part;
+    const bool efficiency_x_share_part = n < air_path_efficiency_x[0];
+    const bool efficiency_x_share_part_2 = n > air_path_efficiency_x[3];
+    const float efficiency_x_share = ((efficiency_x_share_part ? air_path_efficiency_x[0]
+        : (efficiency_x_share_part_2 ? air_path_efficiency_x[3] : n))
+        - efficiency_x_width_part)
+        / efficiency_x_width;
+    const int32_t efficiency_y_interval = air_path_fn_interval(air_path_efficiency_y, 3, p);
+    const float efficiency_y_width_part = air_path_efficiency_y[efficiency_y_interval];
+    const float efficiency_y_width = air_path_efficiency_y[efficiency_y_interval + 1] - efficiency_y_width_part;
+    const bool efficiency_y_share_part = p < air_path_efficiency_y[0];
+    const bool efficiency_y_share_part_2 = p > air_path_efficiency_y[3];
+    const float efficiency_y_share = ((efficiency_y_share_part ? air_path_efficiency_y[0]
+        : (efficiency_y_share_part_2 ? air_path_efficiency_y[3] : p))
+        - efficiency_y_width_part)
+        / efficiency_y_width;
+    const bool d_air_out_d_p_part = efficiency_y_share_part || efficiency_y_share_part_2;
+    const int32_t air_out_part = efficiency_y_interval + (4 * efficiency_x_interval);
+    const float air_out_part_2 = air_path_efficiency[air_out_part];
+    const float air_out_part_3 = air_path_efficiency[air_out_part + 1] - air_out_part_2;
+    const float air_out_part_4 = air_out_part_2 + (efficiency_y_share * air_out_part_3);
+    const float air_out_part_5 = air_path_efficiency[air_out_part + 4];
+    const float air_out_part_6 = air_path_efficiency[air_out_part + 5] - air_out_part_5;
+    const float air_out_part_7 = air_out_part_5 + (efficiency_y_share * air_out_part_6) - air_out_part_4;
+    const float air_out_part_8 = air_out_part_4 + (efficiency_x_share * air_out_part_7);
+    const float air_out_part_9 = p * breathing;
+    const float air_out_part_10 = swept * air_out_part_9;
+    const float air_out = air_out_part_8 * air_out_part_10;
+
+    /* air_in = flow*(4 + 70*opening**2)*nozzle(p/ambient) */
+    const float air_in_part = 4.0F + (opening * opening * 70.0F);
+    const float nozzle_x_interval_part = 1.0F / air_path_ambient;
+    const float nozzle_x_interval_part_2 = p * nozzle_x_interval_part;
+    const int32_t nozzle_x_interval = air_path_fn_interval(air_path_nozzle_x, 5, nozzle_x_interval_part_2);
+    const float nozzle_x_width_part = air_path_nozzle_x[nozzle_x_interval];
+    const float nozzle_x_width = air_path_nozzle_x[nozzle_x_interval + 1] - nozzle_x_width_part;
+    const bool nozzle_x_share_part = nozzle_x_interval_part_2 < air_path_nozzle_x[0];
+    const bool nozzle_x_share_part_2 = nozzle_x_interval_part_2 > air_path_nozzle_x[5];
+    const float nozzle_x_share = ((nozzle_x_share_part ? air_path_nozzle_x[0]
+        : (nozzle_x_share_part_2 ? air_path_nozzle_x[5] : nozzle_x_interval_part_2))
+        - nozzle_x_width_part)
+        / nozzle_x_width;
+    const float air_in_part_2 = air_path_nozzle[nozzle_x_interval];
+    const float air_in_part_3 = air_path_nozzle[nozzle_x_interval + 1] - air_in_part_2;
+    const float air_in_part_4 = air_in_part_2 + (nozzle_x_share * air_in_part_3);
+    const float air_in_part_5 = flow * air_in_part;
+    const float air_in = air_in_part_4 * air_in_part_5;
+
+    /* d(p)/dt = 1e-6*RT/manifold*(air_in - air_out) */
+    const float rate_p_part = 1.0F / air_path_manifold * (1e-06F * air_path_RT);
+    work->rate[AIR_PATH_X_p] = (air_in - air_out) * rate_p_part;
+
+    /* d(richness)/dt = (14.7*fuel/air_out - richness)/lag */
+    const float rate_richness_part = 1.0F / air_path_lag;
+    const float rate_richness_part_2 = 14.7F * fuel / air_out;
+    work->rate[AIR_PATH_X_richness] = rate_richness_part * (rate_richness_part_2 - richness);
+
+    /* The Jacobian */
+    const float A_p_p_part = air_path_sample_time * rate_p_part;
+    const float d_air_in_d_flow = air_in_part * air_in_part_4;
+    const float d_air_in_d_p = air_in_part_5
+        * ((nozzle_x_share_part || nozzle_x_share_part_2) ? 0.0F : (air_in_part_3 / nozzle_x_width))
+        * nozzle_x_interval_part;
+    const float d_air_in_d_throttle_reading_part = flow * air_in_part_4 * 70.0F * opening;
+    const float d_air_in_d_throttle_reading = d_air_in_d_throttle_reading_part + d_air_in_d_throttle_reading_part;
+    const float d_air_out_d_p_part_2 = swept * air_out_part_8;
+    const float d_air_out_d_breathing = p * d_air_out_d_p_part_2;
+    const float d_air_out_d_p_part_3 = d_air_out_d_p_part ? 0.0F : (air_out_part_3 / efficiency_y_width);
+    const float d_air_out_d_p = (breathing * d_air_out_d_p_part_2)
+        + (air_out_part_10
+            * (d_air_out_d_p_part_3
+                + (efficiency_x_share
+                    * ((d_air_out_d_p_part ? 0.0F : (air_out_part_6 / efficiency_y_width))
+                        - d_air_out_d_p_part_3))));
+    const float d_air_out_d_speed_reading = (air_out_part_10
+        * ((efficiency_x_share_part || efficiency_x_share_part_2) ? 0.0F : (air_out_part_7 / efficiency_x_width)))
+        + (air_out_part_8 * air_out_part_9 * d_swept_d_speed_reading);
+    work->A[AIR_PATH_X_p][AIR_PATH_X_p] = (A_p_p_part * d_air_in_d_p) - (A_p_p_part * d_air_out_d_p);
+    work->A[AIR_PATH_X_p][AIR_PATH_X_breathing] = -(A_p_p_part * d_air_out_d_breathing);
+    work->A[AIR_PATH_X_p][AIR_PATH_X_flow] = A_p_p_part * d_air_in_d_flow;
+    work->Au[AIR_PATH_X_p][AIR_PATH_READ_throttle] = A_p_p_part * d_air_in_d_throttle_reading;
+    work->Au[AIR_PATH_X_p][AIR_PATH_READ_speed] = -(A_p_p_part * d_air_out_d_speed_reading);
+    const float A_richness_richness_part = air_path_sample_time * rate_richness_part;
+    const float A_richness_p_part = A_richness_richness_part / air_out;
+    const float A_richness_p_part_2 = rate_richness_part_2 * A_richness_p_part;
+    work->A[AIR_PATH_X_richness][AIR_PATH_X_p] = -(d_air_out_d_p * A_richness_p_part_2);
+    work->A[AIR_PATH_X_richness][AIR_PATH_X_richness] = -A_richness_richness_part;
+    work->A[AIR_PATH_X_richness][AIR_PATH_X_breathing] = -(d_air_out_d_breathing * A_richness_p_part_2);
+    work->Au[AIR_PATH_X_richness][AIR_PATH_READ_speed] = -(d_air_out_d_speed_reading * A_richness_p_part_2);
+    work->Au[AIR_PATH_X_richness][AIR_PATH_READ_injected] = 14.7F * A_richness_p_part;
+}
+
+/* Move the estimate on by one sample, with 1 linearly implicit trapezoid step. */
+static void air_path_predict(const air_path_state *state, air_path_work *work)
+{
+    work->at[AIR_PATH_X_p] = state->x[AIR_PATH_X_p];
+    work->at[AIR_PATH_X_richness] = state->x[AIR_PATH_X_richness];
+    work->at[AIR_PATH_X_exhaust_memory_1] = state->x[AIR_PATH_X_exhaust_memory_1];
+    work->at[AIR_PATH_X_exhaust_memory_2] = state->x[AIR_PATH_X_exhaust_memory_2];
+    work->at[AIR_PATH_X_breathing] = 1.0F + state->x[AIR_PATH_X_breathing];
+    work->at[AIR_PATH_X_flow] = 1.0F + state->x[AIR_PATH_X_flow];
+    work->u[AIR_PATH_IN_opening] = state->last_input[AIR_PATH_READ_throttle];
+    work->u[AIR_PATH_IN_n] = state->last_input[AIR_PATH_READ_speed];
+    work->u[AIR_PATH_IN_fuel] = state->injected_last;
+    work->d_swept_d_speed_reading = 1.0F / air_path_RT * (8333.333F * air_path_displacement);
+    air_path_linearised_rates(work);
+    const float rate_p = work->rate[AIR_PATH_X_p];
+    const float rate_richness = work->rate[AIR_PATH_X_richness];
+    const float M_p_p = 1.0F - (0.5F * work->A[AIR_PATH_X_p][AIR_PATH_X_p]);
+    const float M_richness_richness = 1.0F - (0.5F * work->A[AIR_PATH_X_richness][AIR_PATH_X_richness]);
+    const float solved_richness = (rate_richness
+        + (0.5F * work->A[AIR_PATH_X_richness][AIR_PATH_X_p] / M_p_p * rate_p))
+        / M_richness_richness;
+    const float solved_p = rate_p / M_p_p;
+    const float change_p = air_path_sample_time * solved_p;
+    work->F_p_p = 1.0F + work->A[AIR_PATH_X_p][AIR_PATH_X_p];
+    work->F_richness_richness = 1.0F + work->A[AIR_PATH_X_richness][AIR_PATH_X_richness];
+
+    /* sensor exhaust = richness */
+    const float change_exhaust_memory_1_part = work->at[AIR_PATH_X_exhaust_memory_1]
+        - work->at[AIR_PATH_X_richness];
+
+    /* What the step adds, within each variable's limits */
+    const float change_p_part = air_path_lowest_p - state->x[AIR_PATH_X_p];
+    const float change_p_part_2 = air_path_highest_p - state->x[AIR_PATH_X_p];
+    work->change[AIR_PATH_X_p] = (change_p < change_p_part) ? change_p_part
+        : ((change_p_part_2 < change_p) ? change_p_part_2 : change_p);
+    work->change[AIR_PATH_X_richness] = air_path_sample_time * solved_richness;
+    work->change[AIR_PATH_X_exhaust_memory_1] = (-(0.034360256F * change_exhaust_memory_1_part))
+        - (0.031172018F * work->at[AIR_PATH_X_exhaust_memory_2]);
+    work->change[AIR_PATH_X_exhaust_memory_2] = (0.09351605F * change_exhaust_memory_1_part)
+        - (0.09670429F * work->at[AIR_PATH_X_exhaust_memory_2]);
+}
+
+/* P = F P F' + G W G' + Q, where W is the noise of the inputs. */
+static void air_path_propagate_covariance(air_path_state *state, air_path_work *work)
+{
+    const float noise_throttle = work->throttle_usable ? air_path_noise_variance_throttle
+        : air_path_lost_variance_throttle;
+    work->noise_speed = work->speed_usable ? air_path_noise_variance_speed : air_path_lost_variance_speed;
+    const float noise_injected = work->injected_usable ? 0.0F : air_path_lost_variance_injected;
+    const float D_p_part = air_path_prior_variance_p * air_path_variance_ceiling;
+    const float D_richness_part = air_path_prior_variance_richness * air_path_variance_ceiling;
+    const float D_exhaust_memory_1_part = air_path_prior_variance_exhaust_memory_1 * air_path_variance_ceiling;
+    const float D_exhaust_memory_2_part = air_path_2_prior_variance_exhaust_memory_2 * air_path_variance_ceiling;
+
+    /* W = [F U, G] */
+    const float W_p_richness = state->U[AIR_PATH_U_p_richness] * work->F_p_p;
+    const float W_p_exhaust_memory_1 = state->U[AIR_PATH_U_p_exhaust_memory_1] * work->F_p_p;
+    const float W_p_exhaust_memory_2 = state->U[AIR_PATH_U_p_exhaust_memory_2] * work->F_p_p;
+    const float W_richness_richness = work->F_richness_richness
+        + (state->U[AIR_PATH_U_p_richness] * work->A[AIR_PATH_X_richness][AIR_PATH_X_p]);
+    const float W_richness_exhaust_memory_1 = (state->U[AIR_PATH_U_p_exhaust_memory_1]
+        * work->A[AIR_PATH_X_richness][AIR_PATH_X_p])
+        + (state->U[AIR_PATH_U_richness_exhaust_memory_1] * work->F_richness_richness);
+    const float W_richness_exhaust_memory_2 = (state->U[AIR_PATH_U_p_exhaust_memory_2]
+        * work->A[AIR_PATH_X_richness][AIR_PATH_X_p])
+        + (state->U[AIR_PATH_U_richness_exhaust_memory_2] * work->F_richness_richness);
+    const float W_exhaust_memory_1_exhaust_memory_1 = 0.96563977F
+        + (0.034360256F * state->U[AIR_PATH_U_richness_exhaust_memory_1]);
+    const float W_exhaust_memory_1_exhaust_memory_2 = (0.034360256F
+        * state->U[AIR_PATH_U_richness_exhaust_memory_2])
+        + (0.96563977F * state->U[AIR_PATH_U_exhaust_memory_1_exhaust_memory_2]) - 0.031172018F;
+    const float W_exhaust_memory_2_exhaust_memory_1 = 0.09351605F
+        - (0.09351605F * state->U[AIR_PATH_U_richness_exhaust_memory_1]);
+    const float W_exhaust_memory_2_exhaust_memory_2 = (0.09351605F
+        * state->U[AIR_PATH_U_exhaust_memory_1_exhaust_memory_2])
+        - (0.09351605F * state->U[AIR_PATH_U_richness_exhaust_memory_2]) + 0.9032957F;
+    work->U_p_breathing = work->A[AIR_PATH_X_p][AIR_PATH_X_breathing]
+        + (state->U[AIR_PATH_U_p_breathing] * work->F_p_p);
+    work->U_p_flow = (state->U[AIR_PATH_U_p_flow] * work->F_p_p)
+        + (state->U[AIR_PATH_U_breathing_flow] * work->A[AIR_PATH_X_p][AIR_PATH_X_breathing])
+        + work->A[AIR_PATH_X_p][AIR_PATH_X_flow];
+    work->U_richness_breathing = (state->U[AIR_PATH_U_p_breathing] * work->A[AIR_PATH_X_richness][AIR_PATH_X_p])
+        + (state->U[AIR_PATH_U_richness_breathing] * work->F_richness_richness)
+        + work->A[AIR_PATH_X_richness][AIR_PATH_X_breathing];
+    work->U_richness_flow = (state->U[AIR_PATH_U_p_flow] * work->A[AIR_PATH_X_richness][AIR_PATH_X_p])
+        + (state->U[AIR_PATH_U_richness_flow] * work->F_richness_richness)
+        + (state->U[AIR_PATH_U_breathing_flow] * work->A[AIR_PATH_X_richness][AIR_PATH_X_breathing]);
+    work->U_exhaust_memory_1_breathing = (0.034360256F * state->U[AIR_PATH_U_richness_breathing])
+        + (0.96563977F * state->U[AIR_PATH_U_exhaust_memory_1_breathing])
+        - (0.031172018F * state->U[AIR_PATH_U_exhaust_memory_2_breathing]);
+    work->U_exhaust_memory_1_flow = (0.034360256F * state->U[AIR_PATH_U_richness_flow])
+        + (0.96563977F * state->U[AIR_PATH_U_exhaust_memory_1_flow])
+        - (0.031172018F * state->U[AIR_PATH_U_exhaust_memory_2_flow]);
+    state->U[AIR_PATH_U_exhaust_memory_2_breathing] = (0.09351605F
+        * state->U[AIR_PATH_U_exhaust_memory_1_breathing])
+        - (0.09351605F * state->U[AIR_PATH_U_richness_breathing])
+        + (0.9032957F * state->U[AIR_PATH_U_exhaust_memory_2_breathing]);
+    state->U[AIR_PATH_U_exhaust_memory_2_flow] = (0.09351605F * state->U[AIR_PATH_U_exhaust_memory_1_flow])
+        - (0.09351605F * state->U[AIR_PATH_U_richness_flow])
+        + (0.9032957F * state->U[AIR_PATH_U_exhaust_memory_2_flow]);
+
+    /* Make the rows of W above exhaust memory 2 orthogonal to it, with the weights D and Q */
+    const float variance_exhaust_memory_2_part = 0.09351605F * state->D[AIR_PATH_X_richness];
+    const float weighted_exhaust_memory_2_exhaust_memory_1 = state->D[AIR_PATH_X_exhaust_memory_1]
+        * W_exhaust_memory_2_exhaust_memory_1;
+    const float weighted_exhaust_memory_2_exhaust_memory_2 = state->D[AIR_PATH_X_exhaust_memory_2]
+        * W_exhaust_memory_2_exhaust_memory_2;
+    const float variance_exhaust_memory_2 = (0.09351605F * variance_exhaust_memory_2_part)
+        + (W_exhaust_memory_2_exhaust_memory_1 * weighted_exhaust_memory_2_exhaust_memory_1)
+        + (W_exhaust_memory_2_exhaust_memory_2 * weighted_exhaust_memory_2_exhaust_memory_2)
+        + (air_path_2_prior_variance_exhaust_memory_2 * air_path_variance_floor);
+    state->U[AIR_PATH_U_p_exhaust_memory_2] = ((W_p_exhaust_memory_1 * weighted_exhaust_memory_2_exhaust_memory_1)
+        - (W_p_richness * variance_exhaust_memory_2_part)
+        + (W_p_exhaust_memory_2 * weighted_exhaust_memory_2_exhaust_memory_2))
+        / variance_exhaust_memory_2;
+    const float W_p_richness_2 = W_p_richness + (0.09351605F * state->U[AIR_PATH_U_p_exhaust_memory_2]);
+    const float W_p_exhaust_memory_1_2 = W_p_exhaust_memory_1
+        - (W_exhaust_memory_2_exhaust_memory_1 * state->U[AIR_PATH_U_p_exhaust_memory_2]);
+    const float W_p_exhaust_memory_2_2 = W_p_exhaust_memory_2
+        - (W_exhaust_memory_2_exhaust_memory_2 * state->U[AIR_PATH_U_p_exhaust_memory_2]);
+    state->U[AIR_PATH_U_richness_exhaust_memory_2] = ((W_richness_exhaust_memory_1
+        * weighted_exhaust_memory_2_exhaust_memory_1)
+        - (W_richness_richness * variance_exhaust_memory_2_part)
+        + (W_richness_exhaust_memory_2 * weighted_exhaust_memory_2_exhaust_memory_2))
+        / variance_exhaust_memory_2;
+    const float W_richness_richness_2 = W_richness_richness
+        + (0.09351605F * state->U[AIR_PATH_U_richness_exhaust_memory_2]);
+    const float W_richness_exhaust_memory_1_2 = W_richness_exhaust_memory_1
+        - (W_exhaust_memory_2_exhaust_memory_1 * state->U[AIR_PATH_U_richness_exhaust_memory_2]);
+    const float W_richness_exhaust_memory_2_2 = W_richness_exhaust_memory_2
+        - (W_exhaust_memory_2_exhaust_memory_2 * state->U[AIR_PATH_U_richness_exhaust_memory_2]);
+    state->U[AIR_PATH_U_exhaust_memory_1_exhaust_memory_2] = ((W_exhaust_memory_1_exhaust_memory_1
+        * weighted_exhaust_memory_2_exhaust_memory_1)
+        - (0.034360256F * variance_exhaust_memory_2_part)
+        + (W_exhaust_memory_1_exhaust_memory_2 * weighted_exhaust_memory_2_exhaust_memory_2))
+        / variance_exhaust_memory_2;
+    const float W_exhaust_memory_1_richness = 0.034360256F
+        + (0.09351605F * state->U[AIR_PATH_U_exhaust_memory_1_exhaust_memory_2]);
+    const float W_exhaust_memory_1_exhaust_memory_1_2 = W_exhaust_memory_1_exhaust_memory_1
+        - (W_exhaust_memory_2_exhaust_memory_1 * state->U[AIR_PATH_U_exhaust_memory_1_exhaust_memory_2]);
+    const float W_exhaust_memory_1_exhaust_memory_2_2 = W_exhaust_memory_1_exhaust_memory_2
+        - (W_exhaust_memory_2_exhaust_memory_2 * state->U[AIR_PATH_U_exhaust_memory_1_exhaust_memory_2]);
+
+    /* Make the rows of W above exhaust memory 1 orthogonal to it, with the weights D and Q */
+    const float weighted_exhaust_memory_1_richness = state->D[AIR_PATH_X_richness] * W_exhaust_memory_1_richness;
+    const float weighted_exhaust_memory_1_exhaust_memory_1 = state->D[AIR_PATH_X_exhaust_memory_1]
+        * W_exhaust_memory_1_exhaust_memory_1_2;
+    const float weighted_exhaust_memory_1_exhaust_memory_2 = state->D[AIR_PATH_X_exhaust_memory_2]
+        * W_exhaust_memory_1_exhaust_memory_2_2;
+    const float variance_exhaust_memory_1 = (W_exhaust_memory_1_richness * weighted_exhaust_memory_1_richness)
+        + (W_exhaust_memory_1_exhaust_memory_1_2 * weighted_exhaust_memory_1_exhaust_memory_1)
+        + (W_exhaust_memory_1_exhaust_memory_2_2 * weighted_exhaust_memory_1_exhaust_memory_2)
+        + (air_path_prior_variance_exhaust_memory_1 * air_path_variance_floor);
+    state->U[AIR_PATH_U_p_exhaust_memory_1] = ((W_p_richness_2 * weighted_exhaust_memory_1_richness)
+        + (W_p_exhaust_memory_1_2 * weighted_exhaust_memory_1_exhaust_memory_1)
+        + (W_p_exhaust_memory_2_2 * weighted_exhaust_memory_1_exhaust_memory_2))
+        / variance_exhaust_memory_1;
+    const float W_p_richness_3 = W_p_richness_2
+        - (W_exhaust_memory_1_richness * state->U[AIR_PATH_U_p_exhaust_memory_1]);
+    const float W_p_exhaust_memory_1_3 = W_p_exhaust_memory_1_2
+        - (W_exhaust_memory_1_exhaust_memory_1_2 * state->U[AIR_PATH_U_p_exhaust_memory_1]);
+    const float W_p_exhaust_memory_2_3 = W_p_exhaust_memory_2_2
+        - (W_exhaust_memory_1_exhaust_memory_2_2 * state->U[AIR_PATH_U_p_exhaust_memory_1]);
+    state->U[AIR_PATH_U_richness_exhaust_memory_1] = ((W_richness_richness_2 * weighted_exhaust_memory_1_richness)
+        + (W_richness_exhaust_memory_1_2 * weighted_exhaust_memory_1_exhaust_memory_1)
+        + (W_richness_exhaust_memory_2_2 * weighted_exhaust_memory_1_exhaust_memory_2))
+        / variance_exhaust_memory_1;
+    const float W_richness_richness_3 = W_richness_richness_2
+        - (W_exhaust_memory_1_richness * state->U[AIR_PATH_U_richness_exhaust_memory_1]);
+    const float W_richness_exhaust_memory_1_3 = W_richness_exhaust_memory_1_2
+        - (W_exhaust_memory_1_exhaust_memory_1_2 * state->U[AIR_PATH_U_richness_exhaust_memory_1]);
+    const float W_richness_exhaust_memory_2_3 = W_richness_exhaust_memory_2_2
+        - (W_exhaust_memory_1_exhaust_memory_2_2 * state->U[AIR_PATH_U_richness_exhaust_memory_1]);
+
+    /* Make the rows of W above richness orthogonal to it, with the weights D and Q */
+    const float weighted_richness_p = state->D[AIR_PATH_X_p] * work->A[AIR_PATH_X_richness][AIR_PATH_X_p];
+    const float weighted_richness_richness = state->D[AIR_PATH_X_richness] * W_richness_richness_3;
+    const float weighted_richness_exhaust_memory_1 = state->D[AIR_PATH_X_exhaust_memory_1]
+        * W_richness_exhaust_memory_1_3;
+    const float weighted_richness_exhaust_memory_2 = state->D[AIR_PATH_X_exhaust_memory_2]
+        * W_richness_exhaust_memory_2_3;
+    const float weighted_richness_speed = work->Au[AIR_PATH_X_richness][AIR_PATH_READ_speed] * work->noise_speed;
+    const float weighted_richness_injected = work->Au[AIR_PATH_X_richness][AIR_PATH_READ_injected] * noise_injected;
+    const float variance_richness = (work->A[AIR_PATH_X_richness][AIR_PATH_X_p] * weighted_richness_p)
+        + (W_richness_richness_3 * weighted_richness_richness)
+        + (W_richness_exhaust_memory_1_3 * weighted_richness_exhaust_memory_1)
+        + (W_richness_exhaust_memory_2_3 * weighted_richness_exhaust_memory_2)
+        + (work->Au[AIR_PATH_X_richness][AIR_PATH_READ_speed] * weighted_richness_speed)
+        + (work->Au[AIR_PATH_X_richness][AIR_PATH_READ_injected] * weighted_richness_injected)
+        + (air_path_prior_variance_richness * air_path_variance_floor);
+    state->U[AIR_PATH_U_p_richness] = ((work->F_p_p * weighted_richness_p)
+        + (W_p_richness_3 * weighted_richness_richness)
+        + (W_p_exhaust_memory_1_3 * weighted_richness_exhaust_memory_1)
+        + (W_p_exhaust_memory_2_3 * weighted_richness_exhaust_memory_2)
+        + (work->Au[AIR_PATH_X_p][AIR_PATH_READ_speed] * weighted_richness_speed))
+        / variance_richness;
+    const float variance_p_part = work->Au[AIR_PATH_X_richness][AIR_PATH_READ_injected]
+        * state->U[AIR_PATH_U_p_richness];
+    const float W_p_p = work->F_p_p
+        - (work->A[AIR_PATH_X_richness][AIR_PATH_X_p] * state->U[AIR_PATH_U_p_richness]);
+    const float W_p_richness_4 = W_p_richness_3 - (W_richness_richness_3 * state->U[AIR_PATH_U_p_richness]);
+    const float W_p_exhaust_memory_1_4 = W_p_exhaust_memory_1_3
+        - (W_richness_exhaust_memory_1_3 * state->U[AIR_PATH_U_p_richness]);
+    const float W_p_exhaust_memory_2_4 = W_p_exhaust_memory_2_3
+        - (W_richness_exhaust_memory_2_3 * state->U[AIR_PATH_U_p_richness]);
+    const float W_p_speed = work->Au[AIR_PATH_X_p][AIR_PATH_READ_speed]
+        - (work->Au[AIR_PATH_X_richness][AIR_PATH_READ_speed] * state->U[AIR_PATH_U_p_richness]);
+
+    /* Make the rows of W above p orthogonal to it, with the weights D and Q */
+    const float weighted_p_p = state->D[AIR_PATH_X_p] * W_p_p;
+    const float weighted_p_richness = state->D[AIR_PATH_X_richness] * W_p_richness_4;
+    const float weighted_p_exhaust_memory_1 = state->D[AIR_PATH_X_exhaust_memory_1] * W_p_exhaust_memory_1_4;
+    const float weighted_p_exhaust_memory_2 = state->D[AIR_PATH_X_exhaust_memory_2] * W_p_exhaust_memory_2_4;
+    const float weighted_p_throttle = work->Au[AIR_PATH_X_p][AIR_PATH_READ_throttle] * noise_throttle;
+    const float weighted_p_speed = work->noise_speed * W_p_speed;
+    const float variance_p = (W_p_p * weighted_p_p) + (W_p_richness_4 * weighted_p_richness)
+        + (W_p_exhaust_memory_1_4 * weighted_p_exhaust_memory_1)
+        + (W_p_exhaust_memory_2_4 * weighted_p_exhaust_memory_2)
+        + (work->Au[AIR_PATH_X_p][AIR_PATH_READ_throttle] * weighted_p_throttle) + (W_p_speed * weighted_p_speed)
+        + (noise_injected * variance_p_part * variance_p_part) + air_path_process_variance_p
+        + (air_path_prior_variance_p * air_path_variance_floor);
+
+    /* The new D, within its ceiling */
+    state->D[AIR_PATH_X_p] = (variance_p < D_p_part) ? variance_p : D_p_part;
+    state->D[AIR_PATH_X_richness] = (variance_richness < D_richness_part) ? variance_richness : D_richness_part;
+    state->D[AIR_PATH_X_exhaust_memory_1] = (variance_exhaust_memory_1 < D_exhaust_memory_1_part)
+        ? variance_exhaust_memory_1 : D_exhaust_memory_1_part;
+    state->D[AIR_PATH_X_exhaust_memory_2] = (variance_exhaust_memory_2 < D_exhaust_memory_2_part)
+        ? variance_exhaust_memory_2 : D_exhaust_memory_2_part;
+
+    /* A parameter is a random walk that never passes its prior */
+    const float D_breathing_part = state->D[AIR_PATH_X_breathing] + air_path_process_variance_breathing;
+    state->D[AIR_PATH_X_breathing] = (D_breathing_part < air_path_prior_variance_breathing) ? D_breathing_part
+        : air_path_prior_variance_breathing;
+    const float D_flow_part = state->D[AIR_PATH_X_flow] + air_path_process_variance_flow;
+    state->D[AIR_PATH_X_flow] = (D_flow_part < air_path_prior_variance_flow) ? D_flow_part
+        : air_path_prior_variance_flow;
+}
+
+/* What the sensors should read, and the Jacobian H of that. */
+static void air_path_sensor_model(air_path_work *work)
+{
+    const float p = work->at[AIR_PATH_X_p];
+    const float n = work->u[AIR_PATH_IN_n];
+    const float exhaust_memory_1 = work->at[AIR_PATH_X_exhaust_memory_1];
+    const float exhaust_memory_2 = work->at[AIR_PATH_X_exhaust_memory_2];
+
+    /* sensor pressure = p */
+    const float pressure = p;
+
+    /* delay of exhaust = 0.03 + 240/n */
+    const float exhaust_part = 240.0F / n;
+    const float exhaust_part_2 = 100.0F * (0.03F + exhaust_part);
+    const bool exhaust_part_3 = exhaust_part_2 > 0.0F;
+    const bool exhaust_part_4 = exhaust_part_2 < 30.0F;
+    const float exhaust_part_5 = (0.033333335F
+        * ((2.0F * (exhaust_part_3 ? (exhaust_part_4 ? exhaust_part_2 : 30.0F) : 0.0F)) - 1.0F))
+        - 1.0F;
+    const float exhaust = exhaust_memory_1 + (exhaust_memory_2 * exhaust_part_5);
+    work->predicted[AIR_PATH_Y_pressure] = pressure;
+    work->predicted[AIR_PATH_Y_exhaust] = exhaust;
+
+    /* The Jacobian */
+    work->H[AIR_PATH_Y_exhaust][AIR_PATH_X_exhaust_memory_2] = exhaust_part_5;
+    work->Hu[AIR_PATH_Y_exhaust][AIR_PATH_READ_speed] = 0.033333335F * exhaust_memory_2 * 2.0F
+        * (exhaust_part_3 ? (exhaust_part_4 ? (-(100.0F / n * exhaust_part)) : 0.0F) : 0.0F);
+}
+
+/* Evaluate the sensors' model at the predicted estimate. */
+static void air_path_predict_readings(const air_path_state *state, air_path_work *work)
+{
+    work->at[AIR_PATH_X_p] = state->x[AIR_PATH_X_p] + work->change[AIR_PATH_X_p];
+    work->at[AIR_PATH_X_exhaust_memory_1] = state->x[AIR_PATH_X_exhaust_memory_1]
+        + work->change[AIR_PATH_X_exhaust_memory_1];
+    work->at[AIR_PATH_X_exhaust_memory_2] = state->x[AIR_PATH_X_exhaust_memory_2]
+        + work->change[AIR_PATH_X_exhaust_memory_2];
+    work->u[AIR_PATH_IN_n] = work->speed_held;
+    air_path_sensor_model(work);
+}
+
+/* Add K (reading - prediction) of pressure to the correction. K = P H' / S with S = H P H' + R, and P -= K S K'. */
+static void air_path_update_pressure(air_path_state *state, air_path_work *work)
+{
+    const float residual_part = work->pressure_held - work->predicted[AIR_PATH_Y_pressure];
+    const float residual = work->pressure_usable ? residual_part : 0.0F;
+    const float R = work->pressure_usable ? air_path_noise_variance_pressure : air_path_absent_variance;
+
+    /* The part of the innovation's variance that p brings */
+    const float S_p = state->D[AIR_PATH_X_p] + R;
+    work->D_p = R / S_p * state->D[AIR_PATH_X_p];
+
+    /* The part of the innovation's variance that richness brings */
+    const float DUH_richness = state->U[AIR_PATH_U_p_richness] * state->D[AIR_PATH_X_richness];
+    const float S_richness_part = state->U[AIR_PATH_U_p_richness] * DUH_richness;
+    const float S_richness = S_p + S_richness_part;
+    state->D[AIR_PATH_X_richness] = S_p / S_richness * state->D[AIR_PATH_X_richness];
+    const float pull_richness = state->U[AIR_PATH_U_p_richness] / S_p;
+    const float PH_p = state->D[AIR_PATH_X_p] + S_richness_part;
+    state->U[AIR_PATH_U_p_richness] = state->U[AIR_PATH_U_p_richness] - (state->D[AIR_PATH_X_p] * pull_richness);
+
+    /* The part of the innovation's variance that exhaust memory 1 brings */
+    const float DUH_exhaust_memory_1 = state->U[AIR_PATH_U_p_exhaust_memory_1]
+        * state->D[AIR_PATH_X_exhaust_memory_1];
+    const float S_exhaust_memory_1_part = state->U[AIR_PATH_U_p_exhaust_memory_1] * DUH_exhaust_memory_1;
+    const float S_exhaust_memory_1 = S_richness + S_exhaust_memory_1_part;
+    state->D[AIR_PATH_X_exhaust_memory_1] = S_richness / S_exhaust_memory_1 * state->D[AIR_PATH_X_exhaust_memory_1];
+    const float pull_exhaust_memory_1 = state->U[AIR_PATH_U_p_exhaust_memory_1] / S_richness;
+    const float PH_p_2 = PH_p + S_exhaust_memory_1_part;
+    state->U[AIR_PATH_U_p_exhaust_memory_1] = state->U[AIR_PATH_U_p_exhaust_memory_1]
+        - (PH_p * pull_exhaust_memory_1);
+    const float PH_richness = DUH_richness
+        + (state->U[AIR_PATH_U_richness_exhaust_memory_1] * DUH_exhaust_memory_1);
+    state->U[AIR_PATH_U_richness_exhaust_memory_1] = state->U[AIR_PATH_U_richness_exhaust_memory_1]
+        - (DUH_richness * pull_exhaust_memory_1);
+
+    /* The part of the innovation's variance that exhaust memory 2 brings */
+    const float DUH_exhaust_memory_2 = state->U[AIR_PATH_U_p_exhaust_memory_2]
+        * state->D[AIR_PATH_X_exhaust_memory_2];
+    const float S_exhaust_memory_2_part = state->U[AIR_PATH_U_p_exhaust_memory_2] * DUH_exhaust_memory_2;
+    const float S_exhaust_memory_2 = S_exhaust_memory_1 + S_exhaust_memory_2_part;
+    state->D[AIR_PATH_X_exhaust_memory_2] = S_exhaust_memory_1 / S_exhaust_memory_2
+        * state->D[AIR_PATH_X_exhaust_memory_2];
+    const float pull_exhaust_memory_2 = state->U[AIR_PATH_U_p_exhaust_memory_2] / S_exhaust_memory_1;
+    const float PH_p_3 = PH_p_2 + S_exhaust_memory_2_part;
+    state->U[AIR_PATH_U_p_exhaust_memory_2] = state->U[AIR_PATH_U_p_exhaust_memory_2]
+        - (PH_p_2 * pull_exhaust_memory_2);
+    const float PH_richness_2 = PH_richness
+        + (state->U[AIR_PATH_U_richness_exhaust_memory_2] * DUH_exhaust_memory_2);
+    state->U[AIR_PATH_U_richness_exhaust_memory_2] = state->U[AIR_PATH_U_richness_exhaust_memory_2]
+        - (PH_richness * pull_exhaust_memory_2);
+    const float PH_exhaust_memory_1 = DUH_exhaust_memory_1
+        + (state->U[AIR_PATH_U_exhaust_memory_1_exhaust_memory_2] * DUH_exhaust_memory_2);
+    state->U[AIR_PATH_U_exhaust_memory_1_exhaust_memory_2] = state->U[AIR_PATH_U_exhaust_memory_1_exhaust_memory_2]
+        - (DUH_exhaust_memory_1 * pull_exhaust_memory_2);
+
+    /* The part of the innovation's variance that breathing brings */
+    const float DUH_breathing = work->U_p_breathing * state->D[AIR_PATH_X_breathing];
+    const float S_breathing_part = work->U_p_breathing * DUH_breathing;
+    const float S_breathing = S_exhaust_memory_2 + S_breathing_part;
+    state->D[AIR_PATH_X_breathing] = S_exhaust_memory_2 / S_breathing * state->D[AIR_PATH_X_breathing];
+    const float pull_breathing = work->U_p_breathing / S_exhaust_memory_2;
+    const float PH_p_4 = PH_p_3 + S_breathing_part;
+    state->U[AIR_PATH_U_p_breathing] = work->U_p_breathing - (PH_p_3 * pull_breathing);
+    const float PH_richness_3 = PH_richness_2 + (work->U_richness_breathing * DUH_breathing);
+    state->U[AIR_PATH_U_richness_breathing] = work->U_richness_breathing - (PH_richness_2 * pull_breathing);
+    const float PH_exhaust_memory_1_2 = PH_exhaust_memory_1 + (work->U_exhaust_memory_1_breathing * DUH_breathing);
+    state->U[AIR_PATH_U_exhaust_memory_1_breathing] = work->U_exhaust_memory_1_breathing
+        - (PH_exhaust_memory_1 * pull_breathing);
+    const float PH_exhaust_memory_2 = DUH_exhaust_memory_2
+        + (state->U[AIR_PATH_U_exhaust_memory_2_breathing] * DUH_breathing);
+    state->U[AIR_PATH_U_exhaust_memory_2_breathing] = state->U[AIR_PATH_U_exhaust_memory_2_breathing]
+        - (DUH_exhaust_memory_2 * pull_breathing);
+
+    /* The part of the innovation's variance that flow brings */
+    const float DUH_flow = work->U_p_flow * state->D[AIR_PATH_X_flow];
+    const float excited_flow = ((work->U_p_flow * work->U_p_flow) < (air_path_dead_zone_flow * S_exhaust_memory_2))
+        ? 0.0F : DUH_flow;
+    const float S_flow_part = work->U_p_flow * excited_flow;
+    const float S_flow = S_breathing + S_flow_part;
+    state->D[AIR_PATH_X_flow] = S_breathing / S_flow * state->D[AIR_PATH_X_flow];
+    const float pull_flow = work->U_p_flow / S_breathing;
+    const float PH_p_5 = PH_p_4 + S_flow_part;
+    state->U[AIR_PATH_U_p_flow] = work->U_p_flow - (PH_p_4 * pull_flow);
+    const float PH_richness_4 = PH_richness_3 + (work->U_richness_flow * excited_flow);
+    state->U[AIR_PATH_U_richness_flow] = work->U_richness_flow - (PH_richness_3 * pull_flow);
+    const float PH_exhaust_memory_1_3 = PH_exhaust_memory_1_2 + (work->U_exhaust_memory_1_flow * excited_flow);
+    state->U[AIR_PATH_U_exhaust_memory_1_flow] = work->U_exhaust_memory_1_flow
+        - (PH_exhaust_memory_1_2 * pull_flow);
+    const float PH_exhaust_memory_2_2 = PH_exhaust_memory_2
+        + (state->U[AIR_PATH_U_exhaust_memory_2_flow] * excited_flow);
+    state->U[AIR_PATH_U_exhaust_memory_2_flow] = state->U[AIR_PATH_U_exhaust_memory_2_flow]
+        - (PH_exhaust_memory_2 * pull_flow);
+    const float PH_breathing = DUH_breathing + (state->U[AIR_PATH_U_breathing_flow] * excited_flow);
+    state->U[AIR_PATH_U_breathing_flow] = state->U[AIR_PATH_U_breathing_flow] - (DUH_breathing * pull_flow);
+
+    /* The innovation, given the earlier sensors. An outlier beyond the gate counts for less */
+    const float innovation_over_S = residual / S_flow;
+    const float nis = residual * innovation_over_S;
+    const bool ordinary = nis < air_path_gate_pressure;
+    const float weight = air_path_gate_pressure / (ordinary ? air_path_gate_pressure : nis) * innovation_over_S;
+    work->correction[AIR_PATH_X_p] = PH_p_5 * weight;
+    work->correction[AIR_PATH_X_richness] = PH_richness_4 * weight;
+    work->correction[AIR_PATH_X_exhaust_memory_1] = PH_exhaust_memory_1_3 * weight;
+    work->correction[AIR_PATH_X_exhaust_memory_2] = PH_exhaust_memory_2_2 * weight;
+    work->correction[AIR_PATH_X_breathing] = PH_breathing * weight;
+    work->correction[AIR_PATH_X_flow] = excited_flow * weight;
+
+    /* Watch the innovations */
+    state->running_mean[AIR_PATH_Y_pressure] = state->running_mean[AIR_PATH_Y_pressure]
+        + ((work->pressure_usable ? air_path_smoothing : 0.0F)
+            * ((ordinary ? nis : air_path_gate_pressure) - state->running_mean[AIR_PATH_Y_pressure]));
+    work->pressure_consistent = state->running_mean[AIR_PATH_Y_pressure] < air_path_nis_limit_pressure;
+}
+
+/* Add K (reading - prediction) of exhaust to the correction. K = P H' / S with S = H P H' + R, and P -= K S K'. */
+static void air_path_update_exhaust(air_path_state *state, air_path_work *work)
+{
+    const float residual_part = work->exhaust_held - work->predicted[AIR_PATH_Y_exhaust];
+    const float residual = work->exhaust_usable ? residual_part : 0.0F;
+    const float HU_exhaust_memory_2 = work->H[AIR_PATH_Y_exhaust][AIR_PATH_X_exhaust_memory_2]
+        + state->U[AIR_PATH_U_exhaust_memory_1_exhaust_memory_2];
+    const float HU_breathing = state->U[AIR_PATH_U_exhaust_memory_1_breathing]
+        + (work->H[AIR_PATH_Y_exhaust][AIR_PATH_X_exhaust_memory_2]
+            * state->U[AIR_PATH_U_exhaust_memory_2_breathing]);
+    const float HU_flow = state->U[AIR_PATH_U_exhaust_memory_1_flow]
+        + (work->H[AIR_PATH_Y_exhaust][AIR_PATH_X_exhaust_memory_2] * state->U[AIR_PATH_U_exhaust_memory_2_flow]);
+    const float R_part = air_path_noise_variance_exhaust
+        + (work->noise_speed * work->Hu[AIR_PATH_Y_exhaust][AIR_PATH_READ_speed]
+            * work->Hu[AIR_PATH_Y_exhaust][AIR_PATH_READ_speed]);
+    const float R = work->exhaust_usable ? R_part : air_path_absent_variance;
+
+    /* The part of the innovation's variance that exhaust memory 1 brings */
+    const float S_exhaust_memory_1 = state->D[AIR_PATH_X_exhaust_memory_1] + R;
+    work->D_exhaust_memory_1 = R / S_exhaust_memory_1 * state->D[AIR_PATH_X_exhaust_memory_1];
+    const float PH_p = state->D[AIR_PATH_X_exhaust_memory_1] * state->U[AIR_PATH_U_p_exhaust_memory_1];
+    const float PH_richness = state->D[AIR_PATH_X_exhaust_memory_1]
+        * state->U[AIR_PATH_U_richness_exhaust_memory_1];
+
+    /* The part of the innovation's variance that exhaust memory 2 brings */
+    const float DUH_exhaust_memory_2 = state->D[AIR_PATH_X_exhaust_memory_2] * HU_exhaust_memory_2;
+    const float S_exhaust_memory_2 = S_exhaust_memory_1 + (HU_exhaust_memory_2 * DUH_exhaust_memory_2);
+    state->D[AIR_PATH_X_exhaust_memory_2] = S_exhaust_memory_1 / S_exhaust_memory_2
+        * state->D[AIR_PATH_X_exhaust_memory_2];
+    const float pull_exhaust_memory_2 = HU_exhaust_memory_2 / S_exhaust_memory_1;
+    const float PH_p_2 = PH_p + (state->U[AIR_PATH_U_p_exhaust_memory_2] * DUH_exhaust_memory_2);
+    state->U[AIR_PATH_U_p_exhaust_memory_2] = state->U[AIR_PATH_U_p_exhaust_memory_2]
+        - (PH_p * pull_exhaust_memory_2);
+    const float PH_richness_2 = PH_richness
+        + (state->U[AIR_PATH_U_richness_exhaust_memory_2] * DUH_exhaust_memory_2);
+    state->U[AIR_PATH_U_richness_exhaust_memory_2] = state->U[AIR_PATH_U_richness_exhaust_memory_2]
+        - (PH_richness * pull_exhaust_memory_2);
+    const float PH_exhaust_memory_1 = state->D[AIR_PATH_X_exhaust_memory_1]
+        + (state->U[AIR_PATH_U_exhaust_memory_1_exhaust_memory_2] * DUH_exhaust_memory_2);
+    state->U[AIR_PATH_U_exhaust_memory_1_exhaust_memory_2] = state->U[AIR_PATH_U_exhaust_memory_1_exhaust_memory_2]
+        - (state->D[AIR_PATH_X_exhaust_memory_1] * pull_exhaust_memory_2);
+
+    /* The part of the innovation's variance that breathing brings */
+    const float DUH_breathing = state->D[AIR_PATH_X_breathing] * HU_breathing;
+    const float S_breathing = S_exhaust_memory_2 + (HU_breathing * DUH_breathing);
+    state->D[AIR_PATH_X_breathing] = S_exhaust_memory_2 / S_breathing * state->D[AIR_PATH_X_breathing];
+    const float pull_breathing = HU_breathing / S_exhaust_memory_2;
+    const float PH_p_3 = PH_p_2 + (state->U[AIR_PATH_U_p_breathing] * DUH_breathing);
+    state->U[AIR_PATH_U_p_breathing] = state->U[AIR_PATH_U_p_breathing] - (PH_p_2 * pull_breathing);
+    const float PH_richness_3 = PH_richness_2 + (state->U[AIR_PATH_U_richness_breathing] * DUH_breathing);
+    state->U[AIR_PATH_U_richness_breathing] = state->U[AIR_PATH_U_richness_breathing]
+        - (PH_richness_2 * pull_breathing);
+    const float PH_exhaust_memory_1_2 = PH_exhaust_memory_1
+        + (state->U[AIR_PATH_U_exhaust_memory_1_breathing] * DUH_breathing);
+    state->U[AIR_PATH_U_exhaust_memory_1_breathing] = state->U[AIR_PATH_U_exhaust_memory_1_breathing]
+        - (PH_exhaust_memory_1 * pull_breathing);
+    const float PH_exhaust_memory_2 = DUH_exhaust_memory_2
+        + (state->U[AIR_PATH_U_exhaust_memory_2_breathing] * DUH_breathing);
+    state->U[AIR_PATH_U_exhaust_memory_2_breathing] = state->U[AIR_PATH_U_exhaust_memory_2_breathing]
+        - (DUH_exhaust_memory_2 * pull_breathing);
+
+    /* The part of the innovation's variance that flow brings */
+    const float DUH_flow = state->D[AIR_PATH_X_flow] * HU_flow;
+    const float excited_flow = ((HU_flow * HU_flow) < (air_path_dead_zone_flow * S_exhaust_memory_2)) ? 0.0F
+        : DUH_flow;
+    const float S_flow = S_breathing + (HU_flow * excited_flow);
+    state->D[AIR_PATH_X_flow] = S_breathing / S_flow * state->D[AIR_PATH_X_flow];
+    const float pull_flow = HU_flow / S_breathing;
+    const float PH_p_4 = PH_p_3 + (state->U[AIR_PATH_U_p_flow] * excited_flow);
+    state->U[AIR_PATH_U_p_flow] = state->U[AIR_PATH_U_p_flow] - (PH_p_3 * pull_flow);
+    const float PH_richness_4 = PH_richness_3 + (state->U[AIR_PATH_U_richness_flow] * excited_flow);
+    state->U[AIR_PATH_U_richness_flow] = state->U[AIR_PATH_U_richness_flow] - (PH_richness_3 * pull_flow);
+    const float PH_exhaust_memory_1_3 = PH_exhaust_memory_1_2
+        + (state->U[AIR_PATH_U_exhaust_memory_1_flow] * excited_flow);
+    state->U[AIR_PATH_U_exhaust_memory_1_flow] = state->U[AIR_PATH_U_exhaust_memory_1_flow]
+        - (PH_exhaust_memory_1_2 * pull_flow);
+    const float PH_exhaust_memory_2_2 = PH_exhaust_memory_2
+        + (state->U[AIR_PATH_U_exhaust_memory_2_flow] * excited_flow);
+    state->U[AIR_PATH_U_exhaust_memory_2_flow] = state->U[AIR_PATH_U_exhaust_memory_2_flow]
+        - (PH_exhaust_memory_2 * pull_flow);
+    const float PH_breathing = DUH_breathing + (state->U[AIR_PATH_U_breathing_flow] * excited_flow);
+    state->U[AIR_PATH_U_breathing_flow] = state->U[AIR_PATH_U_breathing_flow] - (DUH_breathing * pull_flow);
+
+    /* The innovation, given the earlier sensors. An outlier beyond the gate counts for less */
+    const float innovation = residual
+        - (work->correction[AIR_PATH_X_exhaust_memory_1]
+            + (work->H[AIR_PATH_Y_exhaust][AIR_PATH_X_exhaust_memory_2]
+                * work->correction[AIR_PATH_X_exhaust_memory_2]));
+    const float innovation_over_S = innovation / S_flow;
+    const float nis = innovation * innovation_over_S;
+    const bool ordinary = nis < air_path_gate_exhaust;
+    const float weight = air_path_gate_exhaust / (ordinary ? air_path_gate_exhaust : nis) * innovation_over_S;
+    work->correction[AIR_PATH_X_p] = work->correction[AIR_PATH_X_p] + (PH_p_4 * weight);
+    work->correction[AIR_PATH_X_richness] = work->correction[AIR_PATH_X_richness] + (PH_richness_4 * weight);
+    work->correction[AIR_PATH_X_exhaust_memory_1] = work->correction[AIR_PATH_X_exhaust_memory_1]
+        + (PH_exhaust_memory_1_3 * weight);
+    work->correction[AIR_PATH_X_exhaust_memory_2] = work->correction[AIR_PATH_X_exhaust_memory_2]
+        + (PH_exhaust_memory_2_2 * weight);
+    work->correction[AIR_PATH_X_breathing] = work->correction[AIR_PATH_X_breathing] + (PH_breathing * weight);
+    work->correction[AIR_PATH_X_flow] = work->correction[AIR_PATH_X_flow] + (excited_flow * weight);
+
+    /* Watch the innovations */
+    state->running_mean[AIR_PATH_Y_exhaust] = state->running_mean[AIR_PATH_Y_exhaust]
+        + ((work->exhaust_usable ? air_path_smoothing : 0.0F)
+            * ((ordinary ? nis : air_path_gate_exhaust) - state->running_mean[AIR_PATH_Y_exhaust]));
+    work->exhaust_consistent = state->running_mean[AIR_PATH_Y_exhaust] < air_path_nis_limit_exhaust;
+}
+
+/* Add the change and the correction to the estimate, and watch for divergence. */
+static void air_path_correct(air_path_state *state, air_path_work *work)
+{
+    const float step_p = work->change[AIR_PATH_X_p] + work->correction[AIR_PATH_X_p];
+    const float step_richness = work->change[AIR_PATH_X_richness] + work->correction[AIR_PATH_X_richness];
+    const float step_exhaust_memory_1 = work->change[AIR_PATH_X_exhaust_memory_1]
+        + work->correction[AIR_PATH_X_exhaust_memory_1];
+    const float step_exhaust_memory_2 = work->change[AIR_PATH_X_exhaust_memory_2]
+        + work->correction[AIR_PATH_X_exhaust_memory_2];
+    const float new_p = state->x[AIR_PATH_X_p] + step_p;
+    const bool p_above = new_p > air_path_lowest_p;
+    const bool p_below = new_p < air_path_highest_p;
+    state->x[AIR_PATH_X_p] = p_above ? (p_below ? new_p : air_path_highest_p) : air_path_lowest_p;
+    state->x[AIR_PATH_X_richness] = state->x[AIR_PATH_X_richness] + step_richness;
+    state->x[AIR_PATH_X_exhaust_memory_1] = state->x[AIR_PATH_X_exhaust_memory_1] + step_exhaust_memory_1;
+    state->x[AIR_PATH_X_exhaust_memory_2] = state->x[AIR_PATH_X_exhaust_memory_2] + step_exhaust_memory_2;
+    const float new_breathing = state->x[AIR_PATH_X_breathing] + work->correction[AIR_PATH_X_breathing];
+    const bool breathing_above = new_breathing > air_path_lowest_breathing;
+    const bool breathing_below = new_breathing < air_path_highest_breathing;
+    state->x[AIR_PATH_X_breathing] = breathing_above
+        ? (breathing_below ? new_breathing : air_path_highest_breathing) : air_path_lowest_breathing;
+    const float new_flow = state->x[AIR_PATH_X_flow] + work->correction[AIR_PATH_X_flow];
+    const bool flow_above = new_flow > air_path_lowest_flow;
+    const bool flow_below = new_flow < air_path_highest_flow;
+    state->x[AIR_PATH_X_flow] = flow_above ? (flow_below ? new_flow : air_path_highest_flow) : air_path_lowest_flow;
+
+    /* Start again if the innovations do not fit, or the step is not a number */
+    work->healthy = (air_path_fn_abs(step_p + step_richness + step_exhaust_memory_1 + step_exhaust_memory_2
+        + work->correction[AIR_PATH_X_breathing] + work->correction[AIR_PATH_X_flow]) < air_path_largest_step)
+        && work->pressure_consistent && work->exhaust_consistent;
+    state->age = work->healthy ? 1 : 0;
+    state->last_input[AIR_PATH_READ_throttle] = work->throttle_held;
+    state->last_input[AIR_PATH_READ_speed] = work->speed_held;
+    state->last_input[AIR_PATH_READ_injected] = state->injected_last;
+    work->saturated = !(p_above && breathing_above && breathing_below && flow_above && flow_below);
+}
+
+/* The targets, and their Jacobian C. */
+static void air_path_target_model(air_path_work *work)
+{
+    const float d_swept_d_speed_reading = work->d_swept_d_speed_reading;
+    const float n = work->u[AIR_PATH_IN_n];
+    const float p = work->at[AIR_PATH_X_p];
+    const float breathing = work->at[AIR_PATH_X_breathing];
+
+    /* swept = 1e6*displacement/(120*RT)*n */
+    const float swept = d_swept_d_speed_reading * n;
+
+    /* air_out = breathing*efficiency(n, p)*swept*p */
+    const int32_t efficiency_x_interval = air_path_fn_interval(air_path_efficiency_x, 3, n);
+    const float efficiency_x_width_part = air_path_efficiency_x[efficiency_x_interval];
+    const float efficiency_x_width = air_path_efficiency_x[efficiency_x_interval + 1] - efficiency_x_width_part;
+    const float efficiency_x_share = (((n < air_path_efficiency_x[0]) ? air_path_efficiency_x[0]
+        : ((n > air_path_efficiency_x[3]) ? air_path_efficiency_x[3] : n))
+        - efficiency_x_width_part)
+        / efficiency_x_width;
+    const int32_t efficiency_y_interval = air_path_fn_interval(air_path_efficiency_y, 3, p);
+    const float efficiency_y_width_part = air_path_efficiency_y[efficiency_y_interval];
+    const float efficiency_y_width = air_path_efficiency_y[efficiency_y_interval + 1] - efficiency_y_width_part;
+    const bool efficiency_y_share_part = p < air_path_efficiency_y[0];
+    const bool efficiency_y_share_part_2 = p > air_path_efficiency_y[3];
+    const float efficiency_y_share = ((efficiency_y_share_part ? air_path_efficiency_y[0]
+        : (efficiency_y_share_part_2 ? air_path_efficiency_y[3] : p))
+        - efficiency_y_width_part)
+        / efficiency_y_width;
+    const bool d_air_out_d_p_part = efficiency_y_share_part || efficiency_y_share_part_2;
+    const int32_t air_out_part = efficiency_y_interval + (4 * efficiency_x_interval);
+    const float air_out_part_2 = air_path_efficiency[air_out_part];
+    const float air_out_part_3 = air_path_efficiency[air_out_part + 1] - air_out_part_2;
+    const float air_out_part_4 = air_out_part_2 + (efficiency_y_share * air_out_part_3);
+    const float air_out_part_5 = air_path_efficiency[air_out_part + 4];
+    const float air_out_part_6 = air_path_efficiency[air_out_part + 5] - air_out_part_5;
+    const float air_out_part_7 = air_out_part_4
+        + (efficiency_x_share * (air_out_part_5 + (efficiency_y_share * air_out_part_6) - air_out_part_4));
+    const float air_out_part_8 = p * breathing * swept;
+    const float air_out = air_out_part_7 * air_out_part_8;
+
+    /* estimate air = air_out */
+    const float air = air_out;
+    work->target[AIR_PATH_Z_air] = air;
+
+    /* The Jacobian */
+    const float d_air_out_d_p_part_2 = swept * air_out_part_7;
+    const float d_air_out_d_p_part_3 = d_air_out_d_p_part ? 0.0F : (air_out_part_3 / efficiency_y_width);
+    work->C[AIR_PATH_Z_air][AIR_PATH_X_p] = (breathing * d_air_out_d_p_part_2)
+        + (air_out_part_8
+            * (d_air_out_d_p_part_3
+                + (efficiency_x_share
+                    * ((d_air_out_d_p_part ? 0.0F : (air_out_part_6 / efficiency_y_width))
+                        - d_air_out_d_p_part_3))));
+    work->C[AIR_PATH_Z_air][AIR_PATH_X_breathing] = p * d_air_out_d_p_part_2;
+}
+
+/* The targets at the new estimate, and whether the filter is sure of them. */
+static void air_path_read_targets(const air_path_state *state, air_path_work *work)
+{
+    work->at[AIR_PATH_X_p] = state->x[AIR_PATH_X_p];
+    work->at[AIR_PATH_X_breathing] = 1.0F + state->x[AIR_PATH_X_breathing];
+    air_path_target_model(work);
+    const float C_air_U_richness = state->U[AIR_PATH_U_p_richness] * work->C[AIR_PATH_Z_air][AIR_PATH_X_p];
+    const float C_air_U_exhaust_memory_1 = state->U[AIR_PATH_U_p_exhaust_memory_1]
+        * work->C[AIR_PATH_Z_air][AIR_PATH_X_p];
+    const float C_air_U_exhaust_memory_2 = state->U[AIR_PATH_U_p_exhaust_memory_2]
+        * work->C[AIR_PATH_Z_air][AIR_PATH_X_p];
+    const float C_air_U_breathing = work->C[AIR_PATH_Z_air][AIR_PATH_X_breathing]
+        + (state->U[AIR_PATH_U_p_breathing] * work->C[AIR_PATH_Z_air][AIR_PATH_X_p]);
+    const float C_air_U_flow = (state->U[AIR_PATH_U_p_flow] * work->C[AIR_PATH_Z_air][AIR_PATH_X_p])
+        + (state->U[AIR_PATH_U_breathing_flow] * work->C[AIR_PATH_Z_air][AIR_PATH_X_breathing]);
+    const float variance_air = (work->D_p * work->C[AIR_PATH_Z_air][AIR_PATH_X_p]
+        * work->C[AIR_PATH_Z_air][AIR_PATH_X_p])
+        + (state->D[AIR_PATH_X_richness] * C_air_U_richness * C_air_U_richness)
+        + (work->D_exhaust_memory_1 * C_air_U_exhaust_memory_1 * C_air_U_exhaust_memory_1)
+        + (state->D[AIR_PATH_X_exhaust_memory_2] * C_air_U_exhaust_memory_2 * C_air_U_exhaust_memory_2)
+        + (state->D[AIR_PATH_X_breathing] * C_air_U_breathing * C_air_U_breathing)
+        + (state->D[AIR_PATH_X_flow] * C_air_U_flow * C_air_U_flow);
+    work->unsure = !(variance_air < air_path_variance_limit_air);
+}
+
+/* Count the samples since a start, a lost value or an excursion. */
+static void air_path_count_samples(air_path_state *state, air_path_work *work)
+{
+    const int32_t settled_now = work->healthy ? state->settled : 0;
+    work->warming = settled_now < air_path_warm_up;
+    work->alarmed = state->alarm > 0;
+    const int32_t settled_next_part = ((settled_now > air_path_recovery) ? settled_now : air_path_recovery)
+        - air_path_recovery;
+    const int32_t settled_next_part_2 = air_path_warm_up - 1;
+    state->settled = work->lost ? settled_next_part
+        : (1 + ((settled_now < settled_next_part_2) ? settled_now : settled_next_part_2));
+    state->alarm = work->outside ? air_path_recovery : (((state->alarm > 1) ? state->alarm : 1) - 1);
+}
+
+/* Keep each estimate within its bounds. */
+static void air_path_bound_estimates(air_path_work *work)
+{
+    const bool air_part = work->target[AIR_PATH_Z_air] > air_path_air_bounds[0];
+    const bool air_part_2 = work->target[AIR_PATH_Z_air] < air_path_air_bounds[1];
+    work->air = air_part ? (air_part_2 ? work->target[AIR_PATH_Z_air] : air_path_air_bounds[1])
+        : air_path_air_bounds[0];
+    work->air_at_bound = !(air_part && air_part_2);
+}
+
+/* Keep what persists, and start the rest from the prior. */
+static void air_path_resume(air_path_state *state)
+{
+    state->x[AIR_PATH_X_breathing] = (state->x[AIR_PATH_X_breathing] > air_path_lowest_breathing)
+        ? ((state->x[AIR_PATH_X_breathing] < air_path_highest_breathing) ? state->x[AIR_PATH_X_breathing]
+            : air_path_highest_breathing)
+        : air_path_lowest_breathing;
+    const float variance_breathing_part = air_path_prior_variance_breathing
+        + (air_path_prior_factor_breathing_flow * air_path_prior_factor_breathing_flow
+            * air_path_prior_variance_flow);
+    const float grown_breathing = state->D[AIR_PATH_X_breathing]
+        + (state->U[AIR_PATH_U_breathing_flow] * state->U[AIR_PATH_U_breathing_flow] * state->D[AIR_PATH_X_flow]);
+    state->D[AIR_PATH_X_breathing] = (grown_breathing < variance_breathing_part) ? grown_breathing
+        : variance_breathing_part;
+}
+
 void air_path_init(air_path_state *state)
 {
     air_path_fn_put(&state->pressure_last, 0.0F);
@@ -222,616 +1277,59 @@ void air_path_init(air_path_state *state)
     air_path_fn_put(&state->speed_last, 0.0F);
     air_path_fn_put(&state->injected_last, 0.0F);
     air_path_fn_put(&state->exhaust_last, 0.0F);
-    air_path_fn_put(&state->running, 0.0F);
-    air_path_fn_put(&state->x_p, 0.0F);
-    air_path_fn_put(&state->x_richness, 0.0F);
-    air_path_fn_put(&state->x_exhaust_memory_1, 0.0F);
-    air_path_fn_put(&state->x_exhaust_memory_2, 0.0F);
-    air_path_fn_put(&state->x_breathing, 0.0F);
-    air_path_fn_put(&state->x_flow, 0.0F);
-    air_path_fn_put(&state->D_p, 0.0F);
-    air_path_fn_put(&state->D_richness, 0.0F);
-    air_path_fn_put(&state->D_exhaust_memory_1, 0.0F);
-    air_path_fn_put(&state->D_exhaust_memory_2, 0.0F);
-    air_path_fn_put(&state->D_breathing, 0.0F);
-    air_path_fn_put(&state->D_flow, 0.0F);
-    air_path_fn_put(&state->U_p_richness, 0.0F);
-    air_path_fn_put(&state->U_p_exhaust_memory_1, 0.0F);
-    air_path_fn_put(&state->U_richness_exhaust_memory_1, 0.0F);
-    air_path_fn_put(&state->U_p_exhaust_memory_2, 0.0F);
-    air_path_fn_put(&state->U_richness_exhaust_memory_2, 0.0F);
-    air_path_fn_put(&state->U_exhaust_memory_1_exhaust_memory_2, 0.0F);
-    air_path_fn_put(&state->U_p_breathing, 0.0F);
-    air_path_fn_put(&state->U_richness_breathing, 0.0F);
-    air_path_fn_put(&state->U_exhaust_memory_1_breathing, 0.0F);
-    air_path_fn_put(&state->U_exhaust_memory_2_breathing, 0.0F);
-    air_path_fn_put(&state->U_p_flow, 0.0F);
-    air_path_fn_put(&state->U_richness_flow, 0.0F);
-    air_path_fn_put(&state->U_exhaust_memory_1_flow, 0.0F);
-    air_path_fn_put(&state->U_exhaust_memory_2_flow, 0.0F);
-    air_path_fn_put(&state->U_breathing_flow, 0.0F);
-    air_path_fn_put(&state->throttle_before, 0.0F);
-    air_path_fn_put(&state->speed_before, 0.0F);
-    air_path_fn_put(&state->injected_before, 0.0F);
-    air_path_fn_put(&state->pressure_surprise, 0.0F);
-    air_path_fn_put(&state->exhaust_surprise, 0.0F);
-    air_path_fn_put(&state->settled, 0.0F);
-    air_path_fn_put(&state->alarm, 0.0F);
+    state->age = 0;
+    for (int32_t i = 0; i < 6; i++) {
+        air_path_fn_put(&state->x[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 6; i++) {
+        air_path_fn_put(&state->D[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 15; i++) {
+        air_path_fn_put(&state->U[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 3; i++) {
+        air_path_fn_put(&state->last_input[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 2; i++) {
+        air_path_fn_put(&state->running_mean[i], 0.0F);
+    }
+    state->settled = 0;
+    state->alarm = 0;
 }
 
 air_path_status air_path_step(air_path_state *state, const air_path_sensors *sensors, air_path_estimates *estimates)
 {
     air_path_status status = AIR_PATH_VALID;
 
-    /* Check pressure, and hold its last usable value */
-    const bool pressure_finite = air_path_fn_abs(sensors->pressure) <= FLT_MAX;
-    const bool pressure_inside = (air_path_pressure_envelope[0] <= sensors->pressure) && (sensors->pressure <= air_path_pressure_envelope[1]);
-    const bool pressure_usable = (air_path_pressure_plausible[0] <= sensors->pressure) && (sensors->pressure <= air_path_pressure_plausible[1]);
-    const float pressure_held = pressure_usable ? sensors->pressure : (56.416286F + state->pressure_last);
-    const float pressure_last_next = pressure_held - 56.416286F;
-    state->pressure_last = pressure_last_next;
+    air_path_work work;
 
-    /* Check throttle, and hold its last usable value */
-    const bool throttle_finite = air_path_fn_abs(sensors->throttle) <= FLT_MAX;
-    const bool throttle_inside = (air_path_throttle_envelope[0] <= sensors->throttle) && (sensors->throttle <= air_path_throttle_envelope[1]);
-    const bool throttle_usable = (air_path_throttle_plausible[0] <= sensors->throttle) && (sensors->throttle <= air_path_throttle_plausible[1]);
-    const float throttle_held = throttle_usable ? sensors->throttle : (0.5257777F + state->throttle_last);
-    const float throttle_last_next = throttle_held - 0.5257777F;
-    state->throttle_last = throttle_last_next;
-
-    /* Check speed, and hold its last usable value */
-    const bool speed_finite = air_path_fn_abs(sensors->speed) <= FLT_MAX;
-    const bool speed_inside = (air_path_speed_envelope[0] <= sensors->speed) && (sensors->speed <= air_path_speed_envelope[1]);
-    const bool speed_usable = (air_path_speed_plausible[0] <= sensors->speed) && (sensors->speed <= air_path_speed_plausible[1]);
-    const float speed_held = speed_usable ? sensors->speed : (2607.5837F + state->speed_last);
-    const float speed_last_next = speed_held - 2607.5837F;
-    state->speed_last = speed_last_next;
-
-    /* Check injected, and hold its last usable value */
-    const bool injected_finite = air_path_fn_abs(sensors->injected) <= FLT_MAX;
-    const bool injected_inside = (air_path_injected_envelope[0] <= sensors->injected) && (sensors->injected <= air_path_injected_envelope[1]);
-    const bool injected_usable = (air_path_injected_plausible[0] <= sensors->injected) && (sensors->injected <= air_path_injected_plausible[1]);
-    const float injected_held = injected_usable ? sensors->injected : state->injected_last;
-    state->injected_last = injected_held;
-    state->injected_before = injected_held;
-
-    /* Check exhaust, and hold its last usable value */
-    const bool exhaust_finite = air_path_fn_abs(sensors->exhaust) <= FLT_MAX;
-    const bool exhaust_inside = (air_path_exhaust_envelope[0] <= sensors->exhaust) && (sensors->exhaust <= air_path_exhaust_envelope[1]);
-    const bool exhaust_usable_part = sensors->exhaust_valid && (air_path_exhaust_plausible[0] <= sensors->exhaust);
-    const bool exhaust_usable = exhaust_usable_part && (sensors->exhaust <= air_path_exhaust_plausible[1]);
-    const float exhaust_held = exhaust_usable ? sensors->exhaust : (1.040247F + state->exhaust_last);
-    const float exhaust_last_next = exhaust_held - 1.040247F;
-    state->exhaust_last = exhaust_last_next;
-    const bool outside_part = (exhaust_finite && sensors->exhaust_valid) && (!exhaust_inside);
-    const bool outside_part_2 = (injected_finite && (!injected_inside)) || (pressure_finite && (!pressure_inside));
-    const bool outside_part_3 = (outside_part_2 || (speed_finite && (!speed_inside))) || (throttle_finite && (!throttle_inside));
-    const bool outside = outside_part_3 || outside_part;
-    const bool lost_part = ((!injected_usable) || (!pressure_usable)) || (!speed_usable);
-    const bool lost = (lost_part || (!throttle_usable)) || (sensors->exhaust_valid && (!exhaust_usable));
-
-    /* Start from the prior after a reset or a divergence */
-    const bool is_running = state->running > 0.0F;
-    const float x_p_now = is_running ? state->x_p : 57.080376F;
-    const float x_richness_now = is_running ? state->x_richness : 1.0058119F;
-    const float x_exhaust_memory_1_now = is_running ? state->x_exhaust_memory_1 : 1.0058489F;
-    const float x_exhaust_memory_2_now = is_running ? state->x_exhaust_memory_2 : 0.0F;
-    const float x_breathing_now = is_running ? state->x_breathing : 0.0F;
-    const float x_flow_now = is_running ? state->x_flow : 0.0F;
-    const float D_p_now = is_running ? state->D_p : air_path_prior_variance_p;
-    const float D_richness_now = is_running ? state->D_richness : air_path_prior_variance_richness;
-    const float D_exhaust_memory_1_now = is_running ? state->D_exhaust_memory_1 : air_path_prior_variance_exhaust_memory_1;
-    const float D_exhaust_memory_2_now = is_running ? state->D_exhaust_memory_2 : air_path_2_prior_variance_exhaust_memory_2;
-    const float D_breathing_now = is_running ? state->D_breathing : air_path_prior_variance_breathing;
-    const float D_flow_now = is_running ? state->D_flow : air_path_prior_variance_flow;
-    const float U_p_richness_now = is_running ? state->U_p_richness : 0.0F;
-    const float U_p_exhaust_memory_1_now = is_running ? state->U_p_exhaust_memory_1 : 0.0F;
-    const float U_richness_exhaust_memory_1_now = is_running ? state->U_richness_exhaust_memory_1 : 0.0F;
-    const float U_p_exhaust_memory_2_now = is_running ? state->U_p_exhaust_memory_2 : 0.0F;
-    const float U_richness_exhaust_memory_2_now = is_running ? state->U_richness_exhaust_memory_2 : 0.0F;
-    const float U_exhaust_memory_1_exhaust_memory_2_now = is_running ? state->U_exhaust_memory_1_exhaust_memory_2 : 0.0F;
-    const float U_p_breathing_now = is_running ? state->U_p_breathing : 0.0F;
-    const float U_richness_breathing_now = is_running ? state->U_richness_breathing : 0.0F;
-    const float U_exhaust_memory_1_breathing_now = is_running ? state->U_exhaust_memory_1_breathing : 0.0F;
-    const float U_exhaust_memory_2_breathing_now = is_running ? state->U_exhaust_memory_2_breathing : 0.0F;
-    const float U_p_flow_now = is_running ? state->U_p_flow : 0.0F;
-    const float U_richness_flow_now = is_running ? state->U_richness_flow : 0.0F;
-    const float U_exhaust_memory_1_flow_now = is_running ? state->U_exhaust_memory_1_flow : 0.0F;
-    const float U_exhaust_memory_2_flow_now = is_running ? state->U_exhaust_memory_2_flow : 0.0F;
-    const float U_breathing_flow_now = is_running ? state->U_breathing_flow : 4.0018413e-06F;
-    const float throttle_before_now = is_running ? state->throttle_before : throttle_held;
-    state->throttle_before = throttle_held;
-    const float speed_before_now = is_running ? state->speed_before : speed_held;
-    state->speed_before = speed_held;
-    const float throttle_variance = throttle_usable ? air_path_noise_variance_throttle : 0.64107865F;
-    const float speed_variance = speed_usable ? air_path_noise_variance_speed : 8.481617e+06F;
-    const float injected_variance = injected_usable ? 0.0F : 59.449608F;
-
-    /* Predict over one sample, with 1 linearly implicit trapezoid step */
-    const float breathing = 1.0F + x_breathing_now;
-    const float flow = 1.0F + x_flow_now;
-    const int32_t change_part = air_path_fn_interval(air_path_efficiency_x, 3, speed_before_now);
-    const float change_part_2 = air_path_efficiency_x[change_part];
-    const float change_part_3 = air_path_efficiency_x[change_part + 1] - change_part_2;
-    const bool change_part_4 = air_path_efficiency_x[3] < speed_before_now;
-    const float change_part_5 = change_part_4 ? air_path_efficiency_x[3] : speed_before_now;
-    const bool change_part_6 = speed_before_now < air_path_efficiency_x[0];
-    const float change_part_7 = (change_part_6 ? air_path_efficiency_x[0] : change_part_5) - change_part_2;
-    const float change_part_8 = change_part_7 / change_part_3;
-    const int32_t change_part_9 = air_path_fn_interval(air_path_efficiency_y, 3, x_p_now);
-    const float change_part_10 = air_path_efficiency_y[change_part_9];
-    const float change_part_11 = air_path_efficiency_y[change_part_9 + 1] - change_part_10;
-    const bool change_part_12 = air_path_efficiency_y[3] < x_p_now;
-    const bool change_part_13 = x_p_now < air_path_efficiency_y[0];
-    const float change_part_14 = change_part_13 ? air_path_efficiency_y[0] : (change_part_12 ? air_path_efficiency_y[3] : x_p_now);
-    const float change_part_15 = (change_part_14 - change_part_10) / change_part_11;
-    const bool change_part_16 = change_part_13 || change_part_12;
-    const int32_t change_part_17 = change_part_9 + (4 * change_part);
-    const float change_part_18 = air_path_efficiency[change_part_17];
-    const float change_part_19 = air_path_efficiency[change_part_17 + 1] - change_part_18;
-    const float change_part_20 = change_part_18 + (change_part_15 * change_part_19);
-    const float change_part_21 = air_path_efficiency[change_part_17 + 4];
-    const float change_part_22 = air_path_efficiency[change_part_17 + 5] - change_part_21;
-    const float change_part_23 = (change_part_21 + (change_part_15 * change_part_22)) - change_part_20;
-    const float change_part_24 = change_part_20 + (change_part_8 * change_part_23);
-    const float change_part_25 = breathing * change_part_24;
-    const float change_part_26 = speed_before_now * change_part_25;
-    const float change_part_27 = x_p_now * change_part_26;
-    const float change_part_28 = 4.0F + (70.0F * (throttle_before_now * throttle_before_now));
-    const float change_part_29 = 0.00990099F * x_p_now;
-    const int32_t change_part_30 = air_path_fn_interval(air_path_nozzle_x, 5, change_part_29);
-    const float change_part_31 = air_path_nozzle_x[change_part_30];
-    const float change_part_32 = air_path_nozzle_x[change_part_30 + 1] - change_part_31;
-    const bool change_part_33 = air_path_nozzle_x[5] < change_part_29;
-    const bool change_part_34 = change_part_29 < air_path_nozzle_x[0];
-    const float change_part_35 = change_part_34 ? air_path_nozzle_x[0] : (change_part_33 ? air_path_nozzle_x[5] : change_part_29);
-    const float change_part_36 = air_path_nozzle[change_part_30];
-    const float change_part_37 = air_path_nozzle[change_part_30 + 1] - change_part_36;
-    const float change_part_38 = ((change_part_35 - change_part_31) / change_part_32) * change_part_37;
-    const float change_part_39 = change_part_36 + change_part_38;
-    const float change_part_40 = change_part_28 * change_part_39;
-    const float change = (0.21525F * (flow * change_part_40)) - (4.1666666e-05F * change_part_27);
-    const float change_2_part = 6328.35F * injected_held;
-    const float change_2 = (change_2_part / change_part_27) - (0.083333336F * x_richness_now);
-    const float slope_part = change_part_16 ? 0.0F : (change_part_19 / change_part_11);
-    const float slope_part_2 = change_part_16 ? 0.0F : (change_part_22 / change_part_11);
-    const float slope_part_3 = slope_part + (change_part_8 * (slope_part_2 - slope_part));
-    const float slope_part_4 = x_p_now * (speed_before_now * (breathing * slope_part_3));
-    const float slope_part_5 = (change_part_34 || change_part_33) ? 0.0F : (change_part_37 / change_part_32);
-    const float slope_part_6 = (-(4.1666666e-05F * change_part_26)) - (4.1666666e-05F * slope_part_4);
-    const float slope = (0.002131188F * (flow * (change_part_28 * slope_part_5))) + slope_part_6;
-    const float slope_2_part = 4.1666666e-05F * (x_p_now * (speed_before_now * change_part_24));
-    const float slope_3 = 0.21525F * change_part_40;
-    const float slope_4 = 30.135F * (throttle_before_now * (flow * change_part_39));
-    const float slope_5_part = (change_part_6 || change_part_4) ? 0.0F : (change_part_23 / change_part_3);
-    const float slope_5_part_2 = x_p_now * (speed_before_now * (breathing * slope_5_part));
-    const float slope_5 = (-(4.1666666e-05F * slope_5_part_2)) - (4.1666666e-05F * (x_p_now * change_part_25));
-    const float slope_6_part = speed_before_now * (breathing * (change_part_24 * change_part_24));
-    const float slope_6_part_2 = x_p_now * slope_6_part;
-    const float slope_6_part_3 = (6328.35F * (injected_held * slope_part_3)) / slope_6_part_2;
-    const float slope_6 = (-slope_6_part_3) - (change_2_part / (change_part_26 * (x_p_now * x_p_now)));
-    const float slope_7_part = speed_before_now * (change_part_24 * (breathing * breathing));
-    const float slope_7_part_2 = change_2_part / (x_p_now * slope_7_part);
-    const float slope_8_part = (6328.35F * (injected_held * slope_5_part)) / slope_6_part_2;
-    const float slope_8_part_2 = x_p_now * (change_part_25 * (speed_before_now * speed_before_now));
-    const float slope_8 = (-slope_8_part) - (change_2_part / slope_8_part_2);
-    const float slope_9 = 6328.35F / change_part_27;
-    const float weight = 1.0F - (0.5F * slope);
-    const float forward = change_2 + (change * ((0.5F * slope_6) / weight));
-    const float solved = 0.96F * forward;
-    const float solved_2 = change / weight;
-    const float F = 1.0F + slope;
-    const float change_3_part = x_exhaust_memory_1_now - x_richness_now;
-    const float change_3 = (-(0.031172018F * x_exhaust_memory_2_now)) - (0.034360256F * change_3_part);
-    const float change_4 = (0.09351605F * change_3_part) - (0.09670429F * x_exhaust_memory_2_now);
-    const float room = 1.7233778F - x_p_now;
-    const float room_2 = 1e+30F - x_p_now;
-    const float change_5 = (solved_2 < room) ? room : ((room_2 < solved_2) ? room_2 : solved_2);
-    const float p_prior = x_p_now + change_5;
-    const float exhaust_memory_1_prior = x_exhaust_memory_1_now + change_3;
-    const float exhaust_memory_2_prior = x_exhaust_memory_2_now + change_4;
-
-    /* Propagate the covariance U D U' */
-    const float FU = U_p_richness_now * F;
-    const float FU_2 = U_p_exhaust_memory_1_now * F;
-    const float FU_3 = U_p_exhaust_memory_2_now * F;
-    const float FU_4 = (U_p_breathing_now * F) - slope_2_part;
-    const float FU_5 = (U_p_flow_now * F) + (slope_3 - (U_breathing_flow_now * slope_2_part));
-    const float FU_6 = 0.9166667F + (U_p_richness_now * slope_6);
-    const float FU_7 = (U_p_exhaust_memory_1_now * slope_6) + (0.9166667F * U_richness_exhaust_memory_1_now);
-    const float FU_8 = (U_p_exhaust_memory_2_now * slope_6) + (0.9166667F * U_richness_exhaust_memory_2_now);
-    const float FU_9 = (0.9166667F * U_richness_breathing_now) + ((U_p_breathing_now * slope_6) - slope_7_part_2);
-    const float FU_10_part = (U_p_flow_now * slope_6) - (U_breathing_flow_now * slope_7_part_2);
-    const float FU_10 = (0.9166667F * U_richness_flow_now) + FU_10_part;
-    const float FU_11 = 0.96563977F + (0.034360256F * U_richness_exhaust_memory_1_now);
-    const float FU_12_part = (0.034360256F * U_richness_exhaust_memory_2_now) + (0.96563977F * U_exhaust_memory_1_exhaust_memory_2_now);
-    const float FU_12 = FU_12_part - 0.031172018F;
-    const float FU_13_part = (0.96563977F * U_exhaust_memory_1_breathing_now) - (0.031172018F * U_exhaust_memory_2_breathing_now);
-    const float FU_13 = (0.034360256F * U_richness_breathing_now) + FU_13_part;
-    const float FU_14_part = (0.96563977F * U_exhaust_memory_1_flow_now) - (0.031172018F * U_exhaust_memory_2_flow_now);
-    const float FU_14 = (0.034360256F * U_richness_flow_now) + FU_14_part;
-    const float FU_15 = 0.09351605F - (0.09351605F * U_richness_exhaust_memory_1_now);
-    const float FU_16_part = (0.09351605F * U_exhaust_memory_1_exhaust_memory_2_now) - (0.09351605F * U_richness_exhaust_memory_2_now);
-    const float FU_16 = 0.9032957F + FU_16_part;
-    const float FU_17_part = (0.09351605F * U_exhaust_memory_1_breathing_now) - (0.09351605F * U_richness_breathing_now);
-    const float FU_17 = (0.9032957F * U_exhaust_memory_2_breathing_now) + FU_17_part;
-    const float FU_18_part = (0.09351605F * U_exhaust_memory_1_flow_now) - (0.09351605F * U_richness_flow_now);
-    const float FU_18 = (0.9032957F * U_exhaust_memory_2_flow_now) + FU_18_part;
-    const float weighted_part = 0.09351605F * D_richness_now;
-    const float weighted_2 = D_exhaust_memory_1_now * FU_15;
-    const float weighted_3 = D_exhaust_memory_2_now * FU_16;
-    const float exhaust_memory_2_variance_part = (FU_16 * weighted_3) + ((0.09351605F * weighted_part) + (FU_15 * weighted_2));
-    const float exhaust_memory_2_variance = 8.892783e-18F + exhaust_memory_2_variance_part;
-    const float D_exhaust_memory_2_prior = (exhaust_memory_2_variance < 0.088927835F) ? exhaust_memory_2_variance : 0.088927835F;
-    const float U_p_exhaust_memory_2_prior_part = ((FU_2 * weighted_2) + (FU_3 * weighted_3)) - (FU * weighted_part);
-    const float U_p_exhaust_memory_2_prior = U_p_exhaust_memory_2_prior_part / exhaust_memory_2_variance;
-    const float rest = FU + (0.09351605F * U_p_exhaust_memory_2_prior);
-    const float rest_2 = FU_2 - (FU_15 * U_p_exhaust_memory_2_prior);
-    const float rest_3 = FU_3 - (FU_16 * U_p_exhaust_memory_2_prior);
-    const float U_richness_exhaust_memory_2_prior_part = ((FU_7 * weighted_2) + (FU_8 * weighted_3)) - (FU_6 * weighted_part);
-    const float U_richness_exhaust_memory_2_prior = U_richness_exhaust_memory_2_prior_part / exhaust_memory_2_variance;
-    const float rest_4 = FU_6 + (0.09351605F * U_richness_exhaust_memory_2_prior);
-    const float rest_5 = FU_7 - (FU_15 * U_richness_exhaust_memory_2_prior);
-    const float rest_6 = FU_8 - (FU_16 * U_richness_exhaust_memory_2_prior);
-    const float U_exhaust_memory_1_exhaust_memory_2_prior_part = ((FU_11 * weighted_2) + (FU_12 * weighted_3)) - (0.034360256F * weighted_part);
-    const float U_exhaust_memory_1_exhaust_memory_2_prior = U_exhaust_memory_1_exhaust_memory_2_prior_part / exhaust_memory_2_variance;
-    const float rest_7 = 0.034360256F + (0.09351605F * U_exhaust_memory_1_exhaust_memory_2_prior);
-    const float rest_8 = FU_11 - (FU_15 * U_exhaust_memory_1_exhaust_memory_2_prior);
-    const float rest_9 = FU_12 - (FU_16 * U_exhaust_memory_1_exhaust_memory_2_prior);
-    const float weighted_4 = D_richness_now * rest_7;
-    const float weighted_5 = D_exhaust_memory_1_now * rest_8;
-    const float weighted_6 = D_exhaust_memory_2_now * rest_9;
-    const float exhaust_memory_1_variance_part = (rest_9 * weighted_6) + ((rest_7 * weighted_4) + (rest_8 * weighted_5));
-    const float exhaust_memory_1_variance = 3.5571132e-17F + exhaust_memory_1_variance_part;
-    const float D_exhaust_memory_1_prior = (exhaust_memory_1_variance < 0.35571134F) ? exhaust_memory_1_variance : 0.35571134F;
-    const float U_p_exhaust_memory_1_prior_part = (rest * weighted_4) + ((rest_2 * weighted_5) + (rest_3 * weighted_6));
-    const float U_p_exhaust_memory_1_prior = U_p_exhaust_memory_1_prior_part / exhaust_memory_1_variance;
-    const float rest_10 = rest - (rest_7 * U_p_exhaust_memory_1_prior);
-    const float rest_11 = rest_2 - (rest_8 * U_p_exhaust_memory_1_prior);
-    const float rest_12 = rest_3 - (rest_9 * U_p_exhaust_memory_1_prior);
-    const float U_richness_exhaust_memory_1_prior_part = (rest_4 * weighted_4) + ((rest_5 * weighted_5) + (rest_6 * weighted_6));
-    const float U_richness_exhaust_memory_1_prior = U_richness_exhaust_memory_1_prior_part / exhaust_memory_1_variance;
-    const float rest_13 = rest_4 - (rest_7 * U_richness_exhaust_memory_1_prior);
-    const float rest_14 = rest_5 - (rest_8 * U_richness_exhaust_memory_1_prior);
-    const float rest_15 = rest_6 - (rest_9 * U_richness_exhaust_memory_1_prior);
-    const float weighted_7 = D_p_now * slope_6;
-    const float weighted_8 = D_richness_now * rest_13;
-    const float weighted_9 = D_exhaust_memory_1_now * rest_14;
-    const float weighted_10 = D_exhaust_memory_2_now * rest_15;
-    const float weighted_11 = speed_variance * slope_8;
-    const float weighted_12 = injected_variance * slope_9;
-    const float richness_variance_part = (rest_15 * weighted_10) + ((rest_13 * weighted_8) + (rest_14 * weighted_9));
-    const float richness_variance_part_2 = (slope_8 * weighted_11) + ((slope_6 * weighted_7) + richness_variance_part);
-    const float richness_variance = 3.5892515e-17F + ((slope_9 * weighted_12) + richness_variance_part_2);
-    const float D_richness_prior = (richness_variance < 0.35892516F) ? richness_variance : 0.35892516F;
-    const float U_p_richness_prior_part = (rest_12 * weighted_10) + ((rest_10 * weighted_8) + (rest_11 * weighted_9));
-    const float U_p_richness_prior_part_2 = (F * weighted_7) + ((slope_5 * weighted_11) + U_p_richness_prior_part);
-    const float U_p_richness_prior = U_p_richness_prior_part_2 / richness_variance;
-    const float rest_16 = F - (slope_6 * U_p_richness_prior);
-    const float rest_17 = rest_10 - (rest_13 * U_p_richness_prior);
-    const float rest_18 = rest_11 - (rest_14 * U_p_richness_prior);
-    const float rest_19 = rest_12 - (rest_15 * U_p_richness_prior);
-    const float rest_20 = slope_5 - (slope_8 * U_p_richness_prior);
-    const float rest_21_part = slope_9 * U_p_richness_prior;
-    const float weighted_13 = D_p_now * rest_16;
-    const float weighted_14 = D_richness_now * rest_17;
-    const float weighted_15 = D_exhaust_memory_1_now * rest_18;
-    const float weighted_16 = D_exhaust_memory_2_now * rest_19;
-    const float weighted_17 = throttle_variance * slope_4;
-    const float weighted_18 = speed_variance * rest_20;
-    const float p_variance_part = (rest_18 * weighted_15) + ((rest_16 * weighted_13) + (rest_17 * weighted_14));
-    const float p_variance_part_2 = (rest_20 * weighted_18) + ((rest_19 * weighted_16) + p_variance_part);
-    const float p_variance_part_3 = (rest_21_part * (injected_variance * rest_21_part)) + p_variance_part_2;
-    const float p_variance_part_4 = air_path_process_variance_p + ((slope_4 * weighted_17) + p_variance_part_3);
-    const float p_variance = 3.81581e-12F + p_variance_part_4;
-    const float D_p_prior = (p_variance < 38158.1F) ? p_variance : 38158.1F;
-    const float D_breathing_prior_free = air_path_process_variance_breathing + D_breathing_now;
-    const bool D_breathing_prior_part = D_breathing_prior_free < air_path_prior_variance_breathing;
-    const float D_breathing_prior = D_breathing_prior_part ? D_breathing_prior_free : air_path_prior_variance_breathing;
-    const float D_flow_prior_free = air_path_process_variance_flow + D_flow_now;
-    const float D_flow_prior = (D_flow_prior_free < air_path_prior_variance_flow) ? D_flow_prior_free : air_path_prior_variance_flow;
-
-    /* Predict the readings */
-    const float H_part = 3.0F + (24000.0F / speed_held);
-    const bool H_part_2 = H_part < 30.0F;
-    const bool H_part_3 = H_part > 0.0F;
-    const float H_part_4 = 0.06666667F * (H_part_3 ? (H_part_2 ? H_part : 30.0F) : 0.0F);
-    const float H = H_part_4 - 1.0333333F;
-    const float H_2_part = H_part_2 ? (-(24000.0F / (speed_held * speed_held))) : 0.0F;
-    const float H_2 = 0.06666667F * (exhaust_memory_2_prior * (H_part_3 ? H_2_part : 0.0F));
-    const float predicted = exhaust_memory_1_prior + (exhaust_memory_2_prior * H);
-
-    /* Correct with pressure */
-    const float pressure_error = pressure_held - p_prior;
-    const float weighted_20 = D_richness_prior * U_p_richness_prior;
-    const float weighted_21 = D_exhaust_memory_1_prior * U_p_exhaust_memory_1_prior;
-    const float weighted_22 = D_exhaust_memory_2_prior * U_p_exhaust_memory_2_prior;
-    const float weighted_23 = FU_4 * D_breathing_prior;
-    const float weighted_24 = FU_5 * D_flow_prior;
-    const float weighted_25 = U_p_richness_prior * weighted_20;
-    const float weighted_26 = U_p_exhaust_memory_1_prior * weighted_21;
-    const float weighted_27 = U_p_exhaust_memory_2_prior * weighted_22;
-    const float weighted_28 = FU_4 * weighted_23;
-    const float pressure_variance = pressure_usable ? air_path_noise_variance_pressure : 1e+24F;
-    const float pressure_variance_2 = D_p_prior + pressure_variance;
-    const float ratio = pressure_variance / pressure_variance_2;
-    const float D_p_2 = D_p_prior * ratio;
-    state->D_p = D_p_2;
-    const float pressure_variance_4 = weighted_25 + pressure_variance_2;
-    const float ratio_2 = pressure_variance_2 / pressure_variance_4;
-    const float D_richness_2 = D_richness_prior * ratio_2;
-    state->D_richness = D_richness_2;
-    const float pull_2 = U_p_richness_prior / pressure_variance_2;
-    const float U_p_richness_2 = U_p_richness_prior - (D_p_prior * pull_2);
-    state->U_p_richness = U_p_richness_2;
-    const float gain_p = D_p_prior + weighted_25;
-    const float pressure_variance_6 = weighted_26 + pressure_variance_4;
-    const float ratio_3 = pressure_variance_4 / pressure_variance_6;
-    const float D_exhaust_memory_1_2 = D_exhaust_memory_1_prior * ratio_3;
-    const float pull_3 = U_p_exhaust_memory_1_prior / pressure_variance_4;
-    const float U_p_exhaust_memory_1_2 = U_p_exhaust_memory_1_prior - (gain_p * pull_3);
-    state->U_p_exhaust_memory_1 = U_p_exhaust_memory_1_2;
-    const float gain_p_2 = weighted_26 + gain_p;
-    const float U_richness_exhaust_memory_1_2 = U_richness_exhaust_memory_1_prior - (weighted_20 * pull_3);
-    state->U_richness_exhaust_memory_1 = U_richness_exhaust_memory_1_2;
-    const float gain_richness = weighted_20 + (U_richness_exhaust_memory_1_prior * weighted_21);
-    const float pressure_variance_8 = weighted_27 + pressure_variance_6;
-    const float ratio_4 = pressure_variance_6 / pressure_variance_8;
-    const float D_exhaust_memory_2_2 = D_exhaust_memory_2_prior * ratio_4;
-    const float pull_4 = U_p_exhaust_memory_2_prior / pressure_variance_6;
-    const float U_p_exhaust_memory_2_2 = U_p_exhaust_memory_2_prior - (gain_p_2 * pull_4);
-    const float gain_p_3 = weighted_27 + gain_p_2;
-    const float U_richness_exhaust_memory_2_2 = U_richness_exhaust_memory_2_prior - (gain_richness * pull_4);
-    const float gain_richness_2 = gain_richness + (U_richness_exhaust_memory_2_prior * weighted_22);
-    const float U_exhaust_memory_1_exhaust_memory_2_2 = U_exhaust_memory_1_exhaust_memory_2_prior - (weighted_21 * pull_4);
-    const float gain_exhaust_memory_1 = weighted_21 + (U_exhaust_memory_1_exhaust_memory_2_prior * weighted_22);
-    const float pressure_variance_10 = weighted_28 + pressure_variance_8;
-    const float ratio_5 = pressure_variance_8 / pressure_variance_10;
-    const float D_breathing_2 = D_breathing_prior * ratio_5;
-    const float pull_5 = FU_4 / pressure_variance_8;
-    const float U_p_breathing_2 = FU_4 - (gain_p_3 * pull_5);
-    const float gain_p_4 = weighted_28 + gain_p_3;
-    const float U_richness_breathing_2 = FU_9 - (gain_richness_2 * pull_5);
-    const float gain_richness_3 = gain_richness_2 + (FU_9 * weighted_23);
-    const float U_exhaust_memory_1_breathing_2 = FU_13 - (gain_exhaust_memory_1 * pull_5);
-    const float gain_exhaust_memory_1_2 = gain_exhaust_memory_1 + (FU_13 * weighted_23);
-    const float U_exhaust_memory_2_breathing_2 = FU_17 - (weighted_22 * pull_5);
-    const float gain_exhaust_memory_2 = weighted_22 + (FU_17 * weighted_23);
-    const float excited = ((FU_5 * FU_5) < (1.7554648F * pressure_variance_8)) ? 0.0F : weighted_24;
-    const float share = FU_5 * excited;
-    const float pressure_variance_11 = pressure_variance_10 + share;
-    const float ratio_6 = pressure_variance_10 / pressure_variance_11;
-    const float D_flow_2 = D_flow_prior * ratio_6;
-    const float pull_6 = FU_5 / pressure_variance_10;
-    const float U_p_flow_2 = FU_5 - (gain_p_4 * pull_6);
-    const float gain_p_5 = gain_p_4 + share;
-    const float U_richness_flow_2 = FU_10 - (gain_richness_3 * pull_6);
-    const float gain_richness_4 = gain_richness_3 + (FU_10 * excited);
-    const float U_exhaust_memory_1_flow_2 = FU_14 - (gain_exhaust_memory_1_2 * pull_6);
-    const float gain_exhaust_memory_1_3 = gain_exhaust_memory_1_2 + (FU_14 * excited);
-    const float U_exhaust_memory_2_flow_2 = FU_18 - (gain_exhaust_memory_2 * pull_6);
-    const float gain_exhaust_memory_2_2 = gain_exhaust_memory_2 + (FU_18 * excited);
-    const float U_breathing_flow_2 = U_breathing_flow_now - (weighted_23 * pull_6);
-    const float gain_breathing = weighted_23 + (U_breathing_flow_now * excited);
-    const float pressure_innovation = pressure_usable ? pressure_error : 0.0F;
-    const float pressure_step = pressure_innovation / pressure_variance_11;
-    const float pressure_surprise_now = pressure_innovation * pressure_step;
-    const bool pressure_ordinary = pressure_surprise_now < 105.13828F;
-    const float pressure_weight = 105.13828F / (pressure_ordinary ? 105.13828F : pressure_surprise_now);
-    const float pressure_weighted_step = pressure_step * pressure_weight;
-    const float p_correction = gain_p_5 * pressure_weighted_step;
-    const float richness_correction = gain_richness_4 * pressure_weighted_step;
-    const float exhaust_memory_1_correction = gain_exhaust_memory_1_3 * pressure_weighted_step;
-    const float exhaust_memory_2_correction = gain_exhaust_memory_2_2 * pressure_weighted_step;
-    const float breathing_correction = gain_breathing * pressure_weighted_step;
-    const float flow_correction = excited * pressure_weighted_step;
-    const float pressure_surprise_now_2 = is_running ? state->pressure_surprise : 0.0F;
-    const float pressure_rise = (pressure_ordinary ? pressure_surprise_now : 105.13828F) - pressure_surprise_now_2;
-    const float pressure_mean = pressure_surprise_now_2 + (pressure_rise * (pressure_usable ? 0.03125F : 0.0F));
-    state->pressure_surprise = pressure_mean;
-
-    /* Correct with exhaust */
-    const float exhaust_error = exhaust_held - predicted;
-    const float weighted_30 = speed_variance * H_2;
-    const float exhaust_noise = air_path_noise_variance_exhaust + (H_2 * weighted_30);
-    const float HU = H + U_exhaust_memory_1_exhaust_memory_2_2;
-    const float HU_2 = U_exhaust_memory_1_breathing_2 + (H * U_exhaust_memory_2_breathing_2);
-    const float HU_3 = U_exhaust_memory_1_flow_2 + (H * U_exhaust_memory_2_flow_2);
-    const float weighted_31 = D_exhaust_memory_2_2 * HU;
-    const float weighted_32 = D_breathing_2 * HU_2;
-    const float weighted_33 = D_flow_2 * HU_3;
-    const float weighted_34 = HU * weighted_31;
-    const float weighted_35 = HU_2 * weighted_32;
-    const float exhaust_variance = exhaust_usable ? exhaust_noise : 1e+24F;
-    const float exhaust_variance_2 = D_exhaust_memory_1_2 + exhaust_variance;
-    const float ratio_7 = exhaust_variance / exhaust_variance_2;
-    const float D_exhaust_memory_1_3 = D_exhaust_memory_1_2 * ratio_7;
-    state->D_exhaust_memory_1 = D_exhaust_memory_1_3;
-    const float gain_p_6 = D_exhaust_memory_1_2 * U_p_exhaust_memory_1_2;
-    const float gain_richness_5 = D_exhaust_memory_1_2 * U_richness_exhaust_memory_1_2;
-    const float exhaust_variance_4 = weighted_34 + exhaust_variance_2;
-    const float ratio_8 = exhaust_variance_2 / exhaust_variance_4;
-    const float D_exhaust_memory_2_3 = D_exhaust_memory_2_2 * ratio_8;
-    state->D_exhaust_memory_2 = D_exhaust_memory_2_3;
-    const float pull_8 = HU / exhaust_variance_2;
-    const float U_p_exhaust_memory_2_3 = U_p_exhaust_memory_2_2 - (gain_p_6 * pull_8);
-    state->U_p_exhaust_memory_2 = U_p_exhaust_memory_2_3;
-    const float gain_p_7 = gain_p_6 + (U_p_exhaust_memory_2_2 * weighted_31);
-    const float U_richness_exhaust_memory_2_3 = U_richness_exhaust_memory_2_2 - (gain_richness_5 * pull_8);
-    state->U_richness_exhaust_memory_2 = U_richness_exhaust_memory_2_3;
-    const float gain_richness_6 = gain_richness_5 + (U_richness_exhaust_memory_2_2 * weighted_31);
-    const float U_exhaust_memory_1_exhaust_memory_2_3 = U_exhaust_memory_1_exhaust_memory_2_2 - (D_exhaust_memory_1_2 * pull_8);
-    state->U_exhaust_memory_1_exhaust_memory_2 = U_exhaust_memory_1_exhaust_memory_2_3;
-    const float gain_exhaust_memory_1_4 = D_exhaust_memory_1_2 + (U_exhaust_memory_1_exhaust_memory_2_2 * weighted_31);
-    const float exhaust_variance_6 = weighted_35 + exhaust_variance_4;
-    const float ratio_9 = exhaust_variance_4 / exhaust_variance_6;
-    const float D_breathing_3 = D_breathing_2 * ratio_9;
-    state->D_breathing = D_breathing_3;
-    const float pull_9 = HU_2 / exhaust_variance_4;
-    const float U_p_breathing_3 = U_p_breathing_2 - (gain_p_7 * pull_9);
-    state->U_p_breathing = U_p_breathing_3;
-    const float gain_p_8 = gain_p_7 + (U_p_breathing_2 * weighted_32);
-    const float U_richness_breathing_3 = U_richness_breathing_2 - (gain_richness_6 * pull_9);
-    state->U_richness_breathing = U_richness_breathing_3;
-    const float gain_richness_7 = gain_richness_6 + (U_richness_breathing_2 * weighted_32);
-    const float U_exhaust_memory_1_breathing_3 = U_exhaust_memory_1_breathing_2 - (gain_exhaust_memory_1_4 * pull_9);
-    state->U_exhaust_memory_1_breathing = U_exhaust_memory_1_breathing_3;
-    const float gain_exhaust_memory_1_5 = gain_exhaust_memory_1_4 + (U_exhaust_memory_1_breathing_2 * weighted_32);
-    const float U_exhaust_memory_2_breathing_3 = U_exhaust_memory_2_breathing_2 - (weighted_31 * pull_9);
-    state->U_exhaust_memory_2_breathing = U_exhaust_memory_2_breathing_3;
-    const float gain_exhaust_memory_2_3 = weighted_31 + (U_exhaust_memory_2_breathing_2 * weighted_32);
-    const float excited_2 = ((HU_3 * HU_3) < (1.7554648F * exhaust_variance_4)) ? 0.0F : weighted_33;
-    const float share_2 = HU_3 * excited_2;
-    const float exhaust_variance_7 = exhaust_variance_6 + share_2;
-    const float ratio_10 = exhaust_variance_6 / exhaust_variance_7;
-    const float D_flow_3 = D_flow_2 * ratio_10;
-    state->D_flow = D_flow_3;
-    const float pull_10 = HU_3 / exhaust_variance_6;
-    const float U_p_flow_3 = U_p_flow_2 - (gain_p_8 * pull_10);
-    state->U_p_flow = U_p_flow_3;
-    const float gain_p_9 = gain_p_8 + (U_p_flow_2 * excited_2);
-    const float U_richness_flow_3 = U_richness_flow_2 - (gain_richness_7 * pull_10);
-    state->U_richness_flow = U_richness_flow_3;
-    const float gain_richness_8 = gain_richness_7 + (U_richness_flow_2 * excited_2);
-    const float U_exhaust_memory_1_flow_3 = U_exhaust_memory_1_flow_2 - (gain_exhaust_memory_1_5 * pull_10);
-    state->U_exhaust_memory_1_flow = U_exhaust_memory_1_flow_3;
-    const float gain_exhaust_memory_1_6 = gain_exhaust_memory_1_5 + (U_exhaust_memory_1_flow_2 * excited_2);
-    const float U_exhaust_memory_2_flow_3 = U_exhaust_memory_2_flow_2 - (gain_exhaust_memory_2_3 * pull_10);
-    state->U_exhaust_memory_2_flow = U_exhaust_memory_2_flow_3;
-    const float gain_exhaust_memory_2_4 = gain_exhaust_memory_2_3 + (U_exhaust_memory_2_flow_2 * excited_2);
-    const float U_breathing_flow_3 = U_breathing_flow_2 - (weighted_32 * pull_10);
-    state->U_breathing_flow = U_breathing_flow_3;
-    const float gain_breathing_2 = weighted_32 + (U_breathing_flow_2 * excited_2);
-    const float exhaust_innovation_part = (exhaust_usable ? exhaust_error : 0.0F) - (H * exhaust_memory_2_correction);
-    const float exhaust_innovation = exhaust_innovation_part - exhaust_memory_1_correction;
-    const float exhaust_step = exhaust_innovation / exhaust_variance_7;
-    const float exhaust_surprise_now = exhaust_innovation * exhaust_step;
-    const bool exhaust_ordinary = exhaust_surprise_now < 184.00525F;
-    const float exhaust_weight = 184.00525F / (exhaust_ordinary ? 184.00525F : exhaust_surprise_now);
-    const float exhaust_weighted_step = exhaust_step * exhaust_weight;
-    const float p_correction_2 = p_correction + (gain_p_9 * exhaust_weighted_step);
-    const float richness_correction_2 = richness_correction + (gain_richness_8 * exhaust_weighted_step);
-    const float exhaust_memory_1_correction_2 = exhaust_memory_1_correction + (gain_exhaust_memory_1_6 * exhaust_weighted_step);
-    const float exhaust_memory_2_correction_2 = exhaust_memory_2_correction + (gain_exhaust_memory_2_4 * exhaust_weighted_step);
-    const float breathing_correction_2 = breathing_correction + (gain_breathing_2 * exhaust_weighted_step);
-    const float flow_correction_2 = flow_correction + (excited_2 * exhaust_weighted_step);
-    const float exhaust_surprise_now_2 = is_running ? state->exhaust_surprise : 0.0F;
-    const float exhaust_rise = (exhaust_ordinary ? exhaust_surprise_now : 184.00525F) - exhaust_surprise_now_2;
-    const float exhaust_mean = exhaust_surprise_now_2 + (exhaust_rise * (exhaust_usable ? 0.03125F : 0.0F));
-    state->exhaust_surprise = exhaust_mean;
-
-    /* Move the estimate, and start again if the filter has diverged */
-    const float whole_change = change_5 + p_correction_2;
-    const float whole_change_2 = solved + richness_correction_2;
-    const float whole_change_3 = change_3 + exhaust_memory_1_correction_2;
-    const float whole_change_4 = change_4 + exhaust_memory_2_correction_2;
-    const float p_new = x_p_now + whole_change;
-    const bool p_limited_part = p_new > 1.7233778F;
-    const float p_limited = p_limited_part ? ((p_new < 1e+30F) ? p_new : 1e+30F) : 1.7233778F;
-    state->x_p = p_limited;
-    const float richness_new = x_richness_now + whole_change_2;
-    state->x_richness = richness_new;
-    const float exhaust_memory_1_new = x_exhaust_memory_1_now + whole_change_3;
-    state->x_exhaust_memory_1 = exhaust_memory_1_new;
-    const float exhaust_memory_2_new = x_exhaust_memory_2_now + whole_change_4;
-    state->x_exhaust_memory_2 = exhaust_memory_2_new;
-    const float breathing_new = x_breathing_now + breathing_correction_2;
-    const bool breathing_limited_part = breathing_new < 0.4800248F;
-    const bool breathing_limited_part_2 = breathing_new > (-0.4800248F);
-    const float breathing_limited = breathing_limited_part_2 ? (breathing_limited_part ? breathing_new : 0.4800248F) : (-0.4800248F);
-    state->x_breathing = breathing_limited;
-    const float flow_new = x_flow_now + flow_correction_2;
-    const bool flow_limited_part = flow_new < 0.48002514F;
-    const bool flow_limited_part_2 = flow_new > (-0.48002514F);
-    const float flow_limited = flow_limited_part_2 ? (flow_limited_part ? flow_new : 0.48002514F) : (-0.48002514F);
-    state->x_flow = flow_limited;
-    const float total_change_part = whole_change_3 + (whole_change_2 + (flow_correction_2 + whole_change));
-    const float total_change = breathing_correction_2 + (whole_change_4 + total_change_part);
-    const bool healthy_part = (exhaust_mean < 24.575417F) && (pressure_mean < 13.612276F);
-    const bool healthy = healthy_part && (air_path_fn_abs(total_change) < 1e+18F);
-    const float running_next = healthy ? 1.0F : 0.0F;
-    state->running = running_next;
-
-    /* The targets, and whether the filter is sure enough of them */
-    const float breathing_3 = 1.0F + breathing_limited;
-    const int32_t C_part = air_path_fn_interval(air_path_efficiency_x, 3, speed_held);
-    const float C_part_2 = air_path_efficiency_x[C_part];
-    const float C_part_3 = (air_path_efficiency_x[3] < speed_held) ? air_path_efficiency_x[3] : speed_held;
-    const float C_part_4 = (speed_held < air_path_efficiency_x[0]) ? air_path_efficiency_x[0] : C_part_3;
-    const float C_part_5 = (C_part_4 - C_part_2) / (air_path_efficiency_x[C_part + 1] - C_part_2);
-    const int32_t C_part_6 = air_path_fn_interval(air_path_efficiency_y, 3, p_limited);
-    const float C_part_7 = air_path_efficiency_y[C_part_6];
-    const float C_part_8 = air_path_efficiency_y[C_part_6 + 1] - C_part_7;
-    const bool C_part_9 = air_path_efficiency_y[3] < p_limited;
-    const bool C_part_10 = p_limited < air_path_efficiency_y[0];
-    const float C_part_11 = C_part_10 ? air_path_efficiency_y[0] : (C_part_9 ? air_path_efficiency_y[3] : p_limited);
-    const float C_part_12 = (C_part_11 - C_part_7) / C_part_8;
-    const bool C_part_13 = C_part_10 || C_part_9;
-    const int32_t C_part_14 = C_part_6 + (4 * C_part);
-    const float C_part_15 = air_path_efficiency[C_part_14];
-    const float C_part_16 = air_path_efficiency[C_part_14 + 1] - C_part_15;
-    const float C_part_17 = C_part_13 ? 0.0F : (C_part_16 / C_part_8);
-    const float C_part_18 = air_path_efficiency[C_part_14 + 4];
-    const float C_part_19 = air_path_efficiency[C_part_14 + 5] - C_part_18;
-    const float C_part_20 = C_part_5 * ((C_part_13 ? 0.0F : (C_part_19 / C_part_8)) - C_part_17);
-    const float C_part_21 = speed_held * (p_limited * (breathing_3 * (C_part_17 + C_part_20)));
-    const float C_part_22 = C_part_15 + (C_part_12 * C_part_16);
-    const float C_part_23 = C_part_5 * ((C_part_18 + (C_part_12 * C_part_19)) - C_part_22);
-    const float C_part_24 = C_part_22 + C_part_23;
-    const float C_part_25 = breathing_3 * C_part_24;
-    const float C = (0.00019357336F * C_part_21) + (0.00019357336F * (speed_held * C_part_25));
-    const float C_2 = 0.00019357336F * (speed_held * (p_limited * C_part_24));
-    const float target = 0.00019357336F * (speed_held * (p_limited * C_part_25));
-    const float CU = U_p_richness_2 * C;
-    const float CU_2 = U_p_exhaust_memory_1_2 * C;
-    const float CU_3 = U_p_exhaust_memory_2_3 * C;
-    const float CU_4 = C_2 + (U_p_breathing_3 * C);
-    const float CU_5 = (U_breathing_flow_3 * C_2) + (U_p_flow_3 * C);
-    const float weighted_37 = D_p_2 * C;
-    const float weighted_38 = D_richness_2 * CU;
-    const float weighted_39 = D_exhaust_memory_1_3 * CU_2;
-    const float weighted_40 = D_exhaust_memory_2_3 * CU_3;
-    const float weighted_41 = D_breathing_3 * CU_4;
-    const float weighted_42 = D_flow_3 * CU_5;
-    const float target_variance_part = (CU_3 * weighted_40) + ((CU * weighted_38) + (CU_2 * weighted_39));
-    const float target_variance_part_2 = (CU_5 * weighted_42) + ((CU_4 * weighted_41) + target_variance_part);
-    const float target_variance = (C * weighted_37) + target_variance_part_2;
-
-    /* Count the samples since a reset, a lost sample or an excursion */
-    const float settled_now = healthy ? state->settled : 0.0F;
-    const bool warming = settled_now < 2.0F;
-    const bool alarmed = state->alarm > 0.0F;
-    const float settled_next_part = settled_now - 1.0F;
-    const float settled_next_part_2 = 1.0F + settled_now;
-    const float settled_next = lost ? ((settled_now > 1.0F) ? settled_next_part : 0.0F) : (warming ? settled_next_part_2 : settled_now);
-    state->settled = settled_next;
-    const float alarm_next_part = state->alarm - 1.0F;
-    const float alarm_next = outside ? 1.0F : (alarmed ? alarm_next_part : state->alarm);
-    state->alarm = alarm_next;
-
-    /* Keep each estimate within its bounds */
-    const bool air_part = target < air_path_air_bounds[1];
-    const bool air_part_2 = air_path_air_bounds[0] < target;
-    const float air = air_part_2 ? (air_part ? target : air_path_air_bounds[1]) : air_path_air_bounds[0];
-
-    /* Status */
-    const bool status_part = (flow_limited_part_2 && breathing_limited_part_2) && p_limited_part;
-    const bool status_part_2 = (status_part && breathing_limited_part) && flow_limited_part;
-    const bool status_part_3 = ((alarmed || outside) || (!status_part_2)) || (!(air_part && air_part_2));
-    const bool status_part_4 = ((!pressure_finite) || (!throttle_finite)) || (!speed_finite);
-    const bool status_part_5 = (status_part_4 || (!injected_finite)) || (sensors->exhaust_valid && (!exhaust_finite));
+    air_path_check_sensors(state, sensors, &work);
+    air_path_start(state, &work);
+    air_path_predict(state, &work);
+    air_path_propagate_covariance(state, &work);
+    air_path_predict_readings(state, &work);
+    air_path_update_pressure(state, &work);
+    air_path_update_exhaust(state, &work);
+    air_path_correct(state, &work);
+    air_path_read_targets(state, &work);
+    air_path_count_samples(state, &work);
+    air_path_bound_estimates(&work);
 
     /* Results */
-    estimates->air = air;
-    if (warming || (!(target_variance < 0.03156978F))) {
+    estimates->air = work.air;
+    if (work.warming || work.unsure) {
         status |= AIR_PATH_WARMING_UP;
     }
-    if (status_part_3) {
+    if (work.outside || work.alarmed || work.saturated || work.air_at_bound) {
         status |= AIR_PATH_OUTSIDE_ENVELOPE;
     }
-    if (status_part_5) {
+    if (work.not_finite) {
         status |= AIR_PATH_NOT_FINITE;
     }
+
+    /* Keep the rest for the next step */
+    state->D[AIR_PATH_X_p] = work.D_p;
+    state->D[AIR_PATH_X_exhaust_memory_1] = work.D_exhaust_memory_1;
 
     return status;
 }
@@ -856,42 +1354,35 @@ static uint32_t air_path_fn_checksum(const air_path_record *record)
     return ~crc;
 }
 
+/* A record holds a counter as a number like the others. */
+static int32_t air_path_fn_count(float x)
+{
+    int32_t count = 0;
+    if ((x > 0.0F) && (x < 1e9F)) {
+        count = (int32_t)x;
+    }
+    return count;
+}
+
 void air_path_save(const air_path_state *state, air_path_record *record)
 {
     record->layout = AIR_PATH_RECORD_LAYOUT;
-    air_path_fn_put(&record->values[0], state->running);
-    air_path_fn_put(&record->values[1], state->x_p);
-    air_path_fn_put(&record->values[2], state->x_richness);
-    air_path_fn_put(&record->values[3], state->x_exhaust_memory_1);
-    air_path_fn_put(&record->values[4], state->x_exhaust_memory_2);
-    air_path_fn_put(&record->values[5], state->x_breathing);
-    air_path_fn_put(&record->values[6], state->x_flow);
-    air_path_fn_put(&record->values[7], state->D_p);
-    air_path_fn_put(&record->values[8], state->D_richness);
-    air_path_fn_put(&record->values[9], state->D_exhaust_memory_1);
-    air_path_fn_put(&record->values[10], state->D_exhaust_memory_2);
-    air_path_fn_put(&record->values[11], state->D_breathing);
-    air_path_fn_put(&record->values[12], state->D_flow);
-    air_path_fn_put(&record->values[13], state->U_p_richness);
-    air_path_fn_put(&record->values[14], state->U_p_exhaust_memory_1);
-    air_path_fn_put(&record->values[15], state->U_richness_exhaust_memory_1);
-    air_path_fn_put(&record->values[16], state->U_p_exhaust_memory_2);
-    air_path_fn_put(&record->values[17], state->U_richness_exhaust_memory_2);
-    air_path_fn_put(&record->values[18], state->U_exhaust_memory_1_exhaust_memory_2);
-    air_path_fn_put(&record->values[19], state->U_p_breathing);
-    air_path_fn_put(&record->values[20], state->U_richness_breathing);
-    air_path_fn_put(&record->values[21], state->U_exhaust_memory_1_breathing);
-    air_path_fn_put(&record->values[22], state->U_exhaust_memory_2_breathing);
-    air_path_fn_put(&record->values[23], state->U_p_flow);
-    air_path_fn_put(&record->values[24], state->U_richness_flow);
-    air_path_fn_put(&record->values[25], state->U_exhaust_memory_1_flow);
-    air_path_fn_put(&record->values[26], state->U_exhaust_memory_2_flow);
-    air_path_fn_put(&record->values[27], state->U_breathing_flow);
-    air_path_fn_put(&record->values[28], state->throttle_before);
-    air_path_fn_put(&record->values[29], state->speed_before);
-    air_path_fn_put(&record->values[30], state->injected_before);
-    air_path_fn_put(&record->values[31], state->pressure_surprise);
-    air_path_fn_put(&record->values[32], state->exhaust_surprise);
+    air_path_fn_put(&record->values[0], (float)state->age);
+    for (int32_t i = 0; i < 6; i++) {
+        air_path_fn_put(&record->values[1 + i], state->x[i]);
+    }
+    for (int32_t i = 0; i < 6; i++) {
+        air_path_fn_put(&record->values[7 + i], state->D[i]);
+    }
+    for (int32_t i = 0; i < 15; i++) {
+        air_path_fn_put(&record->values[13 + i], state->U[i]);
+    }
+    for (int32_t i = 0; i < 3; i++) {
+        air_path_fn_put(&record->values[28 + i], state->last_input[i]);
+    }
+    for (int32_t i = 0; i < 2; i++) {
+        air_path_fn_put(&record->values[31 + i], state->running_mean[i]);
+    }
     record->checksum = air_path_fn_checksum(record);
 }
 
@@ -901,74 +1392,38 @@ bool air_path_restore(air_path_state *state, const air_path_record *record, floa
     (void)seconds;
     air_path_init(state);
     if (matches) {
-        air_path_fn_put(&state->running, record->values[0]);
-        air_path_fn_put(&state->x_p, record->values[1]);
-        air_path_fn_put(&state->x_richness, record->values[2]);
-        air_path_fn_put(&state->x_exhaust_memory_1, record->values[3]);
-        air_path_fn_put(&state->x_exhaust_memory_2, record->values[4]);
-        air_path_fn_put(&state->x_breathing, record->values[5]);
-        air_path_fn_put(&state->x_flow, record->values[6]);
-        air_path_fn_put(&state->D_p, record->values[7]);
-        air_path_fn_put(&state->D_richness, record->values[8]);
-        air_path_fn_put(&state->D_exhaust_memory_1, record->values[9]);
-        air_path_fn_put(&state->D_exhaust_memory_2, record->values[10]);
-        air_path_fn_put(&state->D_breathing, record->values[11]);
-        air_path_fn_put(&state->D_flow, record->values[12]);
-        air_path_fn_put(&state->U_p_richness, record->values[13]);
-        air_path_fn_put(&state->U_p_exhaust_memory_1, record->values[14]);
-        air_path_fn_put(&state->U_richness_exhaust_memory_1, record->values[15]);
-        air_path_fn_put(&state->U_p_exhaust_memory_2, record->values[16]);
-        air_path_fn_put(&state->U_richness_exhaust_memory_2, record->values[17]);
-        air_path_fn_put(&state->U_exhaust_memory_1_exhaust_memory_2, record->values[18]);
-        air_path_fn_put(&state->U_p_breathing, record->values[19]);
-        air_path_fn_put(&state->U_richness_breathing, record->values[20]);
-        air_path_fn_put(&state->U_exhaust_memory_1_breathing, record->values[21]);
-        air_path_fn_put(&state->U_exhaust_memory_2_breathing, record->values[22]);
-        air_path_fn_put(&state->U_p_flow, record->values[23]);
-        air_path_fn_put(&state->U_richness_flow, record->values[24]);
-        air_path_fn_put(&state->U_exhaust_memory_1_flow, record->values[25]);
-        air_path_fn_put(&state->U_exhaust_memory_2_flow, record->values[26]);
-        air_path_fn_put(&state->U_breathing_flow, record->values[27]);
-        air_path_fn_put(&state->throttle_before, record->values[28]);
-        air_path_fn_put(&state->speed_before, record->values[29]);
-        air_path_fn_put(&state->injected_before, record->values[30]);
-        air_path_fn_put(&state->pressure_surprise, record->values[31]);
-        air_path_fn_put(&state->exhaust_surprise, record->values[32]);
-        /* Keep what persists, and start the rest from the prior */
-        const float x_breathing_next_2_part = (state->x_breathing < 0.4800248F) ? state->x_breathing : 0.4800248F;
-        const float x_breathing_next_2 = (state->x_breathing > (-0.4800248F)) ? x_breathing_next_2_part : (-0.4800248F);
-        state->x_breathing = x_breathing_next_2;
-        const float grown_5_part = state->D_flow * (state->U_breathing_flow * state->U_breathing_flow);
-        const float grown_5 = state->D_breathing + grown_5_part;
-        const float D_breathing_next_2 = (grown_5 < 0.0036003755F) ? grown_5 : 0.0036003755F;
-        state->x_p = 57.080376F;
-        state->x_richness = 1.0058119F;
-        state->x_exhaust_memory_1 = 1.0058489F;
-        state->x_exhaust_memory_2 = 0.0F;
-        state->x_flow = 0.0F;
-        state->D_p = 381.58102F;
-        state->D_richness = 0.0035892515F;
-        state->D_exhaust_memory_1 = 0.0035571132F;
-        state->D_exhaust_memory_2 = 0.0008892783F;
-        state->D_breathing = D_breathing_next_2;
-        state->D_flow = 0.0036003808F;
-        state->U_p_richness = 0.0F;
-        state->U_p_exhaust_memory_1 = 0.0F;
-        state->U_richness_exhaust_memory_1 = 0.0F;
-        state->U_p_exhaust_memory_2 = 0.0F;
-        state->U_richness_exhaust_memory_2 = 0.0F;
-        state->U_exhaust_memory_1_exhaust_memory_2 = 0.0F;
-        state->U_p_breathing = 0.0F;
-        state->U_richness_breathing = 0.0F;
-        state->U_exhaust_memory_1_breathing = 0.0F;
-        state->U_exhaust_memory_2_breathing = 0.0F;
-        state->U_p_flow = 0.0F;
-        state->U_richness_flow = 0.0F;
-        state->U_exhaust_memory_1_flow = 0.0F;
-        state->U_exhaust_memory_2_flow = 0.0F;
-        state->U_breathing_flow = 0.0F;
-        state->pressure_surprise = 0.0F;
-        state->exhaust_surprise = 0.0F;
+        state->age = air_path_fn_count(record->values[0]);
+        for (int32_t i = 0; i < 6; i++) {
+            air_path_fn_put(&state->x[i], record->values[1 + i]);
+        }
+        for (int32_t i = 0; i < 6; i++) {
+            air_path_fn_put(&state->D[i], record->values[7 + i]);
+        }
+        for (int32_t i = 0; i < 15; i++) {
+            air_path_fn_put(&state->U[i], record->values[13 + i]);
+        }
+        for (int32_t i = 0; i < 3; i++) {
+            air_path_fn_put(&state->last_input[i], record->values[28 + i]);
+        }
+        for (int32_t i = 0; i < 2; i++) {
+            air_path_fn_put(&state->running_mean[i], record->values[31 + i]);
+        }
+        air_path_resume(state);
+        state->x[AIR_PATH_X_p] = air_path_initial_p;
+        state->x[AIR_PATH_X_richness] = air_path_initial_richness;
+        state->x[AIR_PATH_X_exhaust_memory_1] = air_path_initial_exhaust_memory_1;
+        state->x[AIR_PATH_X_exhaust_memory_2] = 0.0F;
+        state->x[AIR_PATH_X_flow] = 0.0F;
+        state->D[AIR_PATH_X_p] = air_path_prior_variance_p;
+        state->D[AIR_PATH_X_richness] = air_path_prior_variance_richness;
+        state->D[AIR_PATH_X_exhaust_memory_1] = air_path_prior_variance_exhaust_memory_1;
+        state->D[AIR_PATH_X_exhaust_memory_2] = air_path_2_prior_variance_exhaust_memory_2;
+        state->D[AIR_PATH_X_flow] = air_path_prior_variance_flow;
+        for (int32_t i = 0; i < 15; i++) {
+            air_path_fn_put(&state->U[i], 0.0F);
+        }
+        state->running_mean[AIR_PATH_Y_pressure] = 0.0F;
+        state->running_mean[AIR_PATH_Y_exhaust] = 0.0F;
     }
     return matches;
 }

@@ -14,14 +14,17 @@
  * sensor speed = n
  * sensor injected = fuel
  * sensor exhaust = richness
+ * delay of exhaust = 0.03 + 240/n
  * estimate air = air_out
+ *
+ * Each step integrates the rates with 1 linearly implicit trapezoid step,
+ * then adds K * (reading - prediction) for each sensor that corrects,
+ * where K = P H' / (H P H' + R) with P = U D U'.
  * lag is not estimated, and stays at 0.12.
  * The code models the delay of exhaust by 2 Legendre terms.
- * Each step integrates the rates with 1 linearly implicit trapezoid step,
- * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
- *     U'.
+ * The Jacobian F of a step is I + A h, where A is that of the rates.
  *
- * One step takes 705 operations in float. The state takes 160 bytes.
+ * One step takes 688 operations in float. The state takes 160 bytes.
  */
 #ifndef ESTIGEN_H_air_path
 #define ESTIGEN_H_air_path
@@ -65,46 +68,19 @@ typedef struct {
 
 /* The caller owns the state, and only the functions below change it. */
 typedef struct {
-    float pressure_last; /* The last usable pressure, less 56.4163 */
-    float throttle_last; /* The last usable throttle, less 0.525778 */
-    float speed_last; /* The last usable speed, less 2607.58 */
+    float pressure_last; /* The last usable pressure, less its fallback */
+    float throttle_last; /* The last usable throttle, less its fallback */
+    float speed_last; /* The last usable speed, less its fallback */
     float injected_last; /* The last usable injected */
-    float exhaust_last; /* The last usable exhaust, less 1.04025 */
-    float running; /* Counts the first samples. At zero the filter starts from its prior */
-    float x_p; /* The estimate of p */
-    float x_richness; /* The estimate of richness */
-    float x_exhaust_memory_1; /* The estimate of exhaust memory 1 */
-    float x_exhaust_memory_2; /* The estimate of exhaust memory 2 */
-    float x_breathing; /* The estimate of breathing, less its nominal value */
-    float x_flow; /* The estimate of flow, less its nominal value */
-    float D_p; /* The variance of p, given the later estimates */
-    float D_richness; /* The variance of richness, given the later estimates */
-    float D_exhaust_memory_1; /* The variance of exhaust memory 1, given the later estimates */
-    float D_exhaust_memory_2; /* The variance of exhaust memory 2, given the later estimates */
-    float D_breathing; /* The variance of breathing, given the later estimates */
-    float D_flow; /* The variance of flow, given the later estimates */
-    float U_p_richness; /* How the error of p follows that of richness */
-    float U_p_exhaust_memory_1; /* How the error of p follows that of exhaust memory 1 */
-    float U_richness_exhaust_memory_1; /* How the error of richness follows that of exhaust memory 1 */
-    float U_p_exhaust_memory_2; /* How the error of p follows that of exhaust memory 2 */
-    float U_richness_exhaust_memory_2; /* How the error of richness follows that of exhaust memory 2 */
-    float U_exhaust_memory_1_exhaust_memory_2; /* How the error of exhaust memory 1 follows that of exhaust memory 2 */
-    float U_p_breathing; /* How the error of p follows that of breathing */
-    float U_richness_breathing; /* How the error of richness follows that of breathing */
-    float U_exhaust_memory_1_breathing; /* How the error of exhaust memory 1 follows that of breathing */
-    float U_exhaust_memory_2_breathing; /* How the error of exhaust memory 2 follows that of breathing */
-    float U_p_flow; /* How the error of p follows that of flow */
-    float U_richness_flow; /* How the error of richness follows that of flow */
-    float U_exhaust_memory_1_flow; /* How the error of exhaust memory 1 follows that of flow */
-    float U_exhaust_memory_2_flow; /* How the error of exhaust memory 2 follows that of flow */
-    float U_breathing_flow; /* How the error of breathing follows that of flow */
-    float throttle_before; /* The value of throttle in the last step */
-    float speed_before; /* The value of speed in the last step */
-    float injected_before; /* The value of injected in the last step */
-    float pressure_surprise; /* The running mean of the normalised squared innovation of pressure */
-    float exhaust_surprise; /* The running mean of the normalised squared innovation of exhaust */
-    float settled; /* Samples of warm-up done */
-    float alarm; /* Samples for which an excursion still affects the estimate */
+    float exhaust_last; /* The last usable exhaust, less its fallback */
+    int32_t age; /* Samples since the start, for as long as that matters */
+    float x[6]; /* The estimate; a parameter less its nominal value (p, richness, exhaust memory 1, exhaust memory 2, breathing, flow) */
+    float D[6]; /* The diagonal factor of the covariance P = U D U' (p, richness, exhaust memory 1, exhaust memory 2, breathing, flow) */
+    float U[15]; /* The unit triangular factor of P, above its diagonal (p richness, p exhaust memory 1, richness exhaust memory 1, p exhaust memory 2, richness exhaust memory 2, exhaust memory 1 exhaust memory 2, p breathing, richness breathing, exhaust memory 1 breathing, exhaust memory 2 breathing, p flow, richness flow, exhaust memory 1 flow, exhaust memory 2 flow, breathing flow) */
+    float last_input[3]; /* The measured inputs of the last step (throttle, speed, injected) */
+    float running_mean[2]; /* The running mean of the normalised innovation squared (pressure, exhaust) */
+    int32_t settled; /* Samples of warm-up done */
+    int32_t alarm; /* Samples for which an excursion still affects the estimate */
 } air_path_state;
 
 /* Start afresh. Call it before the first step. */

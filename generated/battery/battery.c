@@ -10,12 +10,14 @@
  * sensor current = load
  * sensor temperature = warmth
  * estimate soc = 100*charge
- * current bias is not estimated, and stays at 0.
- * Each step integrates the rates with 1 Euler step,
- * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
- *     U'.
  *
- * One step takes 304 operations in float. The state takes 120 bytes.
+ * Each step integrates the rates with 1 Euler step,
+ * then adds K * (reading - prediction) for each sensor that corrects,
+ * where K = P H' / (H P H' + R) with P = U D U'.
+ * current bias is not estimated, and stays at 0.
+ * The Jacobian F of a step is I + A h, where A is that of the rates.
+ *
+ * One step takes 302 operations in float. The state takes 120 bytes.
  */
 #include "battery.h"
 
@@ -42,6 +44,36 @@
 #pragma GCC optimize("no-unsafe-math-optimizations", "no-associative-math", "no-reciprocal-math", "fp-contract=off")
 #endif
 
+enum {
+    BATTERY_X_charge, BATTERY_X_v_diffusion, BATTERY_X_capacity, BATTERY_X_ageing, BATTERY_X_r_diffusion
+};
+
+enum {
+    BATTERY_SLOW_charge
+};
+
+enum {
+    BATTERY_U_charge_v_diffusion, BATTERY_U_charge_capacity, BATTERY_U_v_diffusion_capacity,
+    BATTERY_U_charge_ageing, BATTERY_U_v_diffusion_ageing, BATTERY_U_capacity_ageing, BATTERY_U_charge_r_diffusion,
+    BATTERY_U_v_diffusion_r_diffusion, BATTERY_U_capacity_r_diffusion, BATTERY_U_ageing_r_diffusion
+};
+
+enum {
+    BATTERY_READ_current, BATTERY_READ_temperature
+};
+
+enum {
+    BATTERY_Y_voltage
+};
+
+enum {
+    BATTERY_IN_load, BATTERY_IN_warmth
+};
+
+enum {
+    BATTERY_Z_soc
+};
+
 /* The envelope of voltage [V] */
 static const float battery_voltage_envelope[2] = {
     2.7245498F, 4.29645F,
@@ -51,6 +83,9 @@ static const float battery_voltage_envelope[2] = {
 static const float battery_voltage_plausible[2] = {
     -12.994454F, 20.015455F,
 };
+
+/* voltage, until it has had a value [V] */
+static const float battery_voltage_fallback = 3.5105F;
 
 /* The envelope of current [A] */
 static const float battery_current_envelope[2] = {
@@ -72,29 +107,65 @@ static const float battery_temperature_plausible[2] = {
     -394.5499F, 439.71158F,
 };
 
+/* temperature, until it has had a value [degC] */
+static const float battery_temperature_fallback = 22.580843F;
+
+/* Falls as the cell ages [A h] */
+static const float battery_capacity = 2.9F;
+
+/* Nominal value [ohm] */
+static const float battery_r_diffusion = 0.018F;
+
 /* Tunable: Time constant of diffusion [s] */
 static const float battery_tau = 40.0F;
 
-/* The variance of charge at a start */
+/* The estimate of charge at a start */
+static const float battery_initial_charge = 0.51554817F;
+
+/* The estimate of v_diffusion at a start */
+static const float battery_initial_v_diffusion = 0.026155906F;
+
+/* The entry of D for charge at a start */
 static const float battery_prior_variance_charge = 0.04207294F;
 
-/* The variance of v_diffusion at a start */
+/* The entry of D for v_diffusion at a start */
 static const float battery_prior_variance_v_diffusion = 0.0007735133F;
 
-/* The variance of capacity at a start */
+/* The entry of D for capacity at a start */
 static const float battery_prior_variance_capacity = 0.013521656F;
 
-/* The variance of ageing at a start */
+/* The entry of D for ageing at a start */
 static const float battery_prior_variance_ageing = 0.013452444F;
 
-/* The variance of r_diffusion at a start */
+/* The entry of D for r_diffusion at a start */
 static const float battery_prior_variance_r_diffusion = 3.2417188e-06F;
+
+/* An entry of U at a start */
+static const float battery_prior_factor_capacity_ageing = 1.0925214e-05F;
+
+/* An entry of U at a start */
+static const float battery_prior_factor_capacity_r_diffusion = -0.09228982F;
+
+/* An entry of U at a start */
+static const float battery_prior_factor_ageing_r_diffusion = -0.00021095667F;
+
+/* Seconds between steps [s] */
+static const float battery_sample_time = 0.5F;
+
+/* The highest estimate of charge */
+static const float battery_highest_charge = 1.0F;
 
 /* The variance of the noise on current */
 static const float battery_noise_variance_current = 0.00012649111F;
 
+/* The variance of current while it is lost and held */
+static const float battery_lost_variance_current = 178.29803F;
+
 /* The variance of the noise on temperature */
 static const float battery_noise_variance_temperature = 0.0126491105F;
+
+/* The variance of temperature while it is lost and held */
+static const float battery_lost_variance_temperature = 2581.7773F;
 
 /* The variance that a step adds to capacity */
 static const float battery_process_variance_capacity = 4.505717e-11F;
@@ -105,23 +176,11 @@ static const float battery_process_variance_ageing = 4.482654e-11F;
 /* The variance that a step adds to r_diffusion */
 static const float battery_process_variance_r_diffusion = 1.0802128e-14F;
 
-/* The variance of the noise on voltage */
-static const float battery_noise_variance_voltage = 2.8725379e-05F;
+/* The least entry of D, as a share of its prior */
+static const float battery_variance_floor = 1e-14F;
 
-/* The bounds of soc [%] */
-static const float battery_soc_bounds[2] = {
-    0.0F, 100.0F,
-};
-
-/* Tunable: Axis x of ocv */
-static const float battery_ocv_x[10] = {
-    0.0F, 0.05F, 0.1F, 0.2F, 0.35F, 0.5F, 0.65F, 0.8F, 0.9F, 1.0F,
-};
-
-/* Tunable: Open-circuit voltage over the state of charge [V] */
-static const float battery_ocv[10] = {
-    3.0F, 3.26F, 3.37F, 3.47F, 3.58F, 3.68F, 3.82F, 3.96F, 4.06F, 4.18F,
-};
+/* The largest entry of D, as a multiple of its prior */
+static const float battery_variance_ceiling = 100.0F;
 
 /* Axis x of resistance */
 static const float battery_resistance_x[4] = {
@@ -139,6 +198,75 @@ static const float battery_resistance[12] = {
     0.058F, 0.031F, 0.024F,
     0.052F, 0.028F, 0.022F,
     0.054F, 0.029F, 0.023F,
+};
+
+/* Tunable: Axis x of ocv */
+static const float battery_ocv_x[10] = {
+    0.0F, 0.05F, 0.1F, 0.2F, 0.35F, 0.5F, 0.65F, 0.8F, 0.9F, 1.0F,
+};
+
+/* Tunable: Open-circuit voltage over the state of charge [V] */
+static const float battery_ocv[10] = {
+    3.0F, 3.26F, 3.37F, 3.47F, 3.58F, 3.68F, 3.82F, 3.96F, 4.06F, 4.18F,
+};
+
+/* The variance of the noise on voltage */
+static const float battery_noise_variance_voltage = 2.8725379e-05F;
+
+/* The share of H P H' that is added to R */
+static const float battery_underweighting = 0.31622776F;
+
+/* The variance of a sensor without a value */
+static const float battery_absent_variance = 1e+24F;
+
+/* Below this times S, (H U)^2 teaches ageing nothing */
+static const float battery_dead_zone_ageing = 0.07431116F;
+
+/* Below this times S, (H U)^2 teaches r_diffusion nothing */
+static const float battery_dead_zone_r_diffusion = 308.37555F;
+
+/* A larger NIS of voltage is an outlier */
+static const float battery_gate_voltage = 42.779995F;
+
+/* The weight of a sample in a running mean */
+static const float battery_smoothing = 0.03125F;
+
+/* A larger mean NIS of voltage is divergence */
+static const float battery_nis_limit_voltage = 8.0F;
+
+/* The lowest estimate of capacity */
+static const float battery_lowest_capacity = -0.93026173F;
+
+/* The highest estimate of capacity */
+static const float battery_highest_capacity = 0.93026173F;
+
+/* The lowest estimate of ageing */
+static const float battery_lowest_ageing = -0.4F;
+
+/* The highest estimate of ageing */
+static const float battery_highest_ageing = 0.6F;
+
+/* The lowest estimate of r_diffusion */
+static const float battery_lowest_r_diffusion = -0.014403812F;
+
+/* The highest estimate of r_diffusion */
+static const float battery_highest_r_diffusion = 0.014403812F;
+
+/* A larger step has left the numbers */
+static const float battery_largest_step = 1e+18F;
+
+/* Above this variance, soc is not valid */
+static const float battery_variance_limit_soc = 0.032959756F;
+
+/* Samples until the estimate is valid */
+static const int32_t battery_warm_up = 2;
+
+/* Samples for which a lost or outlying value is felt */
+static const int32_t battery_recovery = 1;
+
+/* The bounds of soc [%] */
+static const float battery_soc_bounds[2] = {
+    0.0F, 100.0F,
 };
 
 typedef union {
@@ -186,361 +314,603 @@ static int32_t battery_fn_interval(const float axis[], int32_t intervals, float 
     return first;
 }
 
+/* What the functions below hand on to each other within one call. An optimising compiler keeps it in registers. */
+typedef struct {
+    bool voltage_usable;
+    float voltage_held;
+    bool current_usable;
+    bool temperature_usable;
+    float temperature_held;
+    bool not_finite;
+    bool outside;
+    bool lost;
+    float at[5];
+    float u[2];
+    float rate[5];
+    float A[5][5];
+    float Au[5][2];
+    float F_v_diffusion_v_diffusion;
+    float change[5];
+    float noise_current;
+    float noise_temperature;
+    float U_charge_v_diffusion;
+    float predicted[1];
+    float H[1][5];
+    float Hu[1][2];
+    float correction[5];
+    bool voltage_consistent;
+    bool healthy;
+    bool saturated;
+    float target[1];
+    bool unsure;
+    bool warming;
+    bool alarmed;
+    float soc;
+} battery_work;
+
+/* What the functions below hand on to each other within one call. An optimising compiler keeps it in registers. */
+typedef struct {
+    float at[5];
+    float charge_resting;
+    float charge_remembered;
+    float variance_ageing;
+} battery_restore_work;
+
+/* Check each sensor against its limits, and hold its last usable value. */
+static void battery_check_sensors(battery_state *state, const battery_sensors *sensors, battery_work *work)
+{
+    /* voltage */
+    const bool voltage_finite = battery_fn_abs(sensors->voltage) <= FLT_MAX;
+    const bool voltage_inside = (sensors->voltage >= battery_voltage_envelope[0])
+        && (sensors->voltage <= battery_voltage_envelope[1]);
+    work->voltage_usable = (sensors->voltage >= battery_voltage_plausible[0])
+        && (sensors->voltage <= battery_voltage_plausible[1]);
+    work->voltage_held = work->voltage_usable ? sensors->voltage : (battery_voltage_fallback + state->voltage_last);
+    state->voltage_last = work->voltage_held - battery_voltage_fallback;
+
+    /* current */
+    const bool current_finite = battery_fn_abs(sensors->current) <= FLT_MAX;
+    const bool current_inside = (sensors->current >= battery_current_envelope[0])
+        && (sensors->current <= battery_current_envelope[1]);
+    work->current_usable = (sensors->current >= battery_current_plausible[0])
+        && (sensors->current <= battery_current_plausible[1]);
+    state->current_last = work->current_usable ? sensors->current : state->current_last;
+
+    /* temperature */
+    const bool temperature_finite = battery_fn_abs(sensors->temperature) <= FLT_MAX;
+    const bool temperature_inside = (sensors->temperature >= battery_temperature_envelope[0])
+        && (sensors->temperature <= battery_temperature_envelope[1]);
+    work->temperature_usable = (sensors->temperature >= battery_temperature_plausible[0])
+        && (sensors->temperature <= battery_temperature_plausible[1]);
+    work->temperature_held = work->temperature_usable ? sensors->temperature
+        : (battery_temperature_fallback + state->temperature_last);
+    state->temperature_last = work->temperature_held - battery_temperature_fallback;
+
+    /* Any sensor */
+    work->not_finite = (!voltage_finite) || (!current_finite) || (!temperature_finite);
+    work->outside = (voltage_finite && (!voltage_inside)) || (current_finite && (!current_inside))
+        || (temperature_finite && (!temperature_inside));
+    work->lost = (!work->voltage_usable) || (!work->current_usable) || (!work->temperature_usable);
+}
+
+/* Start from the prior after a reset or a divergence. */
+static void battery_start(battery_state *state)
+{
+    const bool starting = state->age < 1;
+    if (starting) {
+        state->x[BATTERY_X_charge] = battery_initial_charge;
+        state->x[BATTERY_X_v_diffusion] = battery_initial_v_diffusion;
+        state->x[BATTERY_X_capacity] = 0.0F;
+        state->x[BATTERY_X_ageing] = 0.0F;
+        state->x[BATTERY_X_r_diffusion] = 0.0F;
+        state->D[BATTERY_X_charge] = battery_prior_variance_charge;
+        state->D[BATTERY_X_v_diffusion] = battery_prior_variance_v_diffusion;
+        state->D[BATTERY_X_capacity] = battery_prior_variance_capacity;
+        state->D[BATTERY_X_ageing] = battery_prior_variance_ageing;
+        state->D[BATTERY_X_r_diffusion] = battery_prior_variance_r_diffusion;
+        state->U[BATTERY_U_charge_v_diffusion] = 0.0F;
+        state->U[BATTERY_U_charge_capacity] = 0.0F;
+        state->U[BATTERY_U_v_diffusion_capacity] = 0.0F;
+        state->U[BATTERY_U_charge_ageing] = 0.0F;
+        state->U[BATTERY_U_v_diffusion_ageing] = 0.0F;
+        state->U[BATTERY_U_capacity_ageing] = battery_prior_factor_capacity_ageing;
+        state->U[BATTERY_U_charge_r_diffusion] = 0.0F;
+        state->U[BATTERY_U_v_diffusion_r_diffusion] = 0.0F;
+        state->U[BATTERY_U_capacity_r_diffusion] = battery_prior_factor_capacity_r_diffusion;
+        state->U[BATTERY_U_ageing_r_diffusion] = battery_prior_factor_ageing_r_diffusion;
+        state->remainder[BATTERY_SLOW_charge] = 0.0F;
+        state->running_mean[BATTERY_Y_voltage] = 0.0F;
+        state->last_input[BATTERY_READ_current] = state->current_last;
+    }
+}
+
+/* The rates of the states, and their Jacobian times the step. */
+static void battery_linearised_rates(battery_work *work)
+{
+    const float load = work->u[BATTERY_IN_load];
+    const float capacity = work->at[BATTERY_X_capacity];
+    const float r_diffusion = work->at[BATTERY_X_r_diffusion];
+    const float v_diffusion = work->at[BATTERY_X_v_diffusion];
+
+    /* d(charge)/dt = -load/(3600*capacity) */
+    const float rate_charge_part = 0.00027777778F * load / capacity;
+    work->rate[BATTERY_X_charge] = -rate_charge_part;
+
+    /* d(v_diffusion)/dt = (r_diffusion*load - v_diffusion)/tau */
+    const float rate_v_diffusion_part = 1.0F / battery_tau;
+    work->rate[BATTERY_X_v_diffusion] = rate_v_diffusion_part * ((r_diffusion * load) - v_diffusion);
+
+    /* The Jacobian */
+    const float A_charge_capacity_part = battery_sample_time / capacity;
+    work->A[BATTERY_X_charge][BATTERY_X_capacity] = rate_charge_part * A_charge_capacity_part;
+    work->Au[BATTERY_X_charge][BATTERY_READ_current] = -(0.00027777778F * A_charge_capacity_part);
+    const float A_v_diffusion_v_diffusion_part = battery_sample_time * rate_v_diffusion_part;
+    work->A[BATTERY_X_v_diffusion][BATTERY_X_v_diffusion] = -A_v_diffusion_v_diffusion_part;
+    work->A[BATTERY_X_v_diffusion][BATTERY_X_r_diffusion] = load * A_v_diffusion_v_diffusion_part;
+    work->Au[BATTERY_X_v_diffusion][BATTERY_READ_current] = r_diffusion * A_v_diffusion_v_diffusion_part;
+}
+
+/* Move the estimate on by one sample, with 1 Euler step. */
+static void battery_predict(const battery_state *state, battery_work *work)
+{
+    work->at[BATTERY_X_v_diffusion] = state->x[BATTERY_X_v_diffusion];
+    work->at[BATTERY_X_capacity] = battery_capacity + state->x[BATTERY_X_capacity];
+    work->at[BATTERY_X_ageing] = 1.0F + state->x[BATTERY_X_ageing];
+    work->at[BATTERY_X_r_diffusion] = battery_r_diffusion + state->x[BATTERY_X_r_diffusion];
+    work->u[BATTERY_IN_load] = state->last_input[BATTERY_READ_current];
+    battery_linearised_rates(work);
+    const float rate_charge = work->rate[BATTERY_X_charge];
+    const float rate_v_diffusion = work->rate[BATTERY_X_v_diffusion];
+    const float change_charge = battery_sample_time * rate_charge;
+    work->F_v_diffusion_v_diffusion = 1.0F + work->A[BATTERY_X_v_diffusion][BATTERY_X_v_diffusion];
+
+    /* What the step adds, within each variable's limits */
+    const float change_charge_part = -state->x[BATTERY_X_charge];
+    const float change_charge_part_2 = battery_highest_charge - state->x[BATTERY_X_charge];
+    work->change[BATTERY_X_charge] = (change_charge < change_charge_part) ? change_charge_part
+        : ((change_charge_part_2 < change_charge) ? change_charge_part_2 : change_charge);
+    work->change[BATTERY_X_v_diffusion] = battery_sample_time * rate_v_diffusion;
+}
+
+/* P = F P F' + G W G' + Q, where W is the noise of the inputs. */
+static void battery_propagate_covariance(battery_state *state, battery_work *work)
+{
+    work->noise_current = work->current_usable ? battery_noise_variance_current : battery_lost_variance_current;
+    work->noise_temperature = work->temperature_usable ? battery_noise_variance_temperature
+        : battery_lost_variance_temperature;
+    const float D_charge_part = battery_prior_variance_charge * battery_variance_ceiling;
+    const float D_v_diffusion_part = battery_prior_variance_v_diffusion * battery_variance_ceiling;
+
+    /* W = [F U, G] */
+    state->U[BATTERY_U_charge_capacity] = state->U[BATTERY_U_charge_capacity]
+        + work->A[BATTERY_X_charge][BATTERY_X_capacity];
+    state->U[BATTERY_U_charge_ageing] = state->U[BATTERY_U_charge_ageing]
+        + (state->U[BATTERY_U_capacity_ageing] * work->A[BATTERY_X_charge][BATTERY_X_capacity]);
+    state->U[BATTERY_U_charge_r_diffusion] = state->U[BATTERY_U_charge_r_diffusion]
+        + (state->U[BATTERY_U_capacity_r_diffusion] * work->A[BATTERY_X_charge][BATTERY_X_capacity]);
+    state->U[BATTERY_U_v_diffusion_capacity] = state->U[BATTERY_U_v_diffusion_capacity]
+        * work->F_v_diffusion_v_diffusion;
+    state->U[BATTERY_U_v_diffusion_ageing] = state->U[BATTERY_U_v_diffusion_ageing]
+        * work->F_v_diffusion_v_diffusion;
+    state->U[BATTERY_U_v_diffusion_r_diffusion] = work->A[BATTERY_X_v_diffusion][BATTERY_X_r_diffusion]
+        + (state->U[BATTERY_U_v_diffusion_r_diffusion] * work->F_v_diffusion_v_diffusion);
+
+    /* Make the rows of W above v_diffusion orthogonal to it, with the weights D and Q */
+    const float weighted_v_diffusion_v_diffusion = state->D[BATTERY_X_v_diffusion]
+        * work->F_v_diffusion_v_diffusion;
+    const float weighted_v_diffusion_current = work->Au[BATTERY_X_v_diffusion][BATTERY_READ_current]
+        * work->noise_current;
+    const float variance_v_diffusion = (work->F_v_diffusion_v_diffusion * weighted_v_diffusion_v_diffusion)
+        + (work->Au[BATTERY_X_v_diffusion][BATTERY_READ_current] * weighted_v_diffusion_current)
+        + (battery_prior_variance_v_diffusion * battery_variance_floor);
+    work->U_charge_v_diffusion = ((state->U[BATTERY_U_charge_v_diffusion] * weighted_v_diffusion_v_diffusion)
+        + (work->Au[BATTERY_X_charge][BATTERY_READ_current] * weighted_v_diffusion_current))
+        / variance_v_diffusion;
+    const float W_charge_v_diffusion = state->U[BATTERY_U_charge_v_diffusion]
+        - (work->F_v_diffusion_v_diffusion * work->U_charge_v_diffusion);
+    const float W_charge_current = work->Au[BATTERY_X_charge][BATTERY_READ_current]
+        - (work->Au[BATTERY_X_v_diffusion][BATTERY_READ_current] * work->U_charge_v_diffusion);
+
+    /* Make the rows of W above charge orthogonal to it, with the weights D and Q */
+    const float weighted_charge_v_diffusion = state->D[BATTERY_X_v_diffusion] * W_charge_v_diffusion;
+    const float weighted_charge_current = work->noise_current * W_charge_current;
+    const float variance_charge = state->D[BATTERY_X_charge] + (W_charge_v_diffusion * weighted_charge_v_diffusion)
+        + (W_charge_current * weighted_charge_current) + (battery_prior_variance_charge * battery_variance_floor);
+
+    /* The new D, within its ceiling */
+    state->D[BATTERY_X_charge] = (variance_charge < D_charge_part) ? variance_charge : D_charge_part;
+    state->D[BATTERY_X_v_diffusion] = (variance_v_diffusion < D_v_diffusion_part) ? variance_v_diffusion
+        : D_v_diffusion_part;
+
+    /* A parameter is a random walk that never passes its prior */
+    const float D_capacity_part = state->D[BATTERY_X_capacity] + battery_process_variance_capacity;
+    state->D[BATTERY_X_capacity] = (D_capacity_part < battery_prior_variance_capacity) ? D_capacity_part
+        : battery_prior_variance_capacity;
+    const float D_ageing_part = state->D[BATTERY_X_ageing] + battery_process_variance_ageing;
+    state->D[BATTERY_X_ageing] = (D_ageing_part < battery_prior_variance_ageing) ? D_ageing_part
+        : battery_prior_variance_ageing;
+    const float D_r_diffusion_part = state->D[BATTERY_X_r_diffusion] + battery_process_variance_r_diffusion;
+    state->D[BATTERY_X_r_diffusion] = (D_r_diffusion_part < battery_prior_variance_r_diffusion) ? D_r_diffusion_part
+        : battery_prior_variance_r_diffusion;
+}
+
+/* What the sensors should read, and the Jacobian H of that. */
+static void battery_sensor_model(battery_work *work)
+{
+    const float charge = work->at[BATTERY_X_charge];
+    const float warmth = work->u[BATTERY_IN_warmth];
+    const float ageing = work->at[BATTERY_X_ageing];
+    const float load = work->u[BATTERY_IN_load];
+    const float v_diffusion = work->at[BATTERY_X_v_diffusion];
+
+    /* sensor voltage = ocv(charge) - v_diffusion - ageing*resistance(charge, warmth)*load */
+    const int32_t resistance_x_interval = battery_fn_interval(battery_resistance_x, 3, charge);
+    const float resistance_x_width_part = battery_resistance_x[resistance_x_interval];
+    const float resistance_x_width = battery_resistance_x[resistance_x_interval + 1] - resistance_x_width_part;
+    const bool resistance_x_share_part = charge < battery_resistance_x[0];
+    const bool resistance_x_share_part_2 = charge > battery_resistance_x[3];
+    const float resistance_x_share = ((resistance_x_share_part ? battery_resistance_x[0]
+        : (resistance_x_share_part_2 ? battery_resistance_x[3] : charge))
+        - resistance_x_width_part)
+        / resistance_x_width;
+    const int32_t resistance_y_interval = battery_fn_interval(battery_resistance_y, 2, warmth);
+    const float resistance_y_width_part = battery_resistance_y[resistance_y_interval];
+    const float resistance_y_width = battery_resistance_y[resistance_y_interval + 1] - resistance_y_width_part;
+    const bool resistance_y_share_part = warmth < battery_resistance_y[0];
+    const bool resistance_y_share_part_2 = warmth > battery_resistance_y[2];
+    const float resistance_y_share = ((resistance_y_share_part ? battery_resistance_y[0]
+        : (resistance_y_share_part_2 ? battery_resistance_y[2] : warmth))
+        - resistance_y_width_part)
+        / resistance_y_width;
+    const bool Hu_voltage_temperature_part = resistance_y_share_part || resistance_y_share_part_2;
+    const int32_t voltage_part = resistance_y_interval + (3 * resistance_x_interval);
+    const float voltage_part_2 = battery_resistance[voltage_part];
+    const float voltage_part_3 = battery_resistance[voltage_part + 1] - voltage_part_2;
+    const float voltage_part_4 = voltage_part_2 + (resistance_y_share * voltage_part_3);
+    const float voltage_part_5 = battery_resistance[voltage_part + 3];
+    const float voltage_part_6 = battery_resistance[voltage_part + 4] - voltage_part_5;
+    const float voltage_part_7 = voltage_part_5 + (resistance_y_share * voltage_part_6) - voltage_part_4;
+    const float voltage_part_8 = voltage_part_4 + (resistance_x_share * voltage_part_7);
+    const float voltage_part_9 = ageing * load;
+    const int32_t ocv_x_interval = battery_fn_interval(battery_ocv_x, 9, charge);
+    const float ocv_x_width_part = battery_ocv_x[ocv_x_interval];
+    const float ocv_x_width = battery_ocv_x[ocv_x_interval + 1] - ocv_x_width_part;
+    const bool ocv_x_share_part = charge < battery_ocv_x[0];
+    const bool ocv_x_share_part_2 = charge > battery_ocv_x[9];
+    const float ocv_x_share = ((ocv_x_share_part ? battery_ocv_x[0]
+        : (ocv_x_share_part_2 ? battery_ocv_x[9] : charge))
+        - ocv_x_width_part)
+        / ocv_x_width;
+    const float voltage_part_10 = battery_ocv[ocv_x_interval];
+    const float voltage_part_11 = battery_ocv[ocv_x_interval + 1] - voltage_part_10;
+    const float voltage = voltage_part_10 + (ocv_x_share * voltage_part_11) - (voltage_part_8 * voltage_part_9)
+        - v_diffusion;
+    work->predicted[BATTERY_Y_voltage] = voltage;
+
+    /* The Jacobian */
+    const float Hu_voltage_temperature_part_2 = Hu_voltage_temperature_part ? 0.0F
+        : (voltage_part_3 / resistance_y_width);
+    work->H[BATTERY_Y_voltage][BATTERY_X_charge] = ((ocv_x_share_part || ocv_x_share_part_2) ? 0.0F
+        : (voltage_part_11 / ocv_x_width))
+        - (voltage_part_9
+            * ((resistance_x_share_part || resistance_x_share_part_2) ? 0.0F
+                : (voltage_part_7 / resistance_x_width)));
+    work->H[BATTERY_Y_voltage][BATTERY_X_ageing] = -(load * voltage_part_8);
+    work->Hu[BATTERY_Y_voltage][BATTERY_READ_current] = -(ageing * voltage_part_8);
+    work->Hu[BATTERY_Y_voltage][BATTERY_READ_temperature] = -(voltage_part_9
+        * (Hu_voltage_temperature_part_2
+            + (resistance_x_share
+                * ((Hu_voltage_temperature_part ? 0.0F : (voltage_part_6 / resistance_y_width))
+                    - Hu_voltage_temperature_part_2))));
+}
+
+/* Evaluate the sensors' model at the predicted estimate. */
+static void battery_predict_readings(const battery_state *state, battery_work *work)
+{
+    work->at[BATTERY_X_charge] = state->x[BATTERY_X_charge] + work->change[BATTERY_X_charge];
+    work->at[BATTERY_X_v_diffusion] = state->x[BATTERY_X_v_diffusion] + work->change[BATTERY_X_v_diffusion];
+    work->u[BATTERY_IN_load] = state->current_last;
+    work->u[BATTERY_IN_warmth] = work->temperature_held;
+    battery_sensor_model(work);
+}
+
+/* Add K (reading - prediction) of voltage to the correction. K = P H' / S with S = H P H' + R, and P -= K S K'. */
+static void battery_update_voltage(battery_state *state, battery_work *work)
+{
+    const float residual_part = work->voltage_held - work->predicted[BATTERY_Y_voltage];
+    const float residual = work->voltage_usable ? residual_part : 0.0F;
+    const float HU_v_diffusion = (work->U_charge_v_diffusion * work->H[BATTERY_Y_voltage][BATTERY_X_charge]) - 1.0F;
+    const float HU_capacity = (state->U[BATTERY_U_charge_capacity] * work->H[BATTERY_Y_voltage][BATTERY_X_charge])
+        - state->U[BATTERY_U_v_diffusion_capacity];
+    const float HU_ageing = (state->U[BATTERY_U_charge_ageing] * work->H[BATTERY_Y_voltage][BATTERY_X_charge])
+        - state->U[BATTERY_U_v_diffusion_ageing] + work->H[BATTERY_Y_voltage][BATTERY_X_ageing];
+    const float HU_r_diffusion = (state->U[BATTERY_U_charge_r_diffusion]
+        * work->H[BATTERY_Y_voltage][BATTERY_X_charge])
+        - state->U[BATTERY_U_v_diffusion_r_diffusion]
+        + (state->U[BATTERY_U_ageing_r_diffusion] * work->H[BATTERY_Y_voltage][BATTERY_X_ageing]);
+    const float DUH_charge = state->D[BATTERY_X_charge] * work->H[BATTERY_Y_voltage][BATTERY_X_charge];
+    const float DUH_v_diffusion = state->D[BATTERY_X_v_diffusion] * HU_v_diffusion;
+    const float DUH_capacity = state->D[BATTERY_X_capacity] * HU_capacity;
+    const float DUH_ageing = state->D[BATTERY_X_ageing] * HU_ageing;
+    const float DUH_r_diffusion = state->D[BATTERY_X_r_diffusion] * HU_r_diffusion;
+    const float HPH_part = work->H[BATTERY_Y_voltage][BATTERY_X_charge] * DUH_charge;
+    const float HPH_part_2 = HU_v_diffusion * DUH_v_diffusion;
+    const float HPH_part_3 = HU_capacity * DUH_capacity;
+    const float HPH = HPH_part + HPH_part_2 + HPH_part_3 + (HU_ageing * DUH_ageing)
+        + (HU_r_diffusion * DUH_r_diffusion);
+    const float R_part = (work->noise_current * work->Hu[BATTERY_Y_voltage][BATTERY_READ_current]
+        * work->Hu[BATTERY_Y_voltage][BATTERY_READ_current])
+        + (work->noise_temperature * work->Hu[BATTERY_Y_voltage][BATTERY_READ_temperature]
+            * work->Hu[BATTERY_Y_voltage][BATTERY_READ_temperature])
+        + battery_noise_variance_voltage + (battery_underweighting * HPH);
+    const float R = work->voltage_usable ? R_part : battery_absent_variance;
+
+    /* The part of the innovation's variance that charge brings */
+    const float S_charge = HPH_part + R;
+    state->D[BATTERY_X_charge] = R / S_charge * state->D[BATTERY_X_charge];
+
+    /* The part of the innovation's variance that v_diffusion brings */
+    const float S_v_diffusion = HPH_part_2 + S_charge;
+    state->D[BATTERY_X_v_diffusion] = S_charge / S_v_diffusion * state->D[BATTERY_X_v_diffusion];
+    const float pull_v_diffusion = HU_v_diffusion / S_charge;
+    const float PH_charge = DUH_charge + (work->U_charge_v_diffusion * DUH_v_diffusion);
+    state->U[BATTERY_U_charge_v_diffusion] = work->U_charge_v_diffusion - (DUH_charge * pull_v_diffusion);
+
+    /* The part of the innovation's variance that capacity brings */
+    const float S_capacity = HPH_part_3 + S_v_diffusion;
+    state->D[BATTERY_X_capacity] = S_v_diffusion / S_capacity * state->D[BATTERY_X_capacity];
+    const float pull_capacity = HU_capacity / S_v_diffusion;
+    const float PH_charge_2 = PH_charge + (state->U[BATTERY_U_charge_capacity] * DUH_capacity);
+    state->U[BATTERY_U_charge_capacity] = state->U[BATTERY_U_charge_capacity] - (PH_charge * pull_capacity);
+    const float PH_v_diffusion = DUH_v_diffusion + (state->U[BATTERY_U_v_diffusion_capacity] * DUH_capacity);
+    state->U[BATTERY_U_v_diffusion_capacity] = state->U[BATTERY_U_v_diffusion_capacity]
+        - (DUH_v_diffusion * pull_capacity);
+
+    /* The part of the innovation's variance that ageing brings */
+    const float excited_ageing = ((HU_ageing * HU_ageing) < (battery_dead_zone_ageing * S_v_diffusion)) ? 0.0F
+        : DUH_ageing;
+    const float S_ageing = S_capacity + (HU_ageing * excited_ageing);
+    state->D[BATTERY_X_ageing] = S_capacity / S_ageing * state->D[BATTERY_X_ageing];
+    const float pull_ageing = HU_ageing / S_capacity;
+    const float PH_charge_3 = PH_charge_2 + (state->U[BATTERY_U_charge_ageing] * excited_ageing);
+    state->U[BATTERY_U_charge_ageing] = state->U[BATTERY_U_charge_ageing] - (PH_charge_2 * pull_ageing);
+    const float PH_v_diffusion_2 = PH_v_diffusion + (state->U[BATTERY_U_v_diffusion_ageing] * excited_ageing);
+    state->U[BATTERY_U_v_diffusion_ageing] = state->U[BATTERY_U_v_diffusion_ageing]
+        - (PH_v_diffusion * pull_ageing);
+    const float PH_capacity = DUH_capacity + (state->U[BATTERY_U_capacity_ageing] * excited_ageing);
+    state->U[BATTERY_U_capacity_ageing] = state->U[BATTERY_U_capacity_ageing] - (DUH_capacity * pull_ageing);
+
+    /* The part of the innovation's variance that r_diffusion brings */
+    const float excited_r_diffusion = ((HU_r_diffusion * HU_r_diffusion) < (battery_dead_zone_r_diffusion
+        * S_v_diffusion))
+        ? 0.0F : DUH_r_diffusion;
+    const float S_r_diffusion = S_ageing + (HU_r_diffusion * excited_r_diffusion);
+    state->D[BATTERY_X_r_diffusion] = S_ageing / S_r_diffusion * state->D[BATTERY_X_r_diffusion];
+    const float pull_r_diffusion = HU_r_diffusion / S_ageing;
+    const float PH_charge_4 = PH_charge_3 + (state->U[BATTERY_U_charge_r_diffusion] * excited_r_diffusion);
+    state->U[BATTERY_U_charge_r_diffusion] = state->U[BATTERY_U_charge_r_diffusion]
+        - (PH_charge_3 * pull_r_diffusion);
+    const float PH_v_diffusion_3 = PH_v_diffusion_2
+        + (state->U[BATTERY_U_v_diffusion_r_diffusion] * excited_r_diffusion);
+    state->U[BATTERY_U_v_diffusion_r_diffusion] = state->U[BATTERY_U_v_diffusion_r_diffusion]
+        - (PH_v_diffusion_2 * pull_r_diffusion);
+    const float PH_capacity_2 = PH_capacity + (state->U[BATTERY_U_capacity_r_diffusion] * excited_r_diffusion);
+    state->U[BATTERY_U_capacity_r_diffusion] = state->U[BATTERY_U_capacity_r_diffusion]
+        - (PH_capacity * pull_r_diffusion);
+    const float PH_ageing = excited_ageing + (state->U[BATTERY_U_ageing_r_diffusion] * excited_r_diffusion);
+    state->U[BATTERY_U_ageing_r_diffusion] = state->U[BATTERY_U_ageing_r_diffusion]
+        - (excited_ageing * pull_r_diffusion);
+
+    /* The innovation, given the earlier sensors. An outlier beyond the gate counts for less */
+    const float innovation_over_S = residual / S_r_diffusion;
+    const float nis = residual * innovation_over_S;
+    const bool ordinary = nis < battery_gate_voltage;
+    const float weight = battery_gate_voltage / (ordinary ? battery_gate_voltage : nis) * innovation_over_S;
+    work->correction[BATTERY_X_charge] = PH_charge_4 * weight;
+    work->correction[BATTERY_X_v_diffusion] = PH_v_diffusion_3 * weight;
+    work->correction[BATTERY_X_capacity] = PH_capacity_2 * weight;
+    work->correction[BATTERY_X_ageing] = PH_ageing * weight;
+    work->correction[BATTERY_X_r_diffusion] = excited_r_diffusion * weight;
+
+    /* Watch the innovations */
+    state->running_mean[BATTERY_Y_voltage] = state->running_mean[BATTERY_Y_voltage]
+        + ((work->voltage_usable ? battery_smoothing : 0.0F)
+            * ((ordinary ? nis : battery_gate_voltage) - state->running_mean[BATTERY_Y_voltage]));
+    work->voltage_consistent = state->running_mean[BATTERY_Y_voltage] < battery_nis_limit_voltage;
+}
+
+/* Add the change and the correction to the estimate, and watch for divergence. */
+static void battery_correct(battery_state *state, battery_work *work)
+{
+    const float step_charge = work->change[BATTERY_X_charge] + work->correction[BATTERY_X_charge];
+    const float step_v_diffusion = work->change[BATTERY_X_v_diffusion] + work->correction[BATTERY_X_v_diffusion];
+    const float owed_charge = state->remainder[BATTERY_SLOW_charge] + step_charge;
+    const float new_charge = state->x[BATTERY_X_charge] + owed_charge;
+    state->remainder[BATTERY_SLOW_charge] = owed_charge - (new_charge - state->x[BATTERY_X_charge]);
+    const bool charge_above = new_charge > 0.0F;
+    const bool charge_below = new_charge < battery_highest_charge;
+    state->x[BATTERY_X_charge] = charge_above ? (charge_below ? new_charge : battery_highest_charge) : 0.0F;
+    state->x[BATTERY_X_v_diffusion] = state->x[BATTERY_X_v_diffusion] + step_v_diffusion;
+    const float new_capacity = state->x[BATTERY_X_capacity] + work->correction[BATTERY_X_capacity];
+    const bool capacity_above = new_capacity > battery_lowest_capacity;
+    const bool capacity_below = new_capacity < battery_highest_capacity;
+    state->x[BATTERY_X_capacity] = capacity_above ? (capacity_below ? new_capacity : battery_highest_capacity)
+        : battery_lowest_capacity;
+    const float new_ageing = state->x[BATTERY_X_ageing] + work->correction[BATTERY_X_ageing];
+    const bool ageing_above = new_ageing > battery_lowest_ageing;
+    const bool ageing_below = new_ageing < battery_highest_ageing;
+    state->x[BATTERY_X_ageing] = ageing_above ? (ageing_below ? new_ageing : battery_highest_ageing)
+        : battery_lowest_ageing;
+    const float new_r_diffusion = state->x[BATTERY_X_r_diffusion] + work->correction[BATTERY_X_r_diffusion];
+    const bool r_diffusion_above = new_r_diffusion > battery_lowest_r_diffusion;
+    const bool r_diffusion_below = new_r_diffusion < battery_highest_r_diffusion;
+    state->x[BATTERY_X_r_diffusion] = r_diffusion_above
+        ? (r_diffusion_below ? new_r_diffusion : battery_highest_r_diffusion) : battery_lowest_r_diffusion;
+
+    /* Start again if the innovations do not fit, or the step is not a number */
+    work->healthy = (battery_fn_abs(step_charge + step_v_diffusion + work->correction[BATTERY_X_capacity]
+        + work->correction[BATTERY_X_ageing] + work->correction[BATTERY_X_r_diffusion]) < battery_largest_step)
+        && work->voltage_consistent;
+    state->age = work->healthy ? 1 : 0;
+    state->last_input[BATTERY_READ_current] = state->current_last;
+    state->last_input[BATTERY_READ_temperature] = work->temperature_held;
+    work->saturated = !(capacity_above && capacity_below && r_diffusion_above && r_diffusion_below);
+}
+
+/* The targets, and their Jacobian C. */
+static void battery_target_model(battery_work *work)
+{
+    const float charge = work->at[BATTERY_X_charge];
+
+    /* estimate soc = 100*charge */
+    const float soc = 100.0F * charge;
+    work->target[BATTERY_Z_soc] = soc;
+}
+
+/* The targets at the new estimate, and whether the filter is sure of them. */
+static void battery_read_targets(const battery_state *state, battery_work *work)
+{
+    work->at[BATTERY_X_charge] = state->x[BATTERY_X_charge];
+    battery_target_model(work);
+    const float C_soc_U_v_diffusion = 100.0F * state->U[BATTERY_U_charge_v_diffusion];
+    const float C_soc_U_capacity = 100.0F * state->U[BATTERY_U_charge_capacity];
+    const float C_soc_U_ageing = 100.0F * state->U[BATTERY_U_charge_ageing];
+    const float C_soc_U_r_diffusion = 100.0F * state->U[BATTERY_U_charge_r_diffusion];
+    const float variance_soc = (100.0F * state->D[BATTERY_X_charge] * 100.0F)
+        + (state->D[BATTERY_X_v_diffusion] * C_soc_U_v_diffusion * C_soc_U_v_diffusion)
+        + (state->D[BATTERY_X_capacity] * C_soc_U_capacity * C_soc_U_capacity)
+        + (state->D[BATTERY_X_ageing] * C_soc_U_ageing * C_soc_U_ageing)
+        + (state->D[BATTERY_X_r_diffusion] * C_soc_U_r_diffusion * C_soc_U_r_diffusion);
+    work->unsure = !(variance_soc < battery_variance_limit_soc);
+}
+
+/* Count the samples since a start, a lost value or an excursion. */
+static void battery_count_samples(battery_state *state, battery_work *work)
+{
+    const int32_t settled_now = work->healthy ? state->settled : 0;
+    work->warming = settled_now < battery_warm_up;
+    work->alarmed = state->alarm > 0;
+    const int32_t settled_next_part = ((settled_now > battery_recovery) ? settled_now : battery_recovery)
+        - battery_recovery;
+    const int32_t settled_next_part_2 = battery_warm_up - 1;
+    state->settled = work->lost ? settled_next_part
+        : (1 + ((settled_now < settled_next_part_2) ? settled_now : settled_next_part_2));
+    state->alarm = work->outside ? battery_recovery : (((state->alarm > 1) ? state->alarm : 1) - 1);
+}
+
+/* Keep each estimate within its bounds. */
+static void battery_bound_estimates(battery_work *work)
+{
+    work->soc = (work->target[BATTERY_Z_soc] > battery_soc_bounds[0])
+        ? ((work->target[BATTERY_Z_soc] < battery_soc_bounds[1]) ? work->target[BATTERY_Z_soc]
+            : battery_soc_bounds[1])
+        : battery_soc_bounds[0];
+}
+
+/* Run the model through the time spent off, in 64 implicit steps. */
+static void battery_rest(const battery_state *state, battery_restore_work *work)
+{
+    work->at[BATTERY_X_charge] = state->x[BATTERY_X_charge];
+    work->charge_resting = work->at[BATTERY_X_charge];
+    work->charge_remembered = 1.0F;
+    for (int32_t turn = 0; turn < 64; turn++) {
+        const float charge_remembered_part = (work->charge_remembered > 0.0F)
+            ? ((work->charge_remembered < 1.0F) ? work->charge_remembered : 1.0F) : 0.0F;
+        work->charge_remembered = charge_remembered_part;
+    }
+}
+
+/* Keep what persists, and start the rest from the prior. */
+static void battery_resume(battery_state *state, battery_restore_work *work)
+{
+    state->x[BATTERY_X_charge] = (work->charge_resting > 0.0F)
+        ? ((work->charge_resting < battery_highest_charge) ? work->charge_resting : battery_highest_charge) : 0.0F;
+    state->x[BATTERY_X_capacity] = (state->x[BATTERY_X_capacity] > battery_lowest_capacity)
+        ? ((state->x[BATTERY_X_capacity] < battery_highest_capacity) ? state->x[BATTERY_X_capacity]
+            : battery_highest_capacity)
+        : battery_lowest_capacity;
+    const float variance_capacity_part = battery_prior_variance_capacity
+        + (battery_prior_factor_capacity_ageing * battery_prior_factor_capacity_ageing
+            * battery_prior_variance_ageing)
+        + (battery_prior_factor_capacity_r_diffusion * battery_prior_factor_capacity_r_diffusion
+            * battery_prior_variance_r_diffusion);
+    work->variance_ageing = battery_prior_variance_ageing
+        + (battery_prior_factor_ageing_r_diffusion * battery_prior_factor_ageing_r_diffusion
+            * battery_prior_variance_r_diffusion);
+    const float grown_capacity = state->D[BATTERY_X_capacity]
+        + (state->U[BATTERY_U_capacity_ageing] * state->U[BATTERY_U_capacity_ageing] * state->D[BATTERY_X_ageing])
+        + (state->U[BATTERY_U_capacity_r_diffusion] * state->U[BATTERY_U_capacity_r_diffusion]
+            * state->D[BATTERY_X_r_diffusion]);
+    const float grown_charge_part = work->charge_remembered * work->charge_remembered;
+    const float grown_charge = ((state->D[BATTERY_X_charge]
+        + (state->U[BATTERY_U_charge_v_diffusion] * state->U[BATTERY_U_charge_v_diffusion]
+            * state->D[BATTERY_X_v_diffusion])
+        + (state->U[BATTERY_U_charge_capacity] * state->U[BATTERY_U_charge_capacity] * state->D[BATTERY_X_capacity])
+        + (state->U[BATTERY_U_charge_ageing] * state->U[BATTERY_U_charge_ageing] * state->D[BATTERY_X_ageing])
+        + (state->U[BATTERY_U_charge_r_diffusion] * state->U[BATTERY_U_charge_r_diffusion]
+            * state->D[BATTERY_X_r_diffusion]))
+        * grown_charge_part)
+        + (battery_prior_variance_charge * (1.0F - grown_charge_part));
+    state->D[BATTERY_X_charge] = (grown_charge < battery_prior_variance_charge) ? grown_charge
+        : battery_prior_variance_charge;
+    state->D[BATTERY_X_capacity] = (grown_capacity < variance_capacity_part) ? grown_capacity
+        : variance_capacity_part;
+}
+
 void battery_init(battery_state *state)
 {
     battery_fn_put(&state->voltage_last, 0.0F);
     battery_fn_put(&state->current_last, 0.0F);
     battery_fn_put(&state->temperature_last, 0.0F);
-    battery_fn_put(&state->running, 0.0F);
-    battery_fn_put(&state->x_charge, 0.0F);
-    battery_fn_put(&state->x_v_diffusion, 0.0F);
-    battery_fn_put(&state->x_capacity, 0.0F);
-    battery_fn_put(&state->x_ageing, 0.0F);
-    battery_fn_put(&state->x_r_diffusion, 0.0F);
-    battery_fn_put(&state->x_charge_remainder, 0.0F);
-    battery_fn_put(&state->D_charge, 0.0F);
-    battery_fn_put(&state->D_v_diffusion, 0.0F);
-    battery_fn_put(&state->D_capacity, 0.0F);
-    battery_fn_put(&state->D_ageing, 0.0F);
-    battery_fn_put(&state->D_r_diffusion, 0.0F);
-    battery_fn_put(&state->U_charge_v_diffusion, 0.0F);
-    battery_fn_put(&state->U_charge_capacity, 0.0F);
-    battery_fn_put(&state->U_v_diffusion_capacity, 0.0F);
-    battery_fn_put(&state->U_charge_ageing, 0.0F);
-    battery_fn_put(&state->U_v_diffusion_ageing, 0.0F);
-    battery_fn_put(&state->U_capacity_ageing, 0.0F);
-    battery_fn_put(&state->U_charge_r_diffusion, 0.0F);
-    battery_fn_put(&state->U_v_diffusion_r_diffusion, 0.0F);
-    battery_fn_put(&state->U_capacity_r_diffusion, 0.0F);
-    battery_fn_put(&state->U_ageing_r_diffusion, 0.0F);
-    battery_fn_put(&state->current_before, 0.0F);
-    battery_fn_put(&state->temperature_before, 0.0F);
-    battery_fn_put(&state->voltage_surprise, 0.0F);
-    battery_fn_put(&state->settled, 0.0F);
-    battery_fn_put(&state->alarm, 0.0F);
+    state->age = 0;
+    for (int32_t i = 0; i < 5; i++) {
+        battery_fn_put(&state->x[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 1; i++) {
+        battery_fn_put(&state->remainder[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 5; i++) {
+        battery_fn_put(&state->D[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 10; i++) {
+        battery_fn_put(&state->U[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 2; i++) {
+        battery_fn_put(&state->last_input[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 1; i++) {
+        battery_fn_put(&state->running_mean[i], 0.0F);
+    }
+    state->settled = 0;
+    state->alarm = 0;
 }
 
 battery_status battery_step(battery_state *state, const battery_sensors *sensors, battery_estimates *estimates)
 {
     battery_status status = BATTERY_VALID;
 
-    /* Check voltage, and hold its last usable value */
-    const bool voltage_finite = battery_fn_abs(sensors->voltage) <= FLT_MAX;
-    const bool voltage_inside = (battery_voltage_envelope[0] <= sensors->voltage) && (sensors->voltage <= battery_voltage_envelope[1]);
-    const bool voltage_usable = (battery_voltage_plausible[0] <= sensors->voltage) && (sensors->voltage <= battery_voltage_plausible[1]);
-    const float voltage_held = voltage_usable ? sensors->voltage : (3.5105F + state->voltage_last);
-    const float voltage_last_next = voltage_held - 3.5105F;
-    state->voltage_last = voltage_last_next;
+    battery_work work;
 
-    /* Check current, and hold its last usable value */
-    const bool current_finite = battery_fn_abs(sensors->current) <= FLT_MAX;
-    const bool current_inside = (battery_current_envelope[0] <= sensors->current) && (sensors->current <= battery_current_envelope[1]);
-    const bool current_usable = (battery_current_plausible[0] <= sensors->current) && (sensors->current <= battery_current_plausible[1]);
-    const float current_held = current_usable ? sensors->current : state->current_last;
-    state->current_last = current_held;
-
-    /* Check temperature, and hold its last usable value */
-    const bool temperature_finite = battery_fn_abs(sensors->temperature) <= FLT_MAX;
-    const bool temperature_inside = (battery_temperature_envelope[0] <= sensors->temperature) && (sensors->temperature <= battery_temperature_envelope[1]);
-    const bool temperature_usable = (battery_temperature_plausible[0] <= sensors->temperature) && (sensors->temperature <= battery_temperature_plausible[1]);
-    const float temperature_held = temperature_usable ? sensors->temperature : (22.580843F + state->temperature_last);
-    state->temperature_before = temperature_held;
-    const float temperature_last_next = temperature_held - 22.580843F;
-    state->temperature_last = temperature_last_next;
-    const bool outside_part = (current_finite && (!current_inside)) || (temperature_finite && (!temperature_inside));
-    const bool outside = outside_part || (voltage_finite && (!voltage_inside));
-    const bool lost = ((!current_usable) || (!temperature_usable)) || (!voltage_usable);
-
-    /* Start from the prior after a reset or a divergence */
-    const bool is_running = state->running > 0.0F;
-    const float x_charge_now = is_running ? state->x_charge : 0.51554817F;
-    const float x_v_diffusion_now = is_running ? state->x_v_diffusion : 0.026155906F;
-    const float x_capacity_now = is_running ? state->x_capacity : 0.0F;
-    const float x_ageing_now = is_running ? state->x_ageing : 0.0F;
-    const float x_r_diffusion_now = is_running ? state->x_r_diffusion : 0.0F;
-    const float D_charge_now = is_running ? state->D_charge : battery_prior_variance_charge;
-    const float D_v_diffusion_now = is_running ? state->D_v_diffusion : battery_prior_variance_v_diffusion;
-    const float D_capacity_now = is_running ? state->D_capacity : battery_prior_variance_capacity;
-    const float D_ageing_now = is_running ? state->D_ageing : battery_prior_variance_ageing;
-    const float D_r_diffusion_now = is_running ? state->D_r_diffusion : battery_prior_variance_r_diffusion;
-    const float U_charge_v_diffusion_now = is_running ? state->U_charge_v_diffusion : 0.0F;
-    const float U_charge_capacity_now = is_running ? state->U_charge_capacity : 0.0F;
-    const float U_v_diffusion_capacity_now = is_running ? state->U_v_diffusion_capacity : 0.0F;
-    const float U_charge_ageing_now = is_running ? state->U_charge_ageing : 0.0F;
-    const float U_v_diffusion_ageing_now = is_running ? state->U_v_diffusion_ageing : 0.0F;
-    const float U_capacity_ageing_now = is_running ? state->U_capacity_ageing : 1.0925214e-05F;
-    const float U_charge_r_diffusion_now = is_running ? state->U_charge_r_diffusion : 0.0F;
-    const float U_v_diffusion_r_diffusion_now = is_running ? state->U_v_diffusion_r_diffusion : 0.0F;
-    const float U_capacity_r_diffusion_now = is_running ? state->U_capacity_r_diffusion : (-0.09228982F);
-    const float U_ageing_r_diffusion_now = is_running ? state->U_ageing_r_diffusion : (-0.00021095667F);
-    const float current_before_now = is_running ? state->current_before : current_held;
-    state->current_before = current_held;
-    const float current_variance = current_usable ? battery_noise_variance_current : 178.29803F;
-    const float temperature_variance = temperature_usable ? battery_noise_variance_temperature : 2581.7773F;
-
-    /* Predict over one sample, with 1 Euler step */
-    const float capacity = 2.9F + x_capacity_now;
-    const float ageing = 1.0F + x_ageing_now;
-    const float r_diffusion = 0.018F + x_r_diffusion_now;
-    const float change_part = 0.00013888889F * current_before_now;
-    const float change = -(change_part / capacity);
-    const float change_2_part = 0.5F * ((current_before_now * r_diffusion) - x_v_diffusion_now);
-    const float change_2 = change_2_part / battery_tau;
-    const float slope = change_part / (capacity * capacity);
-    const float slope_2_part = 0.00013888889F / capacity;
-    const float slope_2 = -slope_2_part;
-    const float slope_4 = (0.5F * current_before_now) / battery_tau;
-    const float slope_5 = (0.5F * r_diffusion) / battery_tau;
-    const float F = 1.0F - (0.5F / battery_tau);
-    const float room = -x_charge_now;
-    const float room_2 = 1.0F - x_charge_now;
-    const float change_3 = (change < room) ? room : ((room_2 < change) ? room_2 : change);
-    const float charge_prior = x_charge_now + change_3;
-    const float v_diffusion_prior = x_v_diffusion_now + change_2;
-
-    /* Propagate the covariance U D U' */
-    const float FU = U_charge_capacity_now + slope;
-    const float FU_2 = U_charge_ageing_now + (U_capacity_ageing_now * slope);
-    const float FU_3 = U_charge_r_diffusion_now + (U_capacity_r_diffusion_now * slope);
-    const float FU_4 = U_v_diffusion_capacity_now * F;
-    const float FU_5 = U_v_diffusion_ageing_now * F;
-    const float FU_6 = slope_4 + (U_v_diffusion_r_diffusion_now * F);
-    const float weighted = D_v_diffusion_now * F;
-    const float weighted_2 = current_variance * slope_5;
-    const float v_diffusion_variance = 7.735133e-18F + ((F * weighted) + (slope_5 * weighted_2));
-    const float D_v_diffusion_prior = (v_diffusion_variance < 0.077351324F) ? v_diffusion_variance : 0.077351324F;
-    const float U_charge_v_diffusion_prior_part = (U_charge_v_diffusion_now * weighted) - (slope_2_part * weighted_2);
-    const float U_charge_v_diffusion_prior = U_charge_v_diffusion_prior_part / v_diffusion_variance;
-    const float rest = U_charge_v_diffusion_now - (F * U_charge_v_diffusion_prior);
-    const float rest_2 = slope_2 - (slope_5 * U_charge_v_diffusion_prior);
-    const float weighted_3 = D_v_diffusion_now * rest;
-    const float weighted_4 = current_variance * rest_2;
-    const float charge_variance_part = D_charge_now + ((rest * weighted_3) + (rest_2 * weighted_4));
-    const float charge_variance = 4.2072942e-16F + charge_variance_part;
-    const float D_charge_prior = (charge_variance < 4.207294F) ? charge_variance : 4.207294F;
-    const float D_capacity_prior_free = battery_process_variance_capacity + D_capacity_now;
-    const float D_capacity_prior = (D_capacity_prior_free < battery_prior_variance_capacity) ? D_capacity_prior_free : battery_prior_variance_capacity;
-    const float D_ageing_prior_free = battery_process_variance_ageing + D_ageing_now;
-    const float D_ageing_prior = (D_ageing_prior_free < battery_prior_variance_ageing) ? D_ageing_prior_free : battery_prior_variance_ageing;
-    const float D_r_diffusion_prior_free = battery_process_variance_r_diffusion + D_r_diffusion_now;
-    const bool D_r_diffusion_prior_part = D_r_diffusion_prior_free < battery_prior_variance_r_diffusion;
-    const float D_r_diffusion_prior = D_r_diffusion_prior_part ? D_r_diffusion_prior_free : battery_prior_variance_r_diffusion;
-
-    /* Predict the readings */
-    const int32_t H_part = battery_fn_interval(battery_ocv_x, 9, charge_prior);
-    const float H_part_2 = battery_ocv_x[H_part];
-    const float H_part_3 = battery_ocv_x[H_part + 1] - H_part_2;
-    const bool H_part_4 = battery_ocv_x[9] < charge_prior;
-    const bool H_part_5 = charge_prior < battery_ocv_x[0];
-    const float H_part_6 = H_part_5 ? battery_ocv_x[0] : (H_part_4 ? battery_ocv_x[9] : charge_prior);
-    const float H_part_7 = battery_ocv[H_part];
-    const float H_part_8 = battery_ocv[H_part + 1] - H_part_7;
-    const int32_t H_part_9 = battery_fn_interval(battery_resistance_x, 3, charge_prior);
-    const float H_part_10 = battery_resistance_x[H_part_9];
-    const float H_part_11 = battery_resistance_x[H_part_9 + 1] - H_part_10;
-    const bool H_part_12 = battery_resistance_x[3] < charge_prior;
-    const bool H_part_13 = charge_prior < battery_resistance_x[0];
-    const float H_part_14 = H_part_13 ? battery_resistance_x[0] : (H_part_12 ? battery_resistance_x[3] : charge_prior);
-    const float H_part_15 = (H_part_14 - H_part_10) / H_part_11;
-    const int32_t H_part_16 = battery_fn_interval(battery_resistance_y, 2, temperature_held);
-    const float H_part_17 = battery_resistance_y[H_part_16];
-    const float H_part_18 = battery_resistance_y[H_part_16 + 1] - H_part_17;
-    const bool H_part_19 = battery_resistance_y[2] < temperature_held;
-    const bool H_part_20 = temperature_held < battery_resistance_y[0];
-    const float H_part_21 = H_part_20 ? battery_resistance_y[0] : (H_part_19 ? battery_resistance_y[2] : temperature_held);
-    const float H_part_22 = (H_part_21 - H_part_17) / H_part_18;
-    const bool H_part_23 = H_part_20 || H_part_19;
-    const int32_t H_part_24 = H_part_16 + (3 * H_part_9);
-    const float H_part_25 = battery_resistance[H_part_24];
-    const float H_part_26 = battery_resistance[H_part_24 + 1] - H_part_25;
-    const float H_part_27 = H_part_25 + (H_part_22 * H_part_26);
-    const float H_part_28 = battery_resistance[H_part_24 + 3];
-    const float H_part_29 = battery_resistance[H_part_24 + 4] - H_part_28;
-    const float H_part_30 = (H_part_28 + (H_part_22 * H_part_29)) - H_part_27;
-    const float H_part_31 = (H_part_13 || H_part_12) ? 0.0F : (H_part_30 / H_part_11);
-    const float H = ((H_part_5 || H_part_4) ? 0.0F : (H_part_8 / H_part_3)) - (current_held * (ageing * H_part_31));
-    const float H_2_part = H_part_27 + (H_part_15 * H_part_30);
-    const float H_2_part_2 = current_held * H_2_part;
-    const float H_3_part = ageing * H_2_part;
-    const float H_4_part = H_part_23 ? 0.0F : (H_part_26 / H_part_18);
-    const float H_4_part_2 = H_part_15 * ((H_part_23 ? 0.0F : (H_part_29 / H_part_18)) - H_4_part);
-    const float H_4_part_3 = current_held * (ageing * (H_4_part + H_4_part_2));
-    const float predicted_part = H_part_7 + (((H_part_6 - H_part_2) / H_part_3) * H_part_8);
-    const float predicted = (predicted_part - (current_held * H_3_part)) - v_diffusion_prior;
-
-    /* Correct with voltage */
-    const float voltage_error = voltage_held - predicted;
-    const float voltage_noise_part = battery_noise_variance_voltage + (H_4_part_3 * (temperature_variance * H_4_part_3));
-    const float voltage_noise = (H_3_part * (current_variance * H_3_part)) + voltage_noise_part;
-    const float HU = (U_charge_v_diffusion_prior * H) - 1.0F;
-    const float HU_2 = (FU * H) - FU_4;
-    const float HU_3 = ((FU_2 * H) - H_2_part_2) - FU_5;
-    const float HU_4 = ((FU_3 * H) - (U_ageing_r_diffusion_now * H_2_part_2)) - FU_6;
-    const float weighted_7 = D_charge_prior * H;
-    const float weighted_8 = D_v_diffusion_prior * HU;
-    const float weighted_9 = D_capacity_prior * HU_2;
-    const float weighted_10 = D_ageing_prior * HU_3;
-    const float weighted_11 = D_r_diffusion_prior * HU_4;
-    const float weighted_12 = H * weighted_7;
-    const float weighted_13 = HU * weighted_8;
-    const float weighted_14 = HU_2 * weighted_9;
-    const float weighted_15 = HU_3 * weighted_10;
-    const float weighted_16 = HU_4 * weighted_11;
-    const float HPH_part = weighted_16 + (weighted_15 + (weighted_13 + weighted_14));
-    const float HPH = weighted_12 + HPH_part;
-    const float voltage_variance_part = voltage_noise + (0.31622776F * HPH);
-    const float voltage_variance = voltage_usable ? voltage_variance_part : 1e+24F;
-    const float voltage_variance_2 = weighted_12 + voltage_variance;
-    const float ratio = voltage_variance / voltage_variance_2;
-    const float D_charge_2 = D_charge_prior * ratio;
-    state->D_charge = D_charge_2;
-    const float voltage_variance_4 = weighted_13 + voltage_variance_2;
-    const float ratio_2 = voltage_variance_2 / voltage_variance_4;
-    const float D_v_diffusion_2 = D_v_diffusion_prior * ratio_2;
-    state->D_v_diffusion = D_v_diffusion_2;
-    const float pull_2 = HU / voltage_variance_2;
-    const float U_charge_v_diffusion_2 = U_charge_v_diffusion_prior - (weighted_7 * pull_2);
-    state->U_charge_v_diffusion = U_charge_v_diffusion_2;
-    const float gain_charge = weighted_7 + (U_charge_v_diffusion_prior * weighted_8);
-    const float voltage_variance_6 = weighted_14 + voltage_variance_4;
-    const float ratio_3 = voltage_variance_4 / voltage_variance_6;
-    const float D_capacity_2 = D_capacity_prior * ratio_3;
-    state->D_capacity = D_capacity_2;
-    const float pull_3 = HU_2 / voltage_variance_4;
-    const float U_charge_capacity_2 = FU - (gain_charge * pull_3);
-    state->U_charge_capacity = U_charge_capacity_2;
-    const float gain_charge_2 = gain_charge + (FU * weighted_9);
-    const float U_v_diffusion_capacity_2 = FU_4 - (weighted_8 * pull_3);
-    state->U_v_diffusion_capacity = U_v_diffusion_capacity_2;
-    const float gain_v_diffusion = weighted_8 + (FU_4 * weighted_9);
-    const float excited = ((HU_3 * HU_3) < (0.07431116F * voltage_variance_4)) ? 0.0F : weighted_10;
-    const float share = HU_3 * excited;
-    const float voltage_variance_7 = voltage_variance_6 + share;
-    const float ratio_4 = voltage_variance_6 / voltage_variance_7;
-    const float D_ageing_2 = D_ageing_prior * ratio_4;
-    state->D_ageing = D_ageing_2;
-    const float pull_4 = HU_3 / voltage_variance_6;
-    const float U_charge_ageing_2 = FU_2 - (gain_charge_2 * pull_4);
-    state->U_charge_ageing = U_charge_ageing_2;
-    const float gain_charge_3 = gain_charge_2 + (FU_2 * excited);
-    const float U_v_diffusion_ageing_2 = FU_5 - (gain_v_diffusion * pull_4);
-    state->U_v_diffusion_ageing = U_v_diffusion_ageing_2;
-    const float gain_v_diffusion_2 = gain_v_diffusion + (FU_5 * excited);
-    const float U_capacity_ageing_2 = U_capacity_ageing_now - (weighted_9 * pull_4);
-    state->U_capacity_ageing = U_capacity_ageing_2;
-    const float gain_capacity = weighted_9 + (U_capacity_ageing_now * excited);
-    const float excited_2 = ((HU_4 * HU_4) < (308.37555F * voltage_variance_4)) ? 0.0F : weighted_11;
-    const float share_2 = HU_4 * excited_2;
-    const float voltage_variance_8 = voltage_variance_7 + share_2;
-    const float ratio_5 = voltage_variance_7 / voltage_variance_8;
-    const float D_r_diffusion_2 = D_r_diffusion_prior * ratio_5;
-    state->D_r_diffusion = D_r_diffusion_2;
-    const float pull_5 = HU_4 / voltage_variance_7;
-    const float U_charge_r_diffusion_2 = FU_3 - (gain_charge_3 * pull_5);
-    state->U_charge_r_diffusion = U_charge_r_diffusion_2;
-    const float gain_charge_4 = gain_charge_3 + (FU_3 * excited_2);
-    const float U_v_diffusion_r_diffusion_2 = FU_6 - (gain_v_diffusion_2 * pull_5);
-    state->U_v_diffusion_r_diffusion = U_v_diffusion_r_diffusion_2;
-    const float gain_v_diffusion_3 = gain_v_diffusion_2 + (FU_6 * excited_2);
-    const float U_capacity_r_diffusion_2 = U_capacity_r_diffusion_now - (gain_capacity * pull_5);
-    state->U_capacity_r_diffusion = U_capacity_r_diffusion_2;
-    const float gain_capacity_2 = gain_capacity + (U_capacity_r_diffusion_now * excited_2);
-    const float U_ageing_r_diffusion_2 = U_ageing_r_diffusion_now - (excited * pull_5);
-    state->U_ageing_r_diffusion = U_ageing_r_diffusion_2;
-    const float gain_ageing = excited + (U_ageing_r_diffusion_now * excited_2);
-    const float voltage_innovation = voltage_usable ? voltage_error : 0.0F;
-    const float voltage_step = voltage_innovation / voltage_variance_8;
-    const float voltage_surprise_now = voltage_innovation * voltage_step;
-    const bool voltage_ordinary = voltage_surprise_now < 42.779995F;
-    const float voltage_weight = 42.779995F / (voltage_ordinary ? 42.779995F : voltage_surprise_now);
-    const float voltage_weighted_step = voltage_step * voltage_weight;
-    const float charge_correction = gain_charge_4 * voltage_weighted_step;
-    const float v_diffusion_correction = gain_v_diffusion_3 * voltage_weighted_step;
-    const float capacity_correction = gain_capacity_2 * voltage_weighted_step;
-    const float ageing_correction = gain_ageing * voltage_weighted_step;
-    const float r_diffusion_correction = excited_2 * voltage_weighted_step;
-    const float voltage_surprise_now_2 = is_running ? state->voltage_surprise : 0.0F;
-    const float voltage_rise = (voltage_ordinary ? voltage_surprise_now : 42.779995F) - voltage_surprise_now_2;
-    const float voltage_mean = voltage_surprise_now_2 + (voltage_rise * (voltage_usable ? 0.03125F : 0.0F));
-    state->voltage_surprise = voltage_mean;
-
-    /* Move the estimate, and start again if the filter has diverged */
-    const float whole_change = change_3 + charge_correction;
-    const float whole_change_2 = change_2 + v_diffusion_correction;
-    const float x_charge_remainder_now = is_running ? state->x_charge_remainder : 0.0F;
-    const float carried = whole_change + x_charge_remainder_now;
-    const float charge_new = x_charge_now + carried;
-    const float taken = charge_new - x_charge_now;
-    const float remainder = carried - taken;
-    state->x_charge_remainder = remainder;
-    const float charge_limited = (charge_new > 0.0F) ? ((charge_new < 1.0F) ? charge_new : 1.0F) : 0.0F;
-    state->x_charge = charge_limited;
-    const float v_diffusion_new = x_v_diffusion_now + whole_change_2;
-    state->x_v_diffusion = v_diffusion_new;
-    const float capacity_new = x_capacity_now + capacity_correction;
-    const bool capacity_limited_part = capacity_new < 0.93026173F;
-    const bool capacity_limited_part_2 = capacity_new > (-0.93026173F);
-    const float capacity_limited = capacity_limited_part_2 ? (capacity_limited_part ? capacity_new : 0.93026173F) : (-0.93026173F);
-    state->x_capacity = capacity_limited;
-    const float ageing_new = x_ageing_now + ageing_correction;
-    const float ageing_limited = (ageing_new > (-0.4F)) ? ((ageing_new < 0.6F) ? ageing_new : 0.6F) : (-0.4F);
-    state->x_ageing = ageing_limited;
-    const float r_diffusion_new = x_r_diffusion_now + r_diffusion_correction;
-    const bool r_diffusion_limited_part = r_diffusion_new < 0.014403812F;
-    const float r_diffusion_limited_part_2 = r_diffusion_limited_part ? r_diffusion_new : 0.014403812F;
-    const bool r_diffusion_limited_part_3 = r_diffusion_new > (-0.014403812F);
-    const float r_diffusion_limited = r_diffusion_limited_part_3 ? r_diffusion_limited_part_2 : (-0.014403812F);
-    state->x_r_diffusion = r_diffusion_limited;
-    const float total_change_part = whole_change + (capacity_correction + r_diffusion_correction);
-    const float total_change = ageing_correction + (whole_change_2 + total_change_part);
-    const bool healthy = (voltage_mean < 8.0F) && (battery_fn_abs(total_change) < 1e+18F);
-    const float running_next = healthy ? 1.0F : 0.0F;
-    state->running = running_next;
-
-    /* The targets, and whether the filter is sure enough of them */
-    const float target = 100.0F * charge_limited;
-    const float CU = 100.0F * U_charge_v_diffusion_2;
-    const float CU_2 = 100.0F * U_charge_capacity_2;
-    const float CU_3 = 100.0F * U_charge_ageing_2;
-    const float CU_4 = 100.0F * U_charge_r_diffusion_2;
-    const float weighted_17 = 100.0F * D_charge_2;
-    const float weighted_18 = D_v_diffusion_2 * CU;
-    const float weighted_19 = D_capacity_2 * CU_2;
-    const float weighted_20 = D_ageing_2 * CU_3;
-    const float weighted_21 = D_r_diffusion_2 * CU_4;
-    const float target_variance_part = (CU_3 * weighted_20) + ((CU * weighted_18) + (CU_2 * weighted_19));
-    const float target_variance = (100.0F * weighted_17) + ((CU_4 * weighted_21) + target_variance_part);
-
-    /* Count the samples since a reset, a lost sample or an excursion */
-    const float settled_now = healthy ? state->settled : 0.0F;
-    const bool warming = settled_now < 2.0F;
-    const bool alarmed = state->alarm > 0.0F;
-    const float settled_next_part = settled_now - 1.0F;
-    const float settled_next_part_2 = 1.0F + settled_now;
-    const float settled_next = lost ? ((settled_now > 1.0F) ? settled_next_part : 0.0F) : (warming ? settled_next_part_2 : settled_now);
-    state->settled = settled_next;
-    const float alarm_next_part = state->alarm - 1.0F;
-    const float alarm_next = outside ? 1.0F : (alarmed ? alarm_next_part : state->alarm);
-    state->alarm = alarm_next;
-
-    /* Keep each estimate within its bounds */
-    const float soc_part = (target < battery_soc_bounds[1]) ? target : battery_soc_bounds[1];
-    const float soc = (battery_soc_bounds[0] < target) ? soc_part : battery_soc_bounds[0];
-
-    /* Status */
-    const bool status_part = (capacity_limited_part_2 && r_diffusion_limited_part_3) && capacity_limited_part;
-    const bool status_part_2 = (alarmed || outside) || (!(status_part && r_diffusion_limited_part));
-    const bool status_part_3 = ((!voltage_finite) || (!current_finite)) || (!temperature_finite);
+    battery_check_sensors(state, sensors, &work);
+    battery_start(state);
+    battery_predict(state, &work);
+    battery_propagate_covariance(state, &work);
+    battery_predict_readings(state, &work);
+    battery_update_voltage(state, &work);
+    battery_correct(state, &work);
+    battery_read_targets(state, &work);
+    battery_count_samples(state, &work);
+    battery_bound_estimates(&work);
 
     /* Results */
-    estimates->soc = soc;
-    if (warming || (!(target_variance < 0.032959756F))) {
+    estimates->soc = work.soc;
+    if (work.warming || work.unsure) {
         status |= BATTERY_WARMING_UP;
     }
-    if (status_part_2) {
+    if (work.outside || work.alarmed || work.saturated) {
         status |= BATTERY_OUTSIDE_ENVELOPE;
     }
-    if (status_part_3) {
+    if (work.not_finite) {
         status |= BATTERY_NOT_FINITE;
     }
 
@@ -567,34 +937,38 @@ static uint32_t battery_fn_checksum(const battery_record *record)
     return ~crc;
 }
 
+/* A record holds a counter as a number like the others. */
+static int32_t battery_fn_count(float x)
+{
+    int32_t count = 0;
+    if ((x > 0.0F) && (x < 1e9F)) {
+        count = (int32_t)x;
+    }
+    return count;
+}
+
 void battery_save(const battery_state *state, battery_record *record)
 {
     record->layout = BATTERY_RECORD_LAYOUT;
-    battery_fn_put(&record->values[0], state->running);
-    battery_fn_put(&record->values[1], state->x_charge);
-    battery_fn_put(&record->values[2], state->x_v_diffusion);
-    battery_fn_put(&record->values[3], state->x_capacity);
-    battery_fn_put(&record->values[4], state->x_ageing);
-    battery_fn_put(&record->values[5], state->x_r_diffusion);
-    battery_fn_put(&record->values[6], state->x_charge_remainder);
-    battery_fn_put(&record->values[7], state->D_charge);
-    battery_fn_put(&record->values[8], state->D_v_diffusion);
-    battery_fn_put(&record->values[9], state->D_capacity);
-    battery_fn_put(&record->values[10], state->D_ageing);
-    battery_fn_put(&record->values[11], state->D_r_diffusion);
-    battery_fn_put(&record->values[12], state->U_charge_v_diffusion);
-    battery_fn_put(&record->values[13], state->U_charge_capacity);
-    battery_fn_put(&record->values[14], state->U_v_diffusion_capacity);
-    battery_fn_put(&record->values[15], state->U_charge_ageing);
-    battery_fn_put(&record->values[16], state->U_v_diffusion_ageing);
-    battery_fn_put(&record->values[17], state->U_capacity_ageing);
-    battery_fn_put(&record->values[18], state->U_charge_r_diffusion);
-    battery_fn_put(&record->values[19], state->U_v_diffusion_r_diffusion);
-    battery_fn_put(&record->values[20], state->U_capacity_r_diffusion);
-    battery_fn_put(&record->values[21], state->U_ageing_r_diffusion);
-    battery_fn_put(&record->values[22], state->current_before);
-    battery_fn_put(&record->values[23], state->temperature_before);
-    battery_fn_put(&record->values[24], state->voltage_surprise);
+    battery_fn_put(&record->values[0], (float)state->age);
+    for (int32_t i = 0; i < 5; i++) {
+        battery_fn_put(&record->values[1 + i], state->x[i]);
+    }
+    for (int32_t i = 0; i < 1; i++) {
+        battery_fn_put(&record->values[6 + i], state->remainder[i]);
+    }
+    for (int32_t i = 0; i < 5; i++) {
+        battery_fn_put(&record->values[7 + i], state->D[i]);
+    }
+    for (int32_t i = 0; i < 10; i++) {
+        battery_fn_put(&record->values[12 + i], state->U[i]);
+    }
+    for (int32_t i = 0; i < 2; i++) {
+        battery_fn_put(&record->values[22 + i], state->last_input[i]);
+    }
+    for (int32_t i = 0; i < 1; i++) {
+        battery_fn_put(&record->values[24 + i], state->running_mean[i]);
+    }
     record->checksum = battery_fn_checksum(record);
 }
 
@@ -604,78 +978,39 @@ bool battery_restore(battery_state *state, const battery_record *record, float s
     (void)seconds;
     battery_init(state);
     if (matches) {
-        battery_fn_put(&state->running, record->values[0]);
-        battery_fn_put(&state->x_charge, record->values[1]);
-        battery_fn_put(&state->x_v_diffusion, record->values[2]);
-        battery_fn_put(&state->x_capacity, record->values[3]);
-        battery_fn_put(&state->x_ageing, record->values[4]);
-        battery_fn_put(&state->x_r_diffusion, record->values[5]);
-        battery_fn_put(&state->x_charge_remainder, record->values[6]);
-        battery_fn_put(&state->D_charge, record->values[7]);
-        battery_fn_put(&state->D_v_diffusion, record->values[8]);
-        battery_fn_put(&state->D_capacity, record->values[9]);
-        battery_fn_put(&state->D_ageing, record->values[10]);
-        battery_fn_put(&state->D_r_diffusion, record->values[11]);
-        battery_fn_put(&state->U_charge_v_diffusion, record->values[12]);
-        battery_fn_put(&state->U_charge_capacity, record->values[13]);
-        battery_fn_put(&state->U_v_diffusion_capacity, record->values[14]);
-        battery_fn_put(&state->U_charge_ageing, record->values[15]);
-        battery_fn_put(&state->U_v_diffusion_ageing, record->values[16]);
-        battery_fn_put(&state->U_capacity_ageing, record->values[17]);
-        battery_fn_put(&state->U_charge_r_diffusion, record->values[18]);
-        battery_fn_put(&state->U_v_diffusion_r_diffusion, record->values[19]);
-        battery_fn_put(&state->U_capacity_r_diffusion, record->values[20]);
-        battery_fn_put(&state->U_ageing_r_diffusion, record->values[21]);
-        battery_fn_put(&state->current_before, record->values[22]);
-        battery_fn_put(&state->temperature_before, record->values[23]);
-        battery_fn_put(&state->voltage_surprise, record->values[24]);
-        /* Let the plant rest for the time spent off */
-        float charge_resting = state->x_charge;
-        float charge_remembered = 1.0F;
-        for (int32_t turn = 0; turn < 64; turn++) {
-            const float F_2_part = (charge_remembered > 0.0F) ? ((charge_remembered < 1.0F) ? charge_remembered : 1.0F) : 0.0F;
-            charge_remembered = F_2_part;
+        state->age = battery_fn_count(record->values[0]);
+        for (int32_t i = 0; i < 5; i++) {
+            battery_fn_put(&state->x[i], record->values[1 + i]);
         }
+        for (int32_t i = 0; i < 1; i++) {
+            battery_fn_put(&state->remainder[i], record->values[6 + i]);
+        }
+        for (int32_t i = 0; i < 5; i++) {
+            battery_fn_put(&state->D[i], record->values[7 + i]);
+        }
+        for (int32_t i = 0; i < 10; i++) {
+            battery_fn_put(&state->U[i], record->values[12 + i]);
+        }
+        for (int32_t i = 0; i < 2; i++) {
+            battery_fn_put(&state->last_input[i], record->values[22 + i]);
+        }
+        for (int32_t i = 0; i < 1; i++) {
+            battery_fn_put(&state->running_mean[i], record->values[24 + i]);
+        }
+        battery_restore_work work;
 
-        /* Keep what persists, and start the rest from the prior */
-        const float x_charge_next_2 = (charge_resting > 0.0F) ? ((charge_resting < 1.0F) ? charge_resting : 1.0F) : 0.0F;
-        state->x_charge = x_charge_next_2;
-        const float x_capacity_next_2_part = (state->x_capacity < 0.93026173F) ? state->x_capacity : 0.93026173F;
-        const float x_capacity_next_2 = (state->x_capacity > (-0.93026173F)) ? x_capacity_next_2_part : (-0.93026173F);
-        state->x_capacity = x_capacity_next_2;
-        const float grown_part = charge_remembered * charge_remembered;
-        const float grown_part_2 = state->D_capacity * (state->U_charge_capacity * state->U_charge_capacity);
-        const float grown_part_3 = state->U_charge_r_diffusion * state->U_charge_r_diffusion;
-        const float grown_part_4 = state->U_charge_v_diffusion * state->U_charge_v_diffusion;
-        const float grown_part_5 = state->D_ageing * (state->U_charge_ageing * state->U_charge_ageing);
-        const float grown_part_6 = (state->D_v_diffusion * grown_part_4) + (grown_part_2 + (state->D_r_diffusion * grown_part_3));
-        const float grown_part_7 = grown_part * (grown_part_5 + (state->D_charge + grown_part_6));
-        const float grown = 0.04207294F + (grown_part_7 - (0.04207294F * grown_part));
-        const float D_charge_next_2 = (grown < 0.04207294F) ? grown : 0.04207294F;
-        state->D_charge = D_charge_next_2;
-        const float grown_3_part = state->U_capacity_r_diffusion * state->U_capacity_r_diffusion;
-        const float grown_3_part_2 = state->D_ageing * (state->U_capacity_ageing * state->U_capacity_ageing);
-        const float grown_3_part_3 = state->D_capacity + (state->D_r_diffusion * grown_3_part);
-        const float grown_3 = grown_3_part_2 + grown_3_part_3;
-        const float D_capacity_next_2 = (grown_3 < 0.013521684F) ? grown_3 : 0.013521684F;
-        state->x_v_diffusion = 0.026155906F;
-        state->x_ageing = 0.0F;
-        state->x_r_diffusion = 0.0F;
-        state->D_v_diffusion = 0.0007735133F;
-        state->D_capacity = D_capacity_next_2;
-        state->D_ageing = 0.013452444F;
-        state->D_r_diffusion = 3.2417188e-06F;
-        state->U_charge_v_diffusion = 0.0F;
-        state->U_charge_capacity = 0.0F;
-        state->U_v_diffusion_capacity = 0.0F;
-        state->U_charge_ageing = 0.0F;
-        state->U_v_diffusion_ageing = 0.0F;
-        state->U_capacity_ageing = 0.0F;
-        state->U_charge_r_diffusion = 0.0F;
-        state->U_v_diffusion_r_diffusion = 0.0F;
-        state->U_capacity_r_diffusion = 0.0F;
-        state->U_ageing_r_diffusion = 0.0F;
-        state->voltage_surprise = 0.0F;
+        battery_rest(state, &work);
+        battery_resume(state, &work);
+        state->x[BATTERY_X_v_diffusion] = battery_initial_v_diffusion;
+        state->x[BATTERY_X_ageing] = 0.0F;
+        state->x[BATTERY_X_r_diffusion] = 0.0F;
+        state->D[BATTERY_X_v_diffusion] = battery_prior_variance_v_diffusion;
+        state->D[BATTERY_X_ageing] = work.variance_ageing;
+        state->D[BATTERY_X_r_diffusion] = battery_prior_variance_r_diffusion;
+        for (int32_t i = 0; i < 10; i++) {
+            battery_fn_put(&state->U[i], 0.0F);
+        }
+        state->running_mean[BATTERY_Y_voltage] = 0.0F;
     }
     return matches;
 }

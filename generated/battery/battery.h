@@ -10,12 +10,14 @@
  * sensor current = load
  * sensor temperature = warmth
  * estimate soc = 100*charge
- * current bias is not estimated, and stays at 0.
- * Each step integrates the rates with 1 Euler step,
- * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
- *     U'.
  *
- * One step takes 304 operations in float. The state takes 120 bytes.
+ * Each step integrates the rates with 1 Euler step,
+ * then adds K * (reading - prediction) for each sensor that corrects,
+ * where K = P H' / (H P H' + R) with P = U D U'.
+ * current bias is not estimated, and stays at 0.
+ * The Jacobian F of a step is I + A h, where A is that of the rates.
+ *
+ * One step takes 302 operations in float. The state takes 120 bytes.
  */
 #ifndef ESTIGEN_H_battery
 #define ESTIGEN_H_battery
@@ -56,36 +58,18 @@ typedef struct {
 
 /* The caller owns the state, and only the functions below change it. */
 typedef struct {
-    float voltage_last; /* The last usable voltage, less 3.5105 */
+    float voltage_last; /* The last usable voltage, less its fallback */
     float current_last; /* The last usable current */
-    float temperature_last; /* The last usable temperature, less 22.5808 */
-    float running; /* Counts the first samples. At zero the filter starts from its prior */
-    float x_charge; /* The estimate of charge */
-    float x_v_diffusion; /* The estimate of v_diffusion */
-    float x_capacity; /* The estimate of capacity, less its nominal value */
-    float x_ageing; /* The estimate of ageing, less its nominal value */
-    float x_r_diffusion; /* The estimate of r_diffusion, less its nominal value */
-    float x_charge_remainder; /* What rounding has kept out of charge */
-    float D_charge; /* The variance of charge, given the later estimates */
-    float D_v_diffusion; /* The variance of v_diffusion, given the later estimates */
-    float D_capacity; /* The variance of capacity, given the later estimates */
-    float D_ageing; /* The variance of ageing, given the later estimates */
-    float D_r_diffusion; /* The variance of r_diffusion, given the later estimates */
-    float U_charge_v_diffusion; /* How the error of charge follows that of v_diffusion */
-    float U_charge_capacity; /* How the error of charge follows that of capacity */
-    float U_v_diffusion_capacity; /* How the error of v_diffusion follows that of capacity */
-    float U_charge_ageing; /* How the error of charge follows that of ageing */
-    float U_v_diffusion_ageing; /* How the error of v_diffusion follows that of ageing */
-    float U_capacity_ageing; /* How the error of capacity follows that of ageing */
-    float U_charge_r_diffusion; /* How the error of charge follows that of r_diffusion */
-    float U_v_diffusion_r_diffusion; /* How the error of v_diffusion follows that of r_diffusion */
-    float U_capacity_r_diffusion; /* How the error of capacity follows that of r_diffusion */
-    float U_ageing_r_diffusion; /* How the error of ageing follows that of r_diffusion */
-    float current_before; /* The value of current in the last step */
-    float temperature_before; /* The value of temperature in the last step */
-    float voltage_surprise; /* The running mean of the normalised squared innovation of voltage */
-    float settled; /* Samples of warm-up done */
-    float alarm; /* Samples for which an excursion still affects the estimate */
+    float temperature_last; /* The last usable temperature, less its fallback */
+    int32_t age; /* Samples since the start, for as long as that matters */
+    float x[5]; /* The estimate; a parameter less its nominal value (charge, v_diffusion, capacity, ageing, r_diffusion) */
+    float remainder[1]; /* What rounding has so far kept out of the estimate (charge) */
+    float D[5]; /* The diagonal factor of the covariance P = U D U' (charge, v_diffusion, capacity, ageing, r_diffusion) */
+    float U[10]; /* The unit triangular factor of P, above its diagonal (charge v_diffusion, charge capacity, v_diffusion capacity, charge ageing, v_diffusion ageing, capacity ageing, charge r_diffusion, v_diffusion r_diffusion, capacity r_diffusion, ageing r_diffusion) */
+    float last_input[2]; /* The measured inputs of the last step (current, temperature) */
+    float running_mean[1]; /* The running mean of the normalised innovation squared (voltage) */
+    int32_t settled; /* Samples of warm-up done */
+    int32_t alarm; /* Samples for which an excursion still affects the estimate */
 } battery_state;
 
 /* Start afresh. Call it before the first step. */

@@ -11,7 +11,7 @@
  * estimates = D f(z)
  * next z = A f(z)
  *
- * One step takes 1542 operations in float. The state takes 72 bytes.
+ * One step takes 1544 operations in float. The state takes 72 bytes.
  */
 #include "heated_bar.h"
 
@@ -58,6 +58,9 @@ static const float heated_bar_cold_end_plausible[2] = {
     -497.9703F, 561.05444F,
 };
 
+/* cold_end, until it has had a value [degC] */
+static const float heated_bar_cold_end_fallback = 31.542068F;
+
 /* The envelope of heater [W] */
 static const float heated_bar_heater_envelope[2] = {
     -0.96816397F, 12.843668F,
@@ -66,6 +69,19 @@ static const float heated_bar_heater_envelope[2] = {
 /* Beyond these, heater is lost [W] */
 static const float heated_bar_heater_plausible[2] = {
     -139.08649F, 150.96199F,
+};
+
+/* Added to expected */
+static const float heated_bar_expected_offsets[3] = {
+    40.315914F, 31.238342F, 5.8885865F,
+};
+
+/* The non-zero weights of expected, row by row */
+static const float heated_bar_expected_weights[30] = {
+    -5.3248363F, 1.4651649F, -2.0470393F, 4.8614736F, -1.0552272F, 1.0301888F, 0.19469562F, 2.1377947F, -2.3321245F,
+    -5.137639F, -0.69169444F, -2.8135266F, 1.9534272F, 0.49313372F, -2.3793702F, -1.5945998F, -0.9609033F,
+    -0.73932683F, -0.261364F, -0.39268747F, -0.7572254F, 1.3021691F, 1.9599246F, -0.90711874F, -0.33642447F,
+    0.5523796F, -0.21863198F, 0.46032587F, -0.40171143F, 0.23256882F,
 };
 
 /* The bound on each mode */
@@ -142,38 +158,6 @@ static const float heated_bar_gains[480] = {
     -0.0023390946F, -0.0025200252F, -0.006238883F, -0.0067732246F, -0.00026908985F, -0.007097529F, -0.006602624F,
     -0.009603949F, -0.0053737867F, -0.0041175648F, -0.0048473007F, -0.0049670143F, -0.005528065F, -0.0056348047F,
     -0.0051629604F, -0.005358152F, -0.0053578764F, -0.0053380905F,
-};
-
-static const float heated_bar_stage_lengths[16] = {
-    1.0F, 1.0F, 1.0F, 1.0F, 2.0F, 2.0F, 4.0F, 4.0F, 8.0F, 8.0F, 16.0F, 16.0F, 32.0F, 32.0F, 64.0F, 1.0F,
-};
-
-/* The bounds of core [degC] */
-static const float heated_bar_core_bounds[2] = {
-    -19.801722F, 88.27234F,
-};
-
-/* The bounds of hottest [degC] */
-static const float heated_bar_hottest_bounds[2] = {
-    -26.862259F, 152.75932F,
-};
-
-/* The bounds of profile [degC] */
-static const float heated_bar_profile_bounds[2] = {
-    -57.694588F, 163.03676F,
-};
-
-/* Added to expected */
-static const float heated_bar_expected_offsets[3] = {
-    40.315914F, 31.238342F, 5.8885865F,
-};
-
-/* The non-zero weights of expected, row by row */
-static const float heated_bar_expected_weights[30] = {
-    -5.3248363F, 1.4651649F, -2.0470393F, 4.8614736F, -1.0552272F, 1.0301888F, 0.19469562F, 2.1377947F, -2.3321245F,
-    -5.137639F, -0.69169444F, -2.8135266F, 1.9534272F, 0.49313372F, -2.3793702F, -1.5945998F, -0.9609033F,
-    -0.73932683F, -0.261364F, -0.39268747F, -0.7572254F, 1.3021691F, 1.9599246F, -0.90711874F, -0.33642447F,
-    0.5523796F, -0.21863198F, 0.46032587F, -0.40171143F, 0.23256882F,
 };
 
 /* Added to core_weights */
@@ -271,6 +255,11 @@ static const float heated_bar_profile_weights_weights[410] = {
     21.286455F,
 };
 
+/* An innovation beyond these is a strike */
+static const float heated_bar_innovation_limits[3] = {
+    4.124656F, 4.797664F, 17.674501F,
+};
+
 /* Added to predicted */
 static const float heated_bar_predicted_offsets[10] = {
     0.011300516F, 0.423206F, -0.26937434F, -0.019772507F, 0.24062045F, 0.17819622F, 0.13701665F, 0.041328795F,
@@ -293,6 +282,32 @@ static const float heated_bar_predicted_weights[100] = {
     -0.0063851248F, -0.0068231723F, -0.04632966F, -0.08752524F, 0.10105135F, 0.67967343F, -0.22423106F,
     3.2119242e-05F, 0.0002618635F, 0.00083523284F, -0.0037395954F, -0.01960898F, -0.053709988F, -0.0700502F,
     0.037325073F, -0.18098123F, 0.50257266F,
+};
+
+/* The samples of each stage */
+static const int32_t heated_bar_stage_lengths[16] = {
+    1, 1, 1, 1, 2, 2, 4, 4, 8, 8, 16, 16, 32, 32, 64, 1,
+};
+
+/* Samples until the estimate is valid */
+static const int32_t heated_bar_warm_up = 45;
+
+/* Samples for which a lost or outlying value is felt */
+static const int32_t heated_bar_recovery = 3;
+
+/* The bounds of core [degC] */
+static const float heated_bar_core_bounds[2] = {
+    -19.801722F, 88.27234F,
+};
+
+/* The bounds of hottest [degC] */
+static const float heated_bar_hottest_bounds[2] = {
+    -26.862259F, 152.75932F,
+};
+
+/* The bounds of profile [degC] */
+static const float heated_bar_profile_bounds[2] = {
+    -57.694588F, 163.03676F,
 };
 
 typedef union {
@@ -325,131 +340,219 @@ static void heated_bar_fn_put(volatile float *place, float x)
     *place = x;
 }
 
-void heated_bar_init(heated_bar_state *state)
+/* What the functions below hand on to each other within one call. An optimising compiler keeps it in registers. */
+typedef struct {
+    bool hot_end_usable;
+    bool cold_end_usable;
+    float cold_end_held;
+    bool heater_usable;
+    bool not_finite;
+    bool outside;
+    bool lost;
+    float hot_end_innovation;
+    float cold_end_innovation;
+    float heater_innovation;
+    int32_t correction_0_part;
+    float corrected_0;
+    float corrected_1;
+    float corrected_2;
+    float corrected_3;
+    float corrected_4;
+    float corrected_5;
+    float corrected_6;
+    float corrected_7;
+    float corrected_8;
+    float corrected_9;
+    bool saturated;
+    float core_weights_0;
+    float hottest_part;
+    float profile_weights_0;
+    float profile_weights_1;
+    float profile_weights_2;
+    float profile_weights_3;
+    float profile_weights_4;
+    float profile_weights_5;
+    float profile_weights_6;
+    float profile_weights_7;
+    float profile_weights_8;
+    float profile_weights_9;
+    float profile_weights_10;
+    float profile_weights_11;
+    float profile_weights_12;
+    float profile_weights_13;
+    float profile_weights_14;
+    float profile_weights_15;
+    float profile_weights_16;
+    float profile_weights_17;
+    float profile_weights_18;
+    float profile_weights_19;
+    float profile_weights_20;
+    float profile_weights_21;
+    float profile_weights_22;
+    float profile_weights_23;
+    float profile_weights_24;
+    float profile_weights_25;
+    float profile_weights_26;
+    float profile_weights_27;
+    float profile_weights_28;
+    float profile_weights_29;
+    float profile_weights_30;
+    float profile_weights_31;
+    float profile_weights_32;
+    float profile_weights_33;
+    float profile_weights_34;
+    float profile_weights_35;
+    float profile_weights_36;
+    float profile_weights_37;
+    float profile_weights_38;
+    float profile_weights_39;
+    float profile_weights_40;
+    bool lost_track;
+    bool warming;
+    bool alarmed;
+    float core;
+    bool core_at_bound;
+    float hottest;
+    bool hottest_at_bound;
+    float profile_0;
+    float profile_1;
+    float profile_2;
+    float profile_3;
+    float profile_4;
+    float profile_5;
+    float profile_6;
+    float profile_7;
+    float profile_8;
+    float profile_9;
+    float profile_10;
+    float profile_11;
+    float profile_12;
+    float profile_13;
+    float profile_14;
+    float profile_15;
+    float profile_16;
+    float profile_17;
+    float profile_18;
+    float profile_19;
+    float profile_20;
+    float profile_21;
+    float profile_22;
+    float profile_23;
+    float profile_24;
+    float profile_25;
+    float profile_26;
+    float profile_27;
+    float profile_28;
+    float profile_29;
+    float profile_30;
+    float profile_31;
+    float profile_32;
+    float profile_33;
+    float profile_34;
+    float profile_35;
+    float profile_36;
+    float profile_37;
+    float profile_38;
+    float profile_39;
+    float profile_40;
+    bool profile_at_bound;
+} heated_bar_work;
+
+/* Check each sensor against its limits, and hold its last usable value. */
+static void heated_bar_check_sensors(heated_bar_state *state, const heated_bar_sensors *sensors, heated_bar_work *work)
 {
-    heated_bar_fn_put(&state->hot_end_last, 0.0F);
-    heated_bar_fn_put(&state->cold_end_last, 0.0F);
-    heated_bar_fn_put(&state->heater_last, 0.0F);
-    for (int32_t i = 0; i < 10; i++) {
-        heated_bar_fn_put(&state->modes[i], 0.0F);
-    }
-    heated_bar_fn_put(&state->stage, 0.0F);
-    heated_bar_fn_put(&state->done, 0.0F);
-    heated_bar_fn_put(&state->strikes, 0.0F);
-    heated_bar_fn_put(&state->settled, 0.0F);
-    heated_bar_fn_put(&state->alarm, 0.0F);
+    /* hot_end */
+    const bool hot_end_finite = heated_bar_fn_abs(sensors->hot_end) <= FLT_MAX;
+    const bool hot_end_inside = (sensors->hot_end >= heated_bar_hot_end_envelope[0])
+        && (sensors->hot_end <= heated_bar_hot_end_envelope[1]);
+    work->hot_end_usable = (sensors->hot_end >= heated_bar_hot_end_plausible[0])
+        && (sensors->hot_end <= heated_bar_hot_end_plausible[1]);
+    state->hot_end_last = work->hot_end_usable ? sensors->hot_end : state->hot_end_last;
+
+    /* cold_end */
+    const bool cold_end_finite = heated_bar_fn_abs(sensors->cold_end) <= FLT_MAX;
+    const bool cold_end_inside = (sensors->cold_end >= heated_bar_cold_end_envelope[0])
+        && (sensors->cold_end <= heated_bar_cold_end_envelope[1]);
+    work->cold_end_usable = (sensors->cold_end >= heated_bar_cold_end_plausible[0])
+        && (sensors->cold_end <= heated_bar_cold_end_plausible[1]);
+    work->cold_end_held = work->cold_end_usable ? sensors->cold_end
+        : (heated_bar_cold_end_fallback + state->cold_end_last);
+    state->cold_end_last = work->cold_end_held - heated_bar_cold_end_fallback;
+
+    /* heater */
+    const bool heater_finite = heated_bar_fn_abs(sensors->heater) <= FLT_MAX;
+    const bool heater_inside = (sensors->heater >= heated_bar_heater_envelope[0])
+        && (sensors->heater <= heated_bar_heater_envelope[1]);
+    work->heater_usable = (sensors->heater >= heated_bar_heater_plausible[0])
+        && (sensors->heater <= heated_bar_heater_plausible[1]);
+    state->heater_last = work->heater_usable ? sensors->heater : state->heater_last;
+
+    /* Any sensor */
+    work->not_finite = (!hot_end_finite) || (!cold_end_finite) || (!heater_finite);
+    work->outside = (hot_end_finite && (!hot_end_inside)) || (cold_end_finite && (!cold_end_inside))
+        || (heater_finite && (!heater_inside));
+    work->lost = (!work->hot_end_usable) || (!work->cold_end_usable) || (!work->heater_usable);
 }
 
-heated_bar_status heated_bar_step(heated_bar_state *state, const heated_bar_sensors *sensors, heated_bar_estimates *estimates)
+/* z += K[stage] (sensors - C f(z)) */
+static void heated_bar_correct(const heated_bar_state *state, heated_bar_work *work)
 {
-    heated_bar_status status = HEATED_BAR_VALID;
-
-    /* Check hot_end, and hold its last usable value */
-    const bool hot_end_finite = heated_bar_fn_abs(sensors->hot_end) <= FLT_MAX;
-    const bool hot_end_inside = (heated_bar_hot_end_envelope[0] <= sensors->hot_end) && (sensors->hot_end <= heated_bar_hot_end_envelope[1]);
-    const bool hot_end_usable = (heated_bar_hot_end_plausible[0] <= sensors->hot_end) && (sensors->hot_end <= heated_bar_hot_end_plausible[1]);
-    const float hot_end_held = hot_end_usable ? sensors->hot_end : state->hot_end_last;
-    state->hot_end_last = hot_end_held;
-
-    /* Check cold_end, and hold its last usable value */
-    const bool cold_end_finite = heated_bar_fn_abs(sensors->cold_end) <= FLT_MAX;
-    const bool cold_end_inside = (heated_bar_cold_end_envelope[0] <= sensors->cold_end) && (sensors->cold_end <= heated_bar_cold_end_envelope[1]);
-    const bool cold_end_usable = (heated_bar_cold_end_plausible[0] <= sensors->cold_end) && (sensors->cold_end <= heated_bar_cold_end_plausible[1]);
-    const float cold_end_held = cold_end_usable ? sensors->cold_end : (31.542068F + state->cold_end_last);
-    const float cold_end_last_next = cold_end_held - 31.542068F;
-    state->cold_end_last = cold_end_last_next;
-
-    /* Check heater, and hold its last usable value */
-    const bool heater_finite = heated_bar_fn_abs(sensors->heater) <= FLT_MAX;
-    const bool heater_inside = (heated_bar_heater_envelope[0] <= sensors->heater) && (sensors->heater <= heated_bar_heater_envelope[1]);
-    const bool heater_usable = (heated_bar_heater_plausible[0] <= sensors->heater) && (sensors->heater <= heated_bar_heater_plausible[1]);
-    const float heater_held = heater_usable ? sensors->heater : state->heater_last;
-    state->heater_last = heater_held;
-    const bool outside_part = (cold_end_finite && (!cold_end_inside)) || (heater_finite && (!heater_inside));
-    const bool outside = outside_part || (hot_end_finite && (!hot_end_inside));
-    const bool lost = ((!cold_end_usable) || (!heater_usable)) || (!hot_end_usable);
-
-    /* Compare the sensors with what the model expects */
-    const float expected_0_part = heated_bar_expected_offsets[0] + (state->modes[0] * heated_bar_expected_weights[0]);
-    const float expected_0_part_2 = expected_0_part + (state->modes[1] * heated_bar_expected_weights[1]);
-    const float expected_0_part_3 = expected_0_part_2 + (state->modes[2] * heated_bar_expected_weights[2]);
-    const float expected_0_part_4 = expected_0_part_3 + (state->modes[3] * heated_bar_expected_weights[3]);
-    const float expected_0_part_5 = expected_0_part_4 + (state->modes[4] * heated_bar_expected_weights[4]);
-    const float expected_0_part_6 = expected_0_part_5 + (state->modes[5] * heated_bar_expected_weights[5]);
-    const float expected_0_part_7 = expected_0_part_6 + (state->modes[6] * heated_bar_expected_weights[6]);
-    const float expected_0_part_8 = expected_0_part_7 + (state->modes[7] * heated_bar_expected_weights[7]);
-    const float expected_0_part_9 = expected_0_part_8 + (state->modes[8] * heated_bar_expected_weights[8]);
-    const float expected_0 = expected_0_part_9 + (state->modes[9] * heated_bar_expected_weights[9]);
-    const float expected_1_part = heated_bar_expected_offsets[1] + (state->modes[0] * heated_bar_expected_weights[10]);
-    const float expected_1_part_2 = expected_1_part + (state->modes[1] * heated_bar_expected_weights[11]);
-    const float expected_1_part_3 = expected_1_part_2 + (state->modes[2] * heated_bar_expected_weights[12]);
-    const float expected_1_part_4 = expected_1_part_3 + (state->modes[3] * heated_bar_expected_weights[13]);
-    const float expected_1_part_5 = expected_1_part_4 + (state->modes[4] * heated_bar_expected_weights[14]);
-    const float expected_1_part_6 = expected_1_part_5 + (state->modes[5] * heated_bar_expected_weights[15]);
-    const float expected_1_part_7 = expected_1_part_6 + (state->modes[6] * heated_bar_expected_weights[16]);
-    const float expected_1_part_8 = expected_1_part_7 + (state->modes[7] * heated_bar_expected_weights[17]);
-    const float expected_1_part_9 = expected_1_part_8 + (state->modes[8] * heated_bar_expected_weights[18]);
-    const float expected_1 = expected_1_part_9 + (state->modes[9] * heated_bar_expected_weights[19]);
-    const float expected_2_part = heated_bar_expected_offsets[2] + (state->modes[0] * heated_bar_expected_weights[20]);
-    const float expected_2_part_2 = expected_2_part + (state->modes[1] * heated_bar_expected_weights[21]);
-    const float expected_2_part_3 = expected_2_part_2 + (state->modes[2] * heated_bar_expected_weights[22]);
-    const float expected_2_part_4 = expected_2_part_3 + (state->modes[3] * heated_bar_expected_weights[23]);
-    const float expected_2_part_5 = expected_2_part_4 + (state->modes[4] * heated_bar_expected_weights[24]);
-    const float expected_2_part_6 = expected_2_part_5 + (state->modes[5] * heated_bar_expected_weights[25]);
-    const float expected_2_part_7 = expected_2_part_6 + (state->modes[6] * heated_bar_expected_weights[26]);
-    const float expected_2_part_8 = expected_2_part_7 + (state->modes[7] * heated_bar_expected_weights[27]);
-    const float expected_2_part_9 = expected_2_part_8 + (state->modes[8] * heated_bar_expected_weights[28]);
-    const float expected_2 = expected_2_part_9 + (state->modes[9] * heated_bar_expected_weights[29]);
-    const float hot_end_innovation_part = hot_end_held - expected_0;
-    const float hot_end_innovation = hot_end_usable ? hot_end_innovation_part : 0.0F;
-    const float cold_end_innovation_part = cold_end_held - expected_1;
-    const float cold_end_innovation = cold_end_usable ? cold_end_innovation_part : 0.0F;
-    const float heater_innovation_part = heater_held - expected_2;
-    const float heater_innovation = heater_usable ? heater_innovation_part : 0.0F;
-
-    /* Correct the modes with this stage's gains */
-    const float correction_part = (state->stage == state->stage) ? state->stage : 0.0F;
-    const float correction_part_2 = (correction_part > 0.0F) ? correction_part : 0.0F;
-    const int32_t correction_part_3 = (int32_t)((correction_part_2 < 15.0F) ? correction_part_2 : 15.0F);
-    const float correction_part_4 = cold_end_innovation * heated_bar_gains[correction_part_3 + 16];
-    const float correction_part_5 = heater_innovation * heated_bar_gains[correction_part_3 + 32];
-    const float correction_0 = (hot_end_innovation * heated_bar_gains[correction_part_3]) + (correction_part_4 + correction_part_5);
-    const float correction_part_6 = cold_end_innovation * heated_bar_gains[correction_part_3 + 64];
-    const float correction_part_7 = heater_innovation * heated_bar_gains[correction_part_3 + 80];
-    const float correction_part_8 = hot_end_innovation * heated_bar_gains[correction_part_3 + 48];
-    const float correction_1 = correction_part_8 + (correction_part_6 + correction_part_7);
-    const float correction_part_9 = cold_end_innovation * heated_bar_gains[correction_part_3 + 112];
-    const float correction_part_10 = heater_innovation * heated_bar_gains[correction_part_3 + 128];
-    const float correction_part_11 = hot_end_innovation * heated_bar_gains[correction_part_3 + 96];
-    const float correction_2 = correction_part_11 + (correction_part_9 + correction_part_10);
-    const float correction_part_12 = cold_end_innovation * heated_bar_gains[correction_part_3 + 160];
-    const float correction_part_13 = heater_innovation * heated_bar_gains[correction_part_3 + 176];
-    const float correction_part_14 = hot_end_innovation * heated_bar_gains[correction_part_3 + 144];
-    const float correction_3 = correction_part_14 + (correction_part_12 + correction_part_13);
-    const float correction_part_15 = cold_end_innovation * heated_bar_gains[correction_part_3 + 208];
-    const float correction_part_16 = heater_innovation * heated_bar_gains[correction_part_3 + 224];
-    const float correction_part_17 = hot_end_innovation * heated_bar_gains[correction_part_3 + 192];
-    const float correction_4 = correction_part_17 + (correction_part_15 + correction_part_16);
-    const float correction_part_18 = cold_end_innovation * heated_bar_gains[correction_part_3 + 256];
-    const float correction_part_19 = heater_innovation * heated_bar_gains[correction_part_3 + 272];
-    const float correction_part_20 = hot_end_innovation * heated_bar_gains[correction_part_3 + 240];
-    const float correction_5 = correction_part_20 + (correction_part_18 + correction_part_19);
-    const float correction_part_21 = cold_end_innovation * heated_bar_gains[correction_part_3 + 304];
-    const float correction_part_22 = heater_innovation * heated_bar_gains[correction_part_3 + 320];
-    const float correction_part_23 = hot_end_innovation * heated_bar_gains[correction_part_3 + 288];
-    const float correction_6 = correction_part_23 + (correction_part_21 + correction_part_22);
-    const float correction_part_24 = cold_end_innovation * heated_bar_gains[correction_part_3 + 352];
-    const float correction_part_25 = heater_innovation * heated_bar_gains[correction_part_3 + 368];
-    const float correction_part_26 = hot_end_innovation * heated_bar_gains[correction_part_3 + 336];
-    const float correction_7 = correction_part_26 + (correction_part_24 + correction_part_25);
-    const float correction_part_27 = cold_end_innovation * heated_bar_gains[correction_part_3 + 400];
-    const float correction_part_28 = heater_innovation * heated_bar_gains[correction_part_3 + 416];
-    const float correction_part_29 = hot_end_innovation * heated_bar_gains[correction_part_3 + 384];
-    const float correction_8 = correction_part_29 + (correction_part_27 + correction_part_28);
-    const float correction_part_30 = cold_end_innovation * heated_bar_gains[correction_part_3 + 448];
-    const float correction_part_31 = heater_innovation * heated_bar_gains[correction_part_3 + 464];
-    const float correction_part_32 = hot_end_innovation * heated_bar_gains[correction_part_3 + 432];
-    const float correction_9 = correction_part_32 + (correction_part_30 + correction_part_31);
+    const float expected_0 = heated_bar_expected_offsets[0] + (state->modes[0] * heated_bar_expected_weights[0])
+        + (state->modes[1] * heated_bar_expected_weights[1]) + (state->modes[2] * heated_bar_expected_weights[2])
+        + (state->modes[3] * heated_bar_expected_weights[3]) + (state->modes[4] * heated_bar_expected_weights[4])
+        + (state->modes[5] * heated_bar_expected_weights[5]) + (state->modes[6] * heated_bar_expected_weights[6])
+        + (state->modes[7] * heated_bar_expected_weights[7]) + (state->modes[8] * heated_bar_expected_weights[8])
+        + (state->modes[9] * heated_bar_expected_weights[9]);
+    const float expected_1 = heated_bar_expected_offsets[1] + (state->modes[0] * heated_bar_expected_weights[10])
+        + (state->modes[1] * heated_bar_expected_weights[11]) + (state->modes[2] * heated_bar_expected_weights[12])
+        + (state->modes[3] * heated_bar_expected_weights[13]) + (state->modes[4] * heated_bar_expected_weights[14])
+        + (state->modes[5] * heated_bar_expected_weights[15]) + (state->modes[6] * heated_bar_expected_weights[16])
+        + (state->modes[7] * heated_bar_expected_weights[17]) + (state->modes[8] * heated_bar_expected_weights[18])
+        + (state->modes[9] * heated_bar_expected_weights[19]);
+    const float expected_2 = heated_bar_expected_offsets[2] + (state->modes[0] * heated_bar_expected_weights[20])
+        + (state->modes[1] * heated_bar_expected_weights[21]) + (state->modes[2] * heated_bar_expected_weights[22])
+        + (state->modes[3] * heated_bar_expected_weights[23]) + (state->modes[4] * heated_bar_expected_weights[24])
+        + (state->modes[5] * heated_bar_expected_weights[25]) + (state->modes[6] * heated_bar_expected_weights[26])
+        + (state->modes[7] * heated_bar_expected_weights[27]) + (state->modes[8] * heated_bar_expected_weights[28])
+        + (state->modes[9] * heated_bar_expected_weights[29]);
+    const float hot_end_innovation_part = state->hot_end_last - expected_0;
+    work->hot_end_innovation = work->hot_end_usable ? hot_end_innovation_part : 0.0F;
+    const float cold_end_innovation_part = work->cold_end_held - expected_1;
+    work->cold_end_innovation = work->cold_end_usable ? cold_end_innovation_part : 0.0F;
+    const float heater_innovation_part = state->heater_last - expected_2;
+    work->heater_innovation = work->heater_usable ? heater_innovation_part : 0.0F;
+    const int32_t correction_0_part = (state->stage > 0) ? state->stage : 0;
+    work->correction_0_part = (correction_0_part < 15) ? correction_0_part : 15;
+    const float correction_0 = (work->hot_end_innovation * heated_bar_gains[work->correction_0_part])
+        + (work->cold_end_innovation * heated_bar_gains[work->correction_0_part + 16])
+        + (work->heater_innovation * heated_bar_gains[work->correction_0_part + 32]);
+    const float correction_1 = (work->hot_end_innovation * heated_bar_gains[work->correction_0_part + 48])
+        + (work->cold_end_innovation * heated_bar_gains[work->correction_0_part + 64])
+        + (work->heater_innovation * heated_bar_gains[work->correction_0_part + 80]);
+    const float correction_2 = (work->hot_end_innovation * heated_bar_gains[work->correction_0_part + 96])
+        + (work->cold_end_innovation * heated_bar_gains[work->correction_0_part + 112])
+        + (work->heater_innovation * heated_bar_gains[work->correction_0_part + 128]);
+    const float correction_3 = (work->hot_end_innovation * heated_bar_gains[work->correction_0_part + 144])
+        + (work->cold_end_innovation * heated_bar_gains[work->correction_0_part + 160])
+        + (work->heater_innovation * heated_bar_gains[work->correction_0_part + 176]);
+    const float correction_4 = (work->hot_end_innovation * heated_bar_gains[work->correction_0_part + 192])
+        + (work->cold_end_innovation * heated_bar_gains[work->correction_0_part + 208])
+        + (work->heater_innovation * heated_bar_gains[work->correction_0_part + 224]);
+    const float correction_5 = (work->hot_end_innovation * heated_bar_gains[work->correction_0_part + 240])
+        + (work->cold_end_innovation * heated_bar_gains[work->correction_0_part + 256])
+        + (work->heater_innovation * heated_bar_gains[work->correction_0_part + 272]);
+    const float correction_6 = (work->hot_end_innovation * heated_bar_gains[work->correction_0_part + 288])
+        + (work->cold_end_innovation * heated_bar_gains[work->correction_0_part + 304])
+        + (work->heater_innovation * heated_bar_gains[work->correction_0_part + 320]);
+    const float correction_7 = (work->hot_end_innovation * heated_bar_gains[work->correction_0_part + 336])
+        + (work->cold_end_innovation * heated_bar_gains[work->correction_0_part + 352])
+        + (work->heater_innovation * heated_bar_gains[work->correction_0_part + 368]);
+    const float correction_8 = (work->hot_end_innovation * heated_bar_gains[work->correction_0_part + 384])
+        + (work->cold_end_innovation * heated_bar_gains[work->correction_0_part + 400])
+        + (work->heater_innovation * heated_bar_gains[work->correction_0_part + 416]);
+    const float correction_9 = (work->hot_end_innovation * heated_bar_gains[work->correction_0_part + 432])
+        + (work->cold_end_innovation * heated_bar_gains[work->correction_0_part + 448])
+        + (work->heater_innovation * heated_bar_gains[work->correction_0_part + 464]);
     const float unbounded_0 = state->modes[0] + correction_0;
     const float unbounded_1 = state->modes[1] + correction_1;
     const float unbounded_2 = state->modes[2] + correction_2;
@@ -460,742 +563,199 @@ heated_bar_status heated_bar_step(heated_bar_state *state, const heated_bar_sens
     const float unbounded_7 = state->modes[7] + correction_7;
     const float unbounded_8 = state->modes[8] + correction_8;
     const float unbounded_9 = state->modes[9] + correction_9;
-    const float corrected_part = -heated_bar_reach[0];
-    const float corrected_part_2 = -heated_bar_reach[1];
-    const float corrected_part_3 = -heated_bar_reach[2];
-    const float corrected_part_4 = -heated_bar_reach[3];
-    const float corrected_part_5 = -heated_bar_reach[4];
-    const float corrected_part_6 = -heated_bar_reach[5];
-    const float corrected_part_7 = -heated_bar_reach[6];
-    const float corrected_part_8 = -heated_bar_reach[7];
-    const float corrected_part_9 = -heated_bar_reach[8];
-    const float corrected_part_10 = -heated_bar_reach[9];
-    const bool corrected_part_11 = unbounded_0 < heated_bar_reach[0];
-    const bool corrected_part_12 = corrected_part < unbounded_0;
-    const float corrected_0 = corrected_part_12 ? (corrected_part_11 ? unbounded_0 : heated_bar_reach[0]) : corrected_part;
-    const bool corrected_part_13 = unbounded_1 < heated_bar_reach[1];
-    const bool corrected_part_14 = corrected_part_2 < unbounded_1;
-    const float corrected_1 = corrected_part_14 ? (corrected_part_13 ? unbounded_1 : heated_bar_reach[1]) : corrected_part_2;
-    const bool corrected_part_15 = unbounded_2 < heated_bar_reach[2];
-    const bool corrected_part_16 = corrected_part_3 < unbounded_2;
-    const float corrected_2 = corrected_part_16 ? (corrected_part_15 ? unbounded_2 : heated_bar_reach[2]) : corrected_part_3;
-    const bool corrected_part_17 = unbounded_3 < heated_bar_reach[3];
-    const bool corrected_part_18 = corrected_part_4 < unbounded_3;
-    const float corrected_3 = corrected_part_18 ? (corrected_part_17 ? unbounded_3 : heated_bar_reach[3]) : corrected_part_4;
-    const bool corrected_part_19 = unbounded_4 < heated_bar_reach[4];
-    const bool corrected_part_20 = corrected_part_5 < unbounded_4;
-    const float corrected_4 = corrected_part_20 ? (corrected_part_19 ? unbounded_4 : heated_bar_reach[4]) : corrected_part_5;
-    const bool corrected_part_21 = unbounded_5 < heated_bar_reach[5];
-    const bool corrected_part_22 = corrected_part_6 < unbounded_5;
-    const float corrected_5 = corrected_part_22 ? (corrected_part_21 ? unbounded_5 : heated_bar_reach[5]) : corrected_part_6;
-    const bool corrected_part_23 = unbounded_6 < heated_bar_reach[6];
-    const bool corrected_part_24 = corrected_part_7 < unbounded_6;
-    const float corrected_6 = corrected_part_24 ? (corrected_part_23 ? unbounded_6 : heated_bar_reach[6]) : corrected_part_7;
-    const bool corrected_part_25 = unbounded_7 < heated_bar_reach[7];
-    const bool corrected_part_26 = corrected_part_8 < unbounded_7;
-    const float corrected_7 = corrected_part_26 ? (corrected_part_25 ? unbounded_7 : heated_bar_reach[7]) : corrected_part_8;
-    const bool corrected_part_27 = unbounded_8 < heated_bar_reach[8];
-    const bool corrected_part_28 = corrected_part_9 < unbounded_8;
-    const float corrected_8 = corrected_part_28 ? (corrected_part_27 ? unbounded_8 : heated_bar_reach[8]) : corrected_part_9;
-    const bool corrected_part_29 = unbounded_9 < heated_bar_reach[9];
-    const bool corrected_part_30 = corrected_part_10 < unbounded_9;
-    const float corrected_9 = corrected_part_30 ? (corrected_part_29 ? unbounded_9 : heated_bar_reach[9]) : corrected_part_10;
-    const bool within_reach_0 = corrected_part_11 && corrected_part_12;
-    const bool within_reach_1 = corrected_part_13 && corrected_part_14;
-    const bool within_reach_2 = corrected_part_15 && corrected_part_16;
-    const bool within_reach_3 = corrected_part_17 && corrected_part_18;
-    const bool within_reach_4 = corrected_part_19 && corrected_part_20;
-    const bool within_reach_5 = corrected_part_21 && corrected_part_22;
-    const bool within_reach_6 = corrected_part_23 && corrected_part_24;
-    const bool within_reach_7 = corrected_part_25 && corrected_part_26;
-    const bool within_reach_8 = corrected_part_27 && corrected_part_28;
-    const bool within_reach_9 = corrected_part_29 && corrected_part_30;
+    const float corrected_0_part = -heated_bar_reach[0];
+    const float corrected_1_part = -heated_bar_reach[1];
+    const float corrected_2_part = -heated_bar_reach[2];
+    const float corrected_3_part = -heated_bar_reach[3];
+    const float corrected_4_part = -heated_bar_reach[4];
+    const float corrected_5_part = -heated_bar_reach[5];
+    const float corrected_6_part = -heated_bar_reach[6];
+    const float corrected_7_part = -heated_bar_reach[7];
+    const float corrected_8_part = -heated_bar_reach[8];
+    const float corrected_9_part = -heated_bar_reach[9];
+    const bool corrected_0_part_2 = unbounded_0 > corrected_0_part;
+    const bool corrected_1_part_2 = unbounded_1 > corrected_1_part;
+    const bool corrected_2_part_2 = unbounded_2 > corrected_2_part;
+    const bool corrected_3_part_2 = unbounded_3 > corrected_3_part;
+    const bool corrected_4_part_2 = unbounded_4 > corrected_4_part;
+    const bool corrected_5_part_2 = unbounded_5 > corrected_5_part;
+    const bool corrected_6_part_2 = unbounded_6 > corrected_6_part;
+    const bool corrected_7_part_2 = unbounded_7 > corrected_7_part;
+    const bool corrected_8_part_2 = unbounded_8 > corrected_8_part;
+    const bool corrected_9_part_2 = unbounded_9 > corrected_9_part;
+    const bool corrected_0_part_3 = unbounded_0 < heated_bar_reach[0];
+    const bool corrected_1_part_3 = unbounded_1 < heated_bar_reach[1];
+    const bool corrected_2_part_3 = unbounded_2 < heated_bar_reach[2];
+    const bool corrected_3_part_3 = unbounded_3 < heated_bar_reach[3];
+    const bool corrected_4_part_3 = unbounded_4 < heated_bar_reach[4];
+    const bool corrected_5_part_3 = unbounded_5 < heated_bar_reach[5];
+    const bool corrected_6_part_3 = unbounded_6 < heated_bar_reach[6];
+    const bool corrected_7_part_3 = unbounded_7 < heated_bar_reach[7];
+    const bool corrected_8_part_3 = unbounded_8 < heated_bar_reach[8];
+    const bool corrected_9_part_3 = unbounded_9 < heated_bar_reach[9];
+    work->corrected_0 = corrected_0_part_2 ? (corrected_0_part_3 ? unbounded_0 : heated_bar_reach[0])
+        : corrected_0_part;
+    work->corrected_1 = corrected_1_part_2 ? (corrected_1_part_3 ? unbounded_1 : heated_bar_reach[1])
+        : corrected_1_part;
+    work->corrected_2 = corrected_2_part_2 ? (corrected_2_part_3 ? unbounded_2 : heated_bar_reach[2])
+        : corrected_2_part;
+    work->corrected_3 = corrected_3_part_2 ? (corrected_3_part_3 ? unbounded_3 : heated_bar_reach[3])
+        : corrected_3_part;
+    work->corrected_4 = corrected_4_part_2 ? (corrected_4_part_3 ? unbounded_4 : heated_bar_reach[4])
+        : corrected_4_part;
+    work->corrected_5 = corrected_5_part_2 ? (corrected_5_part_3 ? unbounded_5 : heated_bar_reach[5])
+        : corrected_5_part;
+    work->corrected_6 = corrected_6_part_2 ? (corrected_6_part_3 ? unbounded_6 : heated_bar_reach[6])
+        : corrected_6_part;
+    work->corrected_7 = corrected_7_part_2 ? (corrected_7_part_3 ? unbounded_7 : heated_bar_reach[7])
+        : corrected_7_part;
+    work->corrected_8 = corrected_8_part_2 ? (corrected_8_part_3 ? unbounded_8 : heated_bar_reach[8])
+        : corrected_8_part;
+    work->corrected_9 = corrected_9_part_2 ? (corrected_9_part_3 ? unbounded_9 : heated_bar_reach[9])
+        : corrected_9_part;
+    const bool saturated_part = (!(corrected_0_part_2 && corrected_0_part_3))
+        || (!(corrected_1_part_2 && corrected_1_part_3)) || (!(corrected_2_part_2 && corrected_2_part_3))
+        || (!(corrected_3_part_2 && corrected_3_part_3)) || (!(corrected_4_part_2 && corrected_4_part_3))
+        || (!(corrected_5_part_2 && corrected_5_part_3)) || (!(corrected_6_part_2 && corrected_6_part_3))
+        || (!(corrected_7_part_2 && corrected_7_part_3)) || (!(corrected_8_part_2 && corrected_8_part_3));
+    work->saturated = saturated_part || (!(corrected_9_part_2 && corrected_9_part_3));
+}
 
-    /* Read the targets from the modes */
-    const float core_weights_0_part = heated_bar_core_weights_offsets[0] + (corrected_0 * heated_bar_core_weights_weights[0]);
-    const float core_weights_0_part_2 = core_weights_0_part + (corrected_1 * heated_bar_core_weights_weights[1]);
-    const float core_weights_0_part_3 = core_weights_0_part_2 + (corrected_2 * heated_bar_core_weights_weights[2]);
-    const float core_weights_0_part_4 = core_weights_0_part_3 + (corrected_3 * heated_bar_core_weights_weights[3]);
-    const float core_weights_0_part_5 = core_weights_0_part_4 + (corrected_4 * heated_bar_core_weights_weights[4]);
-    const float core_weights_0_part_6 = core_weights_0_part_5 + (corrected_5 * heated_bar_core_weights_weights[5]);
-    const float core_weights_0_part_7 = core_weights_0_part_6 + (corrected_6 * heated_bar_core_weights_weights[6]);
-    const float core_weights_0_part_8 = core_weights_0_part_7 + (corrected_7 * heated_bar_core_weights_weights[7]);
-    const float core_weights_0_part_9 = core_weights_0_part_8 + (corrected_8 * heated_bar_core_weights_weights[8]);
-    const float core_weights_0 = core_weights_0_part_9 + (corrected_9 * heated_bar_core_weights_weights[9]);
-    const float hottest_weights_0_part = heated_bar_hottest_weights_offsets[0] + (corrected_0 * heated_bar_hottest_weights_weights[0]);
-    const float hottest_weights_0_part_2 = hottest_weights_0_part + (corrected_1 * heated_bar_hottest_weights_weights[1]);
-    const float hottest_weights_0_part_3 = hottest_weights_0_part_2 + (corrected_2 * heated_bar_hottest_weights_weights[2]);
-    const float hottest_weights_0_part_4 = hottest_weights_0_part_3 + (corrected_3 * heated_bar_hottest_weights_weights[3]);
-    const float hottest_weights_0_part_5 = hottest_weights_0_part_4 + (corrected_4 * heated_bar_hottest_weights_weights[4]);
-    const float hottest_weights_0_part_6 = hottest_weights_0_part_5 + (corrected_5 * heated_bar_hottest_weights_weights[5]);
-    const float hottest_weights_0_part_7 = hottest_weights_0_part_6 + (corrected_6 * heated_bar_hottest_weights_weights[6]);
-    const float hottest_weights_0_part_8 = hottest_weights_0_part_7 + (corrected_7 * heated_bar_hottest_weights_weights[7]);
-    const float hottest_weights_0_part_9 = hottest_weights_0_part_8 + (corrected_8 * heated_bar_hottest_weights_weights[8]);
-    const float hottest_weights_0 = hottest_weights_0_part_9 + (corrected_9 * heated_bar_hottest_weights_weights[9]);
-    const float hottest_weights_1_part = heated_bar_hottest_weights_offsets[1] + (corrected_0 * heated_bar_hottest_weights_weights[10]);
-    const float hottest_weights_1_part_2 = hottest_weights_1_part + (corrected_1 * heated_bar_hottest_weights_weights[11]);
-    const float hottest_weights_1_part_3 = hottest_weights_1_part_2 + (corrected_2 * heated_bar_hottest_weights_weights[12]);
-    const float hottest_weights_1_part_4 = hottest_weights_1_part_3 + (corrected_3 * heated_bar_hottest_weights_weights[13]);
-    const float hottest_weights_1_part_5 = hottest_weights_1_part_4 + (corrected_4 * heated_bar_hottest_weights_weights[14]);
-    const float hottest_weights_1_part_6 = hottest_weights_1_part_5 + (corrected_5 * heated_bar_hottest_weights_weights[15]);
-    const float hottest_weights_1_part_7 = hottest_weights_1_part_6 + (corrected_6 * heated_bar_hottest_weights_weights[16]);
-    const float hottest_weights_1_part_8 = hottest_weights_1_part_7 + (corrected_7 * heated_bar_hottest_weights_weights[17]);
-    const float hottest_weights_1_part_9 = hottest_weights_1_part_8 + (corrected_8 * heated_bar_hottest_weights_weights[18]);
-    const float hottest_weights_1 = hottest_weights_1_part_9 + (corrected_9 * heated_bar_hottest_weights_weights[19]);
-    const float hottest_weights_2_part = heated_bar_hottest_weights_offsets[2] + (corrected_0 * heated_bar_hottest_weights_weights[20]);
-    const float hottest_weights_2_part_2 = hottest_weights_2_part + (corrected_1 * heated_bar_hottest_weights_weights[21]);
-    const float hottest_weights_2_part_3 = hottest_weights_2_part_2 + (corrected_2 * heated_bar_hottest_weights_weights[22]);
-    const float hottest_weights_2_part_4 = hottest_weights_2_part_3 + (corrected_3 * heated_bar_hottest_weights_weights[23]);
-    const float hottest_weights_2_part_5 = hottest_weights_2_part_4 + (corrected_4 * heated_bar_hottest_weights_weights[24]);
-    const float hottest_weights_2_part_6 = hottest_weights_2_part_5 + (corrected_5 * heated_bar_hottest_weights_weights[25]);
-    const float hottest_weights_2_part_7 = hottest_weights_2_part_6 + (corrected_6 * heated_bar_hottest_weights_weights[26]);
-    const float hottest_weights_2_part_8 = hottest_weights_2_part_7 + (corrected_7 * heated_bar_hottest_weights_weights[27]);
-    const float hottest_weights_2_part_9 = hottest_weights_2_part_8 + (corrected_8 * heated_bar_hottest_weights_weights[28]);
-    const float hottest_weights_2 = hottest_weights_2_part_9 + (corrected_9 * heated_bar_hottest_weights_weights[29]);
-    const float hottest_weights_3_part = heated_bar_hottest_weights_offsets[3] + (corrected_0 * heated_bar_hottest_weights_weights[30]);
-    const float hottest_weights_3_part_2 = hottest_weights_3_part + (corrected_1 * heated_bar_hottest_weights_weights[31]);
-    const float hottest_weights_3_part_3 = hottest_weights_3_part_2 + (corrected_2 * heated_bar_hottest_weights_weights[32]);
-    const float hottest_weights_3_part_4 = hottest_weights_3_part_3 + (corrected_3 * heated_bar_hottest_weights_weights[33]);
-    const float hottest_weights_3_part_5 = hottest_weights_3_part_4 + (corrected_4 * heated_bar_hottest_weights_weights[34]);
-    const float hottest_weights_3_part_6 = hottest_weights_3_part_5 + (corrected_5 * heated_bar_hottest_weights_weights[35]);
-    const float hottest_weights_3_part_7 = hottest_weights_3_part_6 + (corrected_6 * heated_bar_hottest_weights_weights[36]);
-    const float hottest_weights_3_part_8 = hottest_weights_3_part_7 + (corrected_7 * heated_bar_hottest_weights_weights[37]);
-    const float hottest_weights_3_part_9 = hottest_weights_3_part_8 + (corrected_8 * heated_bar_hottest_weights_weights[38]);
-    const float hottest_weights_3 = hottest_weights_3_part_9 + (corrected_9 * heated_bar_hottest_weights_weights[39]);
-    const float hottest_weights_4_part = heated_bar_hottest_weights_offsets[4] + (corrected_0 * heated_bar_hottest_weights_weights[40]);
-    const float hottest_weights_4_part_2 = hottest_weights_4_part + (corrected_1 * heated_bar_hottest_weights_weights[41]);
-    const float hottest_weights_4_part_3 = hottest_weights_4_part_2 + (corrected_2 * heated_bar_hottest_weights_weights[42]);
-    const float hottest_weights_4_part_4 = hottest_weights_4_part_3 + (corrected_3 * heated_bar_hottest_weights_weights[43]);
-    const float hottest_weights_4_part_5 = hottest_weights_4_part_4 + (corrected_4 * heated_bar_hottest_weights_weights[44]);
-    const float hottest_weights_4_part_6 = hottest_weights_4_part_5 + (corrected_5 * heated_bar_hottest_weights_weights[45]);
-    const float hottest_weights_4_part_7 = hottest_weights_4_part_6 + (corrected_6 * heated_bar_hottest_weights_weights[46]);
-    const float hottest_weights_4_part_8 = hottest_weights_4_part_7 + (corrected_7 * heated_bar_hottest_weights_weights[47]);
-    const float hottest_weights_4_part_9 = hottest_weights_4_part_8 + (corrected_8 * heated_bar_hottest_weights_weights[48]);
-    const float hottest_weights_4 = hottest_weights_4_part_9 + (corrected_9 * heated_bar_hottest_weights_weights[49]);
-    const float hottest_weights_5_part = heated_bar_hottest_weights_offsets[5] + (corrected_0 * heated_bar_hottest_weights_weights[50]);
-    const float hottest_weights_5_part_2 = hottest_weights_5_part + (corrected_1 * heated_bar_hottest_weights_weights[51]);
-    const float hottest_weights_5_part_3 = hottest_weights_5_part_2 + (corrected_2 * heated_bar_hottest_weights_weights[52]);
-    const float hottest_weights_5_part_4 = hottest_weights_5_part_3 + (corrected_3 * heated_bar_hottest_weights_weights[53]);
-    const float hottest_weights_5_part_5 = hottest_weights_5_part_4 + (corrected_4 * heated_bar_hottest_weights_weights[54]);
-    const float hottest_weights_5_part_6 = hottest_weights_5_part_5 + (corrected_5 * heated_bar_hottest_weights_weights[55]);
-    const float hottest_weights_5_part_7 = hottest_weights_5_part_6 + (corrected_6 * heated_bar_hottest_weights_weights[56]);
-    const float hottest_weights_5_part_8 = hottest_weights_5_part_7 + (corrected_7 * heated_bar_hottest_weights_weights[57]);
-    const float hottest_weights_5_part_9 = hottest_weights_5_part_8 + (corrected_8 * heated_bar_hottest_weights_weights[58]);
-    const float hottest_weights_5 = hottest_weights_5_part_9 + (corrected_9 * heated_bar_hottest_weights_weights[59]);
-    const float hottest_weights_6_part = heated_bar_hottest_weights_offsets[6] + (corrected_0 * heated_bar_hottest_weights_weights[60]);
-    const float hottest_weights_6_part_2 = hottest_weights_6_part + (corrected_1 * heated_bar_hottest_weights_weights[61]);
-    const float hottest_weights_6_part_3 = hottest_weights_6_part_2 + (corrected_2 * heated_bar_hottest_weights_weights[62]);
-    const float hottest_weights_6_part_4 = hottest_weights_6_part_3 + (corrected_3 * heated_bar_hottest_weights_weights[63]);
-    const float hottest_weights_6_part_5 = hottest_weights_6_part_4 + (corrected_4 * heated_bar_hottest_weights_weights[64]);
-    const float hottest_weights_6_part_6 = hottest_weights_6_part_5 + (corrected_5 * heated_bar_hottest_weights_weights[65]);
-    const float hottest_weights_6_part_7 = hottest_weights_6_part_6 + (corrected_6 * heated_bar_hottest_weights_weights[66]);
-    const float hottest_weights_6_part_8 = hottest_weights_6_part_7 + (corrected_7 * heated_bar_hottest_weights_weights[67]);
-    const float hottest_weights_6_part_9 = hottest_weights_6_part_8 + (corrected_8 * heated_bar_hottest_weights_weights[68]);
-    const float hottest_weights_6 = hottest_weights_6_part_9 + (corrected_9 * heated_bar_hottest_weights_weights[69]);
-    const float hottest_weights_7_part = heated_bar_hottest_weights_offsets[7] + (corrected_0 * heated_bar_hottest_weights_weights[70]);
-    const float hottest_weights_7_part_2 = hottest_weights_7_part + (corrected_1 * heated_bar_hottest_weights_weights[71]);
-    const float hottest_weights_7_part_3 = hottest_weights_7_part_2 + (corrected_2 * heated_bar_hottest_weights_weights[72]);
-    const float hottest_weights_7_part_4 = hottest_weights_7_part_3 + (corrected_3 * heated_bar_hottest_weights_weights[73]);
-    const float hottest_weights_7_part_5 = hottest_weights_7_part_4 + (corrected_4 * heated_bar_hottest_weights_weights[74]);
-    const float hottest_weights_7_part_6 = hottest_weights_7_part_5 + (corrected_5 * heated_bar_hottest_weights_weights[75]);
-    const float hottest_weights_7_part_7 = hottest_weights_7_part_6 + (corrected_6 * heated_bar_hottest_weights_weights[76]);
-    const float hottest_weights_7_part_8 = hottest_weights_7_part_7 + (corrected_7 * heated_bar_hottest_weights_weights[77]);
-    const float hottest_weights_7_part_9 = hottest_weights_7_part_8 + (corrected_8 * heated_bar_hottest_weights_weights[78]);
-    const float hottest_weights_7 = hottest_weights_7_part_9 + (corrected_9 * heated_bar_hottest_weights_weights[79]);
-    const float hottest_weights_8_part = heated_bar_hottest_weights_offsets[8] + (corrected_0 * heated_bar_hottest_weights_weights[80]);
-    const float hottest_weights_8_part_2 = hottest_weights_8_part + (corrected_1 * heated_bar_hottest_weights_weights[81]);
-    const float hottest_weights_8_part_3 = hottest_weights_8_part_2 + (corrected_2 * heated_bar_hottest_weights_weights[82]);
-    const float hottest_weights_8_part_4 = hottest_weights_8_part_3 + (corrected_3 * heated_bar_hottest_weights_weights[83]);
-    const float hottest_weights_8_part_5 = hottest_weights_8_part_4 + (corrected_4 * heated_bar_hottest_weights_weights[84]);
-    const float hottest_weights_8_part_6 = hottest_weights_8_part_5 + (corrected_5 * heated_bar_hottest_weights_weights[85]);
-    const float hottest_weights_8_part_7 = hottest_weights_8_part_6 + (corrected_6 * heated_bar_hottest_weights_weights[86]);
-    const float hottest_weights_8_part_8 = hottest_weights_8_part_7 + (corrected_7 * heated_bar_hottest_weights_weights[87]);
-    const float hottest_weights_8_part_9 = hottest_weights_8_part_8 + (corrected_8 * heated_bar_hottest_weights_weights[88]);
-    const float hottest_weights_8 = hottest_weights_8_part_9 + (corrected_9 * heated_bar_hottest_weights_weights[89]);
-    const float hottest_weights_9_part = heated_bar_hottest_weights_offsets[9] + (corrected_0 * heated_bar_hottest_weights_weights[90]);
-    const float hottest_weights_9_part_2 = hottest_weights_9_part + (corrected_1 * heated_bar_hottest_weights_weights[91]);
-    const float hottest_weights_9_part_3 = hottest_weights_9_part_2 + (corrected_2 * heated_bar_hottest_weights_weights[92]);
-    const float hottest_weights_9_part_4 = hottest_weights_9_part_3 + (corrected_3 * heated_bar_hottest_weights_weights[93]);
-    const float hottest_weights_9_part_5 = hottest_weights_9_part_4 + (corrected_4 * heated_bar_hottest_weights_weights[94]);
-    const float hottest_weights_9_part_6 = hottest_weights_9_part_5 + (corrected_5 * heated_bar_hottest_weights_weights[95]);
-    const float hottest_weights_9_part_7 = hottest_weights_9_part_6 + (corrected_6 * heated_bar_hottest_weights_weights[96]);
-    const float hottest_weights_9_part_8 = hottest_weights_9_part_7 + (corrected_7 * heated_bar_hottest_weights_weights[97]);
-    const float hottest_weights_9_part_9 = hottest_weights_9_part_8 + (corrected_8 * heated_bar_hottest_weights_weights[98]);
-    const float hottest_weights_9 = hottest_weights_9_part_9 + (corrected_9 * heated_bar_hottest_weights_weights[99]);
-    const float hottest_weights_10_part = heated_bar_hottest_weights_offsets[10] + (corrected_0 * heated_bar_hottest_weights_weights[100]);
-    const float hottest_weights_10_part_2 = hottest_weights_10_part + (corrected_1 * heated_bar_hottest_weights_weights[101]);
-    const float hottest_weights_10_part_3 = hottest_weights_10_part_2 + (corrected_2 * heated_bar_hottest_weights_weights[102]);
-    const float hottest_weights_10_part_4 = hottest_weights_10_part_3 + (corrected_3 * heated_bar_hottest_weights_weights[103]);
-    const float hottest_weights_10_part_5 = hottest_weights_10_part_4 + (corrected_4 * heated_bar_hottest_weights_weights[104]);
-    const float hottest_weights_10_part_6 = hottest_weights_10_part_5 + (corrected_5 * heated_bar_hottest_weights_weights[105]);
-    const float hottest_weights_10_part_7 = hottest_weights_10_part_6 + (corrected_6 * heated_bar_hottest_weights_weights[106]);
-    const float hottest_weights_10_part_8 = hottest_weights_10_part_7 + (corrected_7 * heated_bar_hottest_weights_weights[107]);
-    const float hottest_weights_10_part_9 = hottest_weights_10_part_8 + (corrected_8 * heated_bar_hottest_weights_weights[108]);
-    const float hottest_weights_10 = hottest_weights_10_part_9 + (corrected_9 * heated_bar_hottest_weights_weights[109]);
-    const float profile_weights_0_part = heated_bar_profile_weights_offsets[0] + (corrected_0 * heated_bar_profile_weights_weights[0]);
-    const float profile_weights_0_part_2 = profile_weights_0_part + (corrected_1 * heated_bar_profile_weights_weights[1]);
-    const float profile_weights_0_part_3 = profile_weights_0_part_2 + (corrected_2 * heated_bar_profile_weights_weights[2]);
-    const float profile_weights_0_part_4 = profile_weights_0_part_3 + (corrected_3 * heated_bar_profile_weights_weights[3]);
-    const float profile_weights_0_part_5 = profile_weights_0_part_4 + (corrected_4 * heated_bar_profile_weights_weights[4]);
-    const float profile_weights_0_part_6 = profile_weights_0_part_5 + (corrected_5 * heated_bar_profile_weights_weights[5]);
-    const float profile_weights_0_part_7 = profile_weights_0_part_6 + (corrected_6 * heated_bar_profile_weights_weights[6]);
-    const float profile_weights_0_part_8 = profile_weights_0_part_7 + (corrected_7 * heated_bar_profile_weights_weights[7]);
-    const float profile_weights_0_part_9 = profile_weights_0_part_8 + (corrected_8 * heated_bar_profile_weights_weights[8]);
-    const float profile_weights_0 = profile_weights_0_part_9 + (corrected_9 * heated_bar_profile_weights_weights[9]);
-    const float profile_weights_1_part = heated_bar_profile_weights_offsets[1] + (corrected_0 * heated_bar_profile_weights_weights[10]);
-    const float profile_weights_1_part_2 = profile_weights_1_part + (corrected_1 * heated_bar_profile_weights_weights[11]);
-    const float profile_weights_1_part_3 = profile_weights_1_part_2 + (corrected_2 * heated_bar_profile_weights_weights[12]);
-    const float profile_weights_1_part_4 = profile_weights_1_part_3 + (corrected_3 * heated_bar_profile_weights_weights[13]);
-    const float profile_weights_1_part_5 = profile_weights_1_part_4 + (corrected_4 * heated_bar_profile_weights_weights[14]);
-    const float profile_weights_1_part_6 = profile_weights_1_part_5 + (corrected_5 * heated_bar_profile_weights_weights[15]);
-    const float profile_weights_1_part_7 = profile_weights_1_part_6 + (corrected_6 * heated_bar_profile_weights_weights[16]);
-    const float profile_weights_1_part_8 = profile_weights_1_part_7 + (corrected_7 * heated_bar_profile_weights_weights[17]);
-    const float profile_weights_1_part_9 = profile_weights_1_part_8 + (corrected_8 * heated_bar_profile_weights_weights[18]);
-    const float profile_weights_1 = profile_weights_1_part_9 + (corrected_9 * heated_bar_profile_weights_weights[19]);
-    const float profile_weights_2_part = heated_bar_profile_weights_offsets[2] + (corrected_0 * heated_bar_profile_weights_weights[20]);
-    const float profile_weights_2_part_2 = profile_weights_2_part + (corrected_1 * heated_bar_profile_weights_weights[21]);
-    const float profile_weights_2_part_3 = profile_weights_2_part_2 + (corrected_2 * heated_bar_profile_weights_weights[22]);
-    const float profile_weights_2_part_4 = profile_weights_2_part_3 + (corrected_3 * heated_bar_profile_weights_weights[23]);
-    const float profile_weights_2_part_5 = profile_weights_2_part_4 + (corrected_4 * heated_bar_profile_weights_weights[24]);
-    const float profile_weights_2_part_6 = profile_weights_2_part_5 + (corrected_5 * heated_bar_profile_weights_weights[25]);
-    const float profile_weights_2_part_7 = profile_weights_2_part_6 + (corrected_6 * heated_bar_profile_weights_weights[26]);
-    const float profile_weights_2_part_8 = profile_weights_2_part_7 + (corrected_7 * heated_bar_profile_weights_weights[27]);
-    const float profile_weights_2_part_9 = profile_weights_2_part_8 + (corrected_8 * heated_bar_profile_weights_weights[28]);
-    const float profile_weights_2 = profile_weights_2_part_9 + (corrected_9 * heated_bar_profile_weights_weights[29]);
-    const float profile_weights_3_part = heated_bar_profile_weights_offsets[3] + (corrected_0 * heated_bar_profile_weights_weights[30]);
-    const float profile_weights_3_part_2 = profile_weights_3_part + (corrected_1 * heated_bar_profile_weights_weights[31]);
-    const float profile_weights_3_part_3 = profile_weights_3_part_2 + (corrected_2 * heated_bar_profile_weights_weights[32]);
-    const float profile_weights_3_part_4 = profile_weights_3_part_3 + (corrected_3 * heated_bar_profile_weights_weights[33]);
-    const float profile_weights_3_part_5 = profile_weights_3_part_4 + (corrected_4 * heated_bar_profile_weights_weights[34]);
-    const float profile_weights_3_part_6 = profile_weights_3_part_5 + (corrected_5 * heated_bar_profile_weights_weights[35]);
-    const float profile_weights_3_part_7 = profile_weights_3_part_6 + (corrected_6 * heated_bar_profile_weights_weights[36]);
-    const float profile_weights_3_part_8 = profile_weights_3_part_7 + (corrected_7 * heated_bar_profile_weights_weights[37]);
-    const float profile_weights_3_part_9 = profile_weights_3_part_8 + (corrected_8 * heated_bar_profile_weights_weights[38]);
-    const float profile_weights_3 = profile_weights_3_part_9 + (corrected_9 * heated_bar_profile_weights_weights[39]);
-    const float profile_weights_4_part = heated_bar_profile_weights_offsets[4] + (corrected_0 * heated_bar_profile_weights_weights[40]);
-    const float profile_weights_4_part_2 = profile_weights_4_part + (corrected_1 * heated_bar_profile_weights_weights[41]);
-    const float profile_weights_4_part_3 = profile_weights_4_part_2 + (corrected_2 * heated_bar_profile_weights_weights[42]);
-    const float profile_weights_4_part_4 = profile_weights_4_part_3 + (corrected_3 * heated_bar_profile_weights_weights[43]);
-    const float profile_weights_4_part_5 = profile_weights_4_part_4 + (corrected_4 * heated_bar_profile_weights_weights[44]);
-    const float profile_weights_4_part_6 = profile_weights_4_part_5 + (corrected_5 * heated_bar_profile_weights_weights[45]);
-    const float profile_weights_4_part_7 = profile_weights_4_part_6 + (corrected_6 * heated_bar_profile_weights_weights[46]);
-    const float profile_weights_4_part_8 = profile_weights_4_part_7 + (corrected_7 * heated_bar_profile_weights_weights[47]);
-    const float profile_weights_4_part_9 = profile_weights_4_part_8 + (corrected_8 * heated_bar_profile_weights_weights[48]);
-    const float profile_weights_4 = profile_weights_4_part_9 + (corrected_9 * heated_bar_profile_weights_weights[49]);
-    const float profile_weights_5_part = heated_bar_profile_weights_offsets[5] + (corrected_0 * heated_bar_profile_weights_weights[50]);
-    const float profile_weights_5_part_2 = profile_weights_5_part + (corrected_1 * heated_bar_profile_weights_weights[51]);
-    const float profile_weights_5_part_3 = profile_weights_5_part_2 + (corrected_2 * heated_bar_profile_weights_weights[52]);
-    const float profile_weights_5_part_4 = profile_weights_5_part_3 + (corrected_3 * heated_bar_profile_weights_weights[53]);
-    const float profile_weights_5_part_5 = profile_weights_5_part_4 + (corrected_4 * heated_bar_profile_weights_weights[54]);
-    const float profile_weights_5_part_6 = profile_weights_5_part_5 + (corrected_5 * heated_bar_profile_weights_weights[55]);
-    const float profile_weights_5_part_7 = profile_weights_5_part_6 + (corrected_6 * heated_bar_profile_weights_weights[56]);
-    const float profile_weights_5_part_8 = profile_weights_5_part_7 + (corrected_7 * heated_bar_profile_weights_weights[57]);
-    const float profile_weights_5_part_9 = profile_weights_5_part_8 + (corrected_8 * heated_bar_profile_weights_weights[58]);
-    const float profile_weights_5 = profile_weights_5_part_9 + (corrected_9 * heated_bar_profile_weights_weights[59]);
-    const float profile_weights_6_part = heated_bar_profile_weights_offsets[6] + (corrected_0 * heated_bar_profile_weights_weights[60]);
-    const float profile_weights_6_part_2 = profile_weights_6_part + (corrected_1 * heated_bar_profile_weights_weights[61]);
-    const float profile_weights_6_part_3 = profile_weights_6_part_2 + (corrected_2 * heated_bar_profile_weights_weights[62]);
-    const float profile_weights_6_part_4 = profile_weights_6_part_3 + (corrected_3 * heated_bar_profile_weights_weights[63]);
-    const float profile_weights_6_part_5 = profile_weights_6_part_4 + (corrected_4 * heated_bar_profile_weights_weights[64]);
-    const float profile_weights_6_part_6 = profile_weights_6_part_5 + (corrected_5 * heated_bar_profile_weights_weights[65]);
-    const float profile_weights_6_part_7 = profile_weights_6_part_6 + (corrected_6 * heated_bar_profile_weights_weights[66]);
-    const float profile_weights_6_part_8 = profile_weights_6_part_7 + (corrected_7 * heated_bar_profile_weights_weights[67]);
-    const float profile_weights_6_part_9 = profile_weights_6_part_8 + (corrected_8 * heated_bar_profile_weights_weights[68]);
-    const float profile_weights_6 = profile_weights_6_part_9 + (corrected_9 * heated_bar_profile_weights_weights[69]);
-    const float profile_weights_7_part = heated_bar_profile_weights_offsets[7] + (corrected_0 * heated_bar_profile_weights_weights[70]);
-    const float profile_weights_7_part_2 = profile_weights_7_part + (corrected_1 * heated_bar_profile_weights_weights[71]);
-    const float profile_weights_7_part_3 = profile_weights_7_part_2 + (corrected_2 * heated_bar_profile_weights_weights[72]);
-    const float profile_weights_7_part_4 = profile_weights_7_part_3 + (corrected_3 * heated_bar_profile_weights_weights[73]);
-    const float profile_weights_7_part_5 = profile_weights_7_part_4 + (corrected_4 * heated_bar_profile_weights_weights[74]);
-    const float profile_weights_7_part_6 = profile_weights_7_part_5 + (corrected_5 * heated_bar_profile_weights_weights[75]);
-    const float profile_weights_7_part_7 = profile_weights_7_part_6 + (corrected_6 * heated_bar_profile_weights_weights[76]);
-    const float profile_weights_7_part_8 = profile_weights_7_part_7 + (corrected_7 * heated_bar_profile_weights_weights[77]);
-    const float profile_weights_7_part_9 = profile_weights_7_part_8 + (corrected_8 * heated_bar_profile_weights_weights[78]);
-    const float profile_weights_7 = profile_weights_7_part_9 + (corrected_9 * heated_bar_profile_weights_weights[79]);
-    const float profile_weights_8_part = heated_bar_profile_weights_offsets[8] + (corrected_0 * heated_bar_profile_weights_weights[80]);
-    const float profile_weights_8_part_2 = profile_weights_8_part + (corrected_1 * heated_bar_profile_weights_weights[81]);
-    const float profile_weights_8_part_3 = profile_weights_8_part_2 + (corrected_2 * heated_bar_profile_weights_weights[82]);
-    const float profile_weights_8_part_4 = profile_weights_8_part_3 + (corrected_3 * heated_bar_profile_weights_weights[83]);
-    const float profile_weights_8_part_5 = profile_weights_8_part_4 + (corrected_4 * heated_bar_profile_weights_weights[84]);
-    const float profile_weights_8_part_6 = profile_weights_8_part_5 + (corrected_5 * heated_bar_profile_weights_weights[85]);
-    const float profile_weights_8_part_7 = profile_weights_8_part_6 + (corrected_6 * heated_bar_profile_weights_weights[86]);
-    const float profile_weights_8_part_8 = profile_weights_8_part_7 + (corrected_7 * heated_bar_profile_weights_weights[87]);
-    const float profile_weights_8_part_9 = profile_weights_8_part_8 + (corrected_8 * heated_bar_profile_weights_weights[88]);
-    const float profile_weights_8 = profile_weights_8_part_9 + (corrected_9 * heated_bar_profile_weights_weights[89]);
-    const float profile_weights_9_part = heated_bar_profile_weights_offsets[9] + (corrected_0 * heated_bar_profile_weights_weights[90]);
-    const float profile_weights_9_part_2 = profile_weights_9_part + (corrected_1 * heated_bar_profile_weights_weights[91]);
-    const float profile_weights_9_part_3 = profile_weights_9_part_2 + (corrected_2 * heated_bar_profile_weights_weights[92]);
-    const float profile_weights_9_part_4 = profile_weights_9_part_3 + (corrected_3 * heated_bar_profile_weights_weights[93]);
-    const float profile_weights_9_part_5 = profile_weights_9_part_4 + (corrected_4 * heated_bar_profile_weights_weights[94]);
-    const float profile_weights_9_part_6 = profile_weights_9_part_5 + (corrected_5 * heated_bar_profile_weights_weights[95]);
-    const float profile_weights_9_part_7 = profile_weights_9_part_6 + (corrected_6 * heated_bar_profile_weights_weights[96]);
-    const float profile_weights_9_part_8 = profile_weights_9_part_7 + (corrected_7 * heated_bar_profile_weights_weights[97]);
-    const float profile_weights_9_part_9 = profile_weights_9_part_8 + (corrected_8 * heated_bar_profile_weights_weights[98]);
-    const float profile_weights_9 = profile_weights_9_part_9 + (corrected_9 * heated_bar_profile_weights_weights[99]);
-    const float profile_weights_10_part = heated_bar_profile_weights_offsets[10] + (corrected_0 * heated_bar_profile_weights_weights[100]);
-    const float profile_weights_10_part_2 = profile_weights_10_part + (corrected_1 * heated_bar_profile_weights_weights[101]);
-    const float profile_weights_10_part_3 = profile_weights_10_part_2 + (corrected_2 * heated_bar_profile_weights_weights[102]);
-    const float profile_weights_10_part_4 = profile_weights_10_part_3 + (corrected_3 * heated_bar_profile_weights_weights[103]);
-    const float profile_weights_10_part_5 = profile_weights_10_part_4 + (corrected_4 * heated_bar_profile_weights_weights[104]);
-    const float profile_weights_10_part_6 = profile_weights_10_part_5 + (corrected_5 * heated_bar_profile_weights_weights[105]);
-    const float profile_weights_10_part_7 = profile_weights_10_part_6 + (corrected_6 * heated_bar_profile_weights_weights[106]);
-    const float profile_weights_10_part_8 = profile_weights_10_part_7 + (corrected_7 * heated_bar_profile_weights_weights[107]);
-    const float profile_weights_10_part_9 = profile_weights_10_part_8 + (corrected_8 * heated_bar_profile_weights_weights[108]);
-    const float profile_weights_10 = profile_weights_10_part_9 + (corrected_9 * heated_bar_profile_weights_weights[109]);
-    const float profile_weights_11_part = heated_bar_profile_weights_offsets[11] + (corrected_0 * heated_bar_profile_weights_weights[110]);
-    const float profile_weights_11_part_2 = profile_weights_11_part + (corrected_1 * heated_bar_profile_weights_weights[111]);
-    const float profile_weights_11_part_3 = profile_weights_11_part_2 + (corrected_2 * heated_bar_profile_weights_weights[112]);
-    const float profile_weights_11_part_4 = profile_weights_11_part_3 + (corrected_3 * heated_bar_profile_weights_weights[113]);
-    const float profile_weights_11_part_5 = profile_weights_11_part_4 + (corrected_4 * heated_bar_profile_weights_weights[114]);
-    const float profile_weights_11_part_6 = profile_weights_11_part_5 + (corrected_5 * heated_bar_profile_weights_weights[115]);
-    const float profile_weights_11_part_7 = profile_weights_11_part_6 + (corrected_6 * heated_bar_profile_weights_weights[116]);
-    const float profile_weights_11_part_8 = profile_weights_11_part_7 + (corrected_7 * heated_bar_profile_weights_weights[117]);
-    const float profile_weights_11_part_9 = profile_weights_11_part_8 + (corrected_8 * heated_bar_profile_weights_weights[118]);
-    const float profile_weights_11 = profile_weights_11_part_9 + (corrected_9 * heated_bar_profile_weights_weights[119]);
-    const float profile_weights_12_part = heated_bar_profile_weights_offsets[12] + (corrected_0 * heated_bar_profile_weights_weights[120]);
-    const float profile_weights_12_part_2 = profile_weights_12_part + (corrected_1 * heated_bar_profile_weights_weights[121]);
-    const float profile_weights_12_part_3 = profile_weights_12_part_2 + (corrected_2 * heated_bar_profile_weights_weights[122]);
-    const float profile_weights_12_part_4 = profile_weights_12_part_3 + (corrected_3 * heated_bar_profile_weights_weights[123]);
-    const float profile_weights_12_part_5 = profile_weights_12_part_4 + (corrected_4 * heated_bar_profile_weights_weights[124]);
-    const float profile_weights_12_part_6 = profile_weights_12_part_5 + (corrected_5 * heated_bar_profile_weights_weights[125]);
-    const float profile_weights_12_part_7 = profile_weights_12_part_6 + (corrected_6 * heated_bar_profile_weights_weights[126]);
-    const float profile_weights_12_part_8 = profile_weights_12_part_7 + (corrected_7 * heated_bar_profile_weights_weights[127]);
-    const float profile_weights_12_part_9 = profile_weights_12_part_8 + (corrected_8 * heated_bar_profile_weights_weights[128]);
-    const float profile_weights_12 = profile_weights_12_part_9 + (corrected_9 * heated_bar_profile_weights_weights[129]);
-    const float profile_weights_13_part = heated_bar_profile_weights_offsets[13] + (corrected_0 * heated_bar_profile_weights_weights[130]);
-    const float profile_weights_13_part_2 = profile_weights_13_part + (corrected_1 * heated_bar_profile_weights_weights[131]);
-    const float profile_weights_13_part_3 = profile_weights_13_part_2 + (corrected_2 * heated_bar_profile_weights_weights[132]);
-    const float profile_weights_13_part_4 = profile_weights_13_part_3 + (corrected_3 * heated_bar_profile_weights_weights[133]);
-    const float profile_weights_13_part_5 = profile_weights_13_part_4 + (corrected_4 * heated_bar_profile_weights_weights[134]);
-    const float profile_weights_13_part_6 = profile_weights_13_part_5 + (corrected_5 * heated_bar_profile_weights_weights[135]);
-    const float profile_weights_13_part_7 = profile_weights_13_part_6 + (corrected_6 * heated_bar_profile_weights_weights[136]);
-    const float profile_weights_13_part_8 = profile_weights_13_part_7 + (corrected_7 * heated_bar_profile_weights_weights[137]);
-    const float profile_weights_13_part_9 = profile_weights_13_part_8 + (corrected_8 * heated_bar_profile_weights_weights[138]);
-    const float profile_weights_13 = profile_weights_13_part_9 + (corrected_9 * heated_bar_profile_weights_weights[139]);
-    const float profile_weights_14_part = heated_bar_profile_weights_offsets[14] + (corrected_0 * heated_bar_profile_weights_weights[140]);
-    const float profile_weights_14_part_2 = profile_weights_14_part + (corrected_1 * heated_bar_profile_weights_weights[141]);
-    const float profile_weights_14_part_3 = profile_weights_14_part_2 + (corrected_2 * heated_bar_profile_weights_weights[142]);
-    const float profile_weights_14_part_4 = profile_weights_14_part_3 + (corrected_3 * heated_bar_profile_weights_weights[143]);
-    const float profile_weights_14_part_5 = profile_weights_14_part_4 + (corrected_4 * heated_bar_profile_weights_weights[144]);
-    const float profile_weights_14_part_6 = profile_weights_14_part_5 + (corrected_5 * heated_bar_profile_weights_weights[145]);
-    const float profile_weights_14_part_7 = profile_weights_14_part_6 + (corrected_6 * heated_bar_profile_weights_weights[146]);
-    const float profile_weights_14_part_8 = profile_weights_14_part_7 + (corrected_7 * heated_bar_profile_weights_weights[147]);
-    const float profile_weights_14_part_9 = profile_weights_14_part_8 + (corrected_8 * heated_bar_profile_weights_weights[148]);
-    const float profile_weights_14 = profile_weights_14_part_9 + (corrected_9 * heated_bar_profile_weights_weights[149]);
-    const float profile_weights_15_part = heated_bar_profile_weights_offsets[15] + (corrected_0 * heated_bar_profile_weights_weights[150]);
-    const float profile_weights_15_part_2 = profile_weights_15_part + (corrected_1 * heated_bar_profile_weights_weights[151]);
-    const float profile_weights_15_part_3 = profile_weights_15_part_2 + (corrected_2 * heated_bar_profile_weights_weights[152]);
-    const float profile_weights_15_part_4 = profile_weights_15_part_3 + (corrected_3 * heated_bar_profile_weights_weights[153]);
-    const float profile_weights_15_part_5 = profile_weights_15_part_4 + (corrected_4 * heated_bar_profile_weights_weights[154]);
-    const float profile_weights_15_part_6 = profile_weights_15_part_5 + (corrected_5 * heated_bar_profile_weights_weights[155]);
-    const float profile_weights_15_part_7 = profile_weights_15_part_6 + (corrected_6 * heated_bar_profile_weights_weights[156]);
-    const float profile_weights_15_part_8 = profile_weights_15_part_7 + (corrected_7 * heated_bar_profile_weights_weights[157]);
-    const float profile_weights_15_part_9 = profile_weights_15_part_8 + (corrected_8 * heated_bar_profile_weights_weights[158]);
-    const float profile_weights_15 = profile_weights_15_part_9 + (corrected_9 * heated_bar_profile_weights_weights[159]);
-    const float profile_weights_16_part = heated_bar_profile_weights_offsets[16] + (corrected_0 * heated_bar_profile_weights_weights[160]);
-    const float profile_weights_16_part_2 = profile_weights_16_part + (corrected_1 * heated_bar_profile_weights_weights[161]);
-    const float profile_weights_16_part_3 = profile_weights_16_part_2 + (corrected_2 * heated_bar_profile_weights_weights[162]);
-    const float profile_weights_16_part_4 = profile_weights_16_part_3 + (corrected_3 * heated_bar_profile_weights_weights[163]);
-    const float profile_weights_16_part_5 = profile_weights_16_part_4 + (corrected_4 * heated_bar_profile_weights_weights[164]);
-    const float profile_weights_16_part_6 = profile_weights_16_part_5 + (corrected_5 * heated_bar_profile_weights_weights[165]);
-    const float profile_weights_16_part_7 = profile_weights_16_part_6 + (corrected_6 * heated_bar_profile_weights_weights[166]);
-    const float profile_weights_16_part_8 = profile_weights_16_part_7 + (corrected_7 * heated_bar_profile_weights_weights[167]);
-    const float profile_weights_16_part_9 = profile_weights_16_part_8 + (corrected_8 * heated_bar_profile_weights_weights[168]);
-    const float profile_weights_16 = profile_weights_16_part_9 + (corrected_9 * heated_bar_profile_weights_weights[169]);
-    const float profile_weights_17_part = heated_bar_profile_weights_offsets[17] + (corrected_0 * heated_bar_profile_weights_weights[170]);
-    const float profile_weights_17_part_2 = profile_weights_17_part + (corrected_1 * heated_bar_profile_weights_weights[171]);
-    const float profile_weights_17_part_3 = profile_weights_17_part_2 + (corrected_2 * heated_bar_profile_weights_weights[172]);
-    const float profile_weights_17_part_4 = profile_weights_17_part_3 + (corrected_3 * heated_bar_profile_weights_weights[173]);
-    const float profile_weights_17_part_5 = profile_weights_17_part_4 + (corrected_4 * heated_bar_profile_weights_weights[174]);
-    const float profile_weights_17_part_6 = profile_weights_17_part_5 + (corrected_5 * heated_bar_profile_weights_weights[175]);
-    const float profile_weights_17_part_7 = profile_weights_17_part_6 + (corrected_6 * heated_bar_profile_weights_weights[176]);
-    const float profile_weights_17_part_8 = profile_weights_17_part_7 + (corrected_7 * heated_bar_profile_weights_weights[177]);
-    const float profile_weights_17_part_9 = profile_weights_17_part_8 + (corrected_8 * heated_bar_profile_weights_weights[178]);
-    const float profile_weights_17 = profile_weights_17_part_9 + (corrected_9 * heated_bar_profile_weights_weights[179]);
-    const float profile_weights_18_part = heated_bar_profile_weights_offsets[18] + (corrected_0 * heated_bar_profile_weights_weights[180]);
-    const float profile_weights_18_part_2 = profile_weights_18_part + (corrected_1 * heated_bar_profile_weights_weights[181]);
-    const float profile_weights_18_part_3 = profile_weights_18_part_2 + (corrected_2 * heated_bar_profile_weights_weights[182]);
-    const float profile_weights_18_part_4 = profile_weights_18_part_3 + (corrected_3 * heated_bar_profile_weights_weights[183]);
-    const float profile_weights_18_part_5 = profile_weights_18_part_4 + (corrected_4 * heated_bar_profile_weights_weights[184]);
-    const float profile_weights_18_part_6 = profile_weights_18_part_5 + (corrected_5 * heated_bar_profile_weights_weights[185]);
-    const float profile_weights_18_part_7 = profile_weights_18_part_6 + (corrected_6 * heated_bar_profile_weights_weights[186]);
-    const float profile_weights_18_part_8 = profile_weights_18_part_7 + (corrected_7 * heated_bar_profile_weights_weights[187]);
-    const float profile_weights_18_part_9 = profile_weights_18_part_8 + (corrected_8 * heated_bar_profile_weights_weights[188]);
-    const float profile_weights_18 = profile_weights_18_part_9 + (corrected_9 * heated_bar_profile_weights_weights[189]);
-    const float profile_weights_19_part = heated_bar_profile_weights_offsets[19] + (corrected_0 * heated_bar_profile_weights_weights[190]);
-    const float profile_weights_19_part_2 = profile_weights_19_part + (corrected_1 * heated_bar_profile_weights_weights[191]);
-    const float profile_weights_19_part_3 = profile_weights_19_part_2 + (corrected_2 * heated_bar_profile_weights_weights[192]);
-    const float profile_weights_19_part_4 = profile_weights_19_part_3 + (corrected_3 * heated_bar_profile_weights_weights[193]);
-    const float profile_weights_19_part_5 = profile_weights_19_part_4 + (corrected_4 * heated_bar_profile_weights_weights[194]);
-    const float profile_weights_19_part_6 = profile_weights_19_part_5 + (corrected_5 * heated_bar_profile_weights_weights[195]);
-    const float profile_weights_19_part_7 = profile_weights_19_part_6 + (corrected_6 * heated_bar_profile_weights_weights[196]);
-    const float profile_weights_19_part_8 = profile_weights_19_part_7 + (corrected_7 * heated_bar_profile_weights_weights[197]);
-    const float profile_weights_19_part_9 = profile_weights_19_part_8 + (corrected_8 * heated_bar_profile_weights_weights[198]);
-    const float profile_weights_19 = profile_weights_19_part_9 + (corrected_9 * heated_bar_profile_weights_weights[199]);
-    const float profile_weights_20_part = heated_bar_profile_weights_offsets[20] + (corrected_0 * heated_bar_profile_weights_weights[200]);
-    const float profile_weights_20_part_2 = profile_weights_20_part + (corrected_1 * heated_bar_profile_weights_weights[201]);
-    const float profile_weights_20_part_3 = profile_weights_20_part_2 + (corrected_2 * heated_bar_profile_weights_weights[202]);
-    const float profile_weights_20_part_4 = profile_weights_20_part_3 + (corrected_3 * heated_bar_profile_weights_weights[203]);
-    const float profile_weights_20_part_5 = profile_weights_20_part_4 + (corrected_4 * heated_bar_profile_weights_weights[204]);
-    const float profile_weights_20_part_6 = profile_weights_20_part_5 + (corrected_5 * heated_bar_profile_weights_weights[205]);
-    const float profile_weights_20_part_7 = profile_weights_20_part_6 + (corrected_6 * heated_bar_profile_weights_weights[206]);
-    const float profile_weights_20_part_8 = profile_weights_20_part_7 + (corrected_7 * heated_bar_profile_weights_weights[207]);
-    const float profile_weights_20_part_9 = profile_weights_20_part_8 + (corrected_8 * heated_bar_profile_weights_weights[208]);
-    const float profile_weights_20 = profile_weights_20_part_9 + (corrected_9 * heated_bar_profile_weights_weights[209]);
-    const float profile_weights_21_part = heated_bar_profile_weights_offsets[21] + (corrected_0 * heated_bar_profile_weights_weights[210]);
-    const float profile_weights_21_part_2 = profile_weights_21_part + (corrected_1 * heated_bar_profile_weights_weights[211]);
-    const float profile_weights_21_part_3 = profile_weights_21_part_2 + (corrected_2 * heated_bar_profile_weights_weights[212]);
-    const float profile_weights_21_part_4 = profile_weights_21_part_3 + (corrected_3 * heated_bar_profile_weights_weights[213]);
-    const float profile_weights_21_part_5 = profile_weights_21_part_4 + (corrected_4 * heated_bar_profile_weights_weights[214]);
-    const float profile_weights_21_part_6 = profile_weights_21_part_5 + (corrected_5 * heated_bar_profile_weights_weights[215]);
-    const float profile_weights_21_part_7 = profile_weights_21_part_6 + (corrected_6 * heated_bar_profile_weights_weights[216]);
-    const float profile_weights_21_part_8 = profile_weights_21_part_7 + (corrected_7 * heated_bar_profile_weights_weights[217]);
-    const float profile_weights_21_part_9 = profile_weights_21_part_8 + (corrected_8 * heated_bar_profile_weights_weights[218]);
-    const float profile_weights_21 = profile_weights_21_part_9 + (corrected_9 * heated_bar_profile_weights_weights[219]);
-    const float profile_weights_22_part = heated_bar_profile_weights_offsets[22] + (corrected_0 * heated_bar_profile_weights_weights[220]);
-    const float profile_weights_22_part_2 = profile_weights_22_part + (corrected_1 * heated_bar_profile_weights_weights[221]);
-    const float profile_weights_22_part_3 = profile_weights_22_part_2 + (corrected_2 * heated_bar_profile_weights_weights[222]);
-    const float profile_weights_22_part_4 = profile_weights_22_part_3 + (corrected_3 * heated_bar_profile_weights_weights[223]);
-    const float profile_weights_22_part_5 = profile_weights_22_part_4 + (corrected_4 * heated_bar_profile_weights_weights[224]);
-    const float profile_weights_22_part_6 = profile_weights_22_part_5 + (corrected_5 * heated_bar_profile_weights_weights[225]);
-    const float profile_weights_22_part_7 = profile_weights_22_part_6 + (corrected_6 * heated_bar_profile_weights_weights[226]);
-    const float profile_weights_22_part_8 = profile_weights_22_part_7 + (corrected_7 * heated_bar_profile_weights_weights[227]);
-    const float profile_weights_22_part_9 = profile_weights_22_part_8 + (corrected_8 * heated_bar_profile_weights_weights[228]);
-    const float profile_weights_22 = profile_weights_22_part_9 + (corrected_9 * heated_bar_profile_weights_weights[229]);
-    const float profile_weights_23_part = heated_bar_profile_weights_offsets[23] + (corrected_0 * heated_bar_profile_weights_weights[230]);
-    const float profile_weights_23_part_2 = profile_weights_23_part + (corrected_1 * heated_bar_profile_weights_weights[231]);
-    const float profile_weights_23_part_3 = profile_weights_23_part_2 + (corrected_2 * heated_bar_profile_weights_weights[232]);
-    const float profile_weights_23_part_4 = profile_weights_23_part_3 + (corrected_3 * heated_bar_profile_weights_weights[233]);
-    const float profile_weights_23_part_5 = profile_weights_23_part_4 + (corrected_4 * heated_bar_profile_weights_weights[234]);
-    const float profile_weights_23_part_6 = profile_weights_23_part_5 + (corrected_5 * heated_bar_profile_weights_weights[235]);
-    const float profile_weights_23_part_7 = profile_weights_23_part_6 + (corrected_6 * heated_bar_profile_weights_weights[236]);
-    const float profile_weights_23_part_8 = profile_weights_23_part_7 + (corrected_7 * heated_bar_profile_weights_weights[237]);
-    const float profile_weights_23_part_9 = profile_weights_23_part_8 + (corrected_8 * heated_bar_profile_weights_weights[238]);
-    const float profile_weights_23 = profile_weights_23_part_9 + (corrected_9 * heated_bar_profile_weights_weights[239]);
-    const float profile_weights_24_part = heated_bar_profile_weights_offsets[24] + (corrected_0 * heated_bar_profile_weights_weights[240]);
-    const float profile_weights_24_part_2 = profile_weights_24_part + (corrected_1 * heated_bar_profile_weights_weights[241]);
-    const float profile_weights_24_part_3 = profile_weights_24_part_2 + (corrected_2 * heated_bar_profile_weights_weights[242]);
-    const float profile_weights_24_part_4 = profile_weights_24_part_3 + (corrected_3 * heated_bar_profile_weights_weights[243]);
-    const float profile_weights_24_part_5 = profile_weights_24_part_4 + (corrected_4 * heated_bar_profile_weights_weights[244]);
-    const float profile_weights_24_part_6 = profile_weights_24_part_5 + (corrected_5 * heated_bar_profile_weights_weights[245]);
-    const float profile_weights_24_part_7 = profile_weights_24_part_6 + (corrected_6 * heated_bar_profile_weights_weights[246]);
-    const float profile_weights_24_part_8 = profile_weights_24_part_7 + (corrected_7 * heated_bar_profile_weights_weights[247]);
-    const float profile_weights_24_part_9 = profile_weights_24_part_8 + (corrected_8 * heated_bar_profile_weights_weights[248]);
-    const float profile_weights_24 = profile_weights_24_part_9 + (corrected_9 * heated_bar_profile_weights_weights[249]);
-    const float profile_weights_25_part = heated_bar_profile_weights_offsets[25] + (corrected_0 * heated_bar_profile_weights_weights[250]);
-    const float profile_weights_25_part_2 = profile_weights_25_part + (corrected_1 * heated_bar_profile_weights_weights[251]);
-    const float profile_weights_25_part_3 = profile_weights_25_part_2 + (corrected_2 * heated_bar_profile_weights_weights[252]);
-    const float profile_weights_25_part_4 = profile_weights_25_part_3 + (corrected_3 * heated_bar_profile_weights_weights[253]);
-    const float profile_weights_25_part_5 = profile_weights_25_part_4 + (corrected_4 * heated_bar_profile_weights_weights[254]);
-    const float profile_weights_25_part_6 = profile_weights_25_part_5 + (corrected_5 * heated_bar_profile_weights_weights[255]);
-    const float profile_weights_25_part_7 = profile_weights_25_part_6 + (corrected_6 * heated_bar_profile_weights_weights[256]);
-    const float profile_weights_25_part_8 = profile_weights_25_part_7 + (corrected_7 * heated_bar_profile_weights_weights[257]);
-    const float profile_weights_25_part_9 = profile_weights_25_part_8 + (corrected_8 * heated_bar_profile_weights_weights[258]);
-    const float profile_weights_25 = profile_weights_25_part_9 + (corrected_9 * heated_bar_profile_weights_weights[259]);
-    const float profile_weights_26_part = heated_bar_profile_weights_offsets[26] + (corrected_0 * heated_bar_profile_weights_weights[260]);
-    const float profile_weights_26_part_2 = profile_weights_26_part + (corrected_1 * heated_bar_profile_weights_weights[261]);
-    const float profile_weights_26_part_3 = profile_weights_26_part_2 + (corrected_2 * heated_bar_profile_weights_weights[262]);
-    const float profile_weights_26_part_4 = profile_weights_26_part_3 + (corrected_3 * heated_bar_profile_weights_weights[263]);
-    const float profile_weights_26_part_5 = profile_weights_26_part_4 + (corrected_4 * heated_bar_profile_weights_weights[264]);
-    const float profile_weights_26_part_6 = profile_weights_26_part_5 + (corrected_5 * heated_bar_profile_weights_weights[265]);
-    const float profile_weights_26_part_7 = profile_weights_26_part_6 + (corrected_6 * heated_bar_profile_weights_weights[266]);
-    const float profile_weights_26_part_8 = profile_weights_26_part_7 + (corrected_7 * heated_bar_profile_weights_weights[267]);
-    const float profile_weights_26_part_9 = profile_weights_26_part_8 + (corrected_8 * heated_bar_profile_weights_weights[268]);
-    const float profile_weights_26 = profile_weights_26_part_9 + (corrected_9 * heated_bar_profile_weights_weights[269]);
-    const float profile_weights_27_part = heated_bar_profile_weights_offsets[27] + (corrected_0 * heated_bar_profile_weights_weights[270]);
-    const float profile_weights_27_part_2 = profile_weights_27_part + (corrected_1 * heated_bar_profile_weights_weights[271]);
-    const float profile_weights_27_part_3 = profile_weights_27_part_2 + (corrected_2 * heated_bar_profile_weights_weights[272]);
-    const float profile_weights_27_part_4 = profile_weights_27_part_3 + (corrected_3 * heated_bar_profile_weights_weights[273]);
-    const float profile_weights_27_part_5 = profile_weights_27_part_4 + (corrected_4 * heated_bar_profile_weights_weights[274]);
-    const float profile_weights_27_part_6 = profile_weights_27_part_5 + (corrected_5 * heated_bar_profile_weights_weights[275]);
-    const float profile_weights_27_part_7 = profile_weights_27_part_6 + (corrected_6 * heated_bar_profile_weights_weights[276]);
-    const float profile_weights_27_part_8 = profile_weights_27_part_7 + (corrected_7 * heated_bar_profile_weights_weights[277]);
-    const float profile_weights_27_part_9 = profile_weights_27_part_8 + (corrected_8 * heated_bar_profile_weights_weights[278]);
-    const float profile_weights_27 = profile_weights_27_part_9 + (corrected_9 * heated_bar_profile_weights_weights[279]);
-    const float profile_weights_28_part = heated_bar_profile_weights_offsets[28] + (corrected_0 * heated_bar_profile_weights_weights[280]);
-    const float profile_weights_28_part_2 = profile_weights_28_part + (corrected_1 * heated_bar_profile_weights_weights[281]);
-    const float profile_weights_28_part_3 = profile_weights_28_part_2 + (corrected_2 * heated_bar_profile_weights_weights[282]);
-    const float profile_weights_28_part_4 = profile_weights_28_part_3 + (corrected_3 * heated_bar_profile_weights_weights[283]);
-    const float profile_weights_28_part_5 = profile_weights_28_part_4 + (corrected_4 * heated_bar_profile_weights_weights[284]);
-    const float profile_weights_28_part_6 = profile_weights_28_part_5 + (corrected_5 * heated_bar_profile_weights_weights[285]);
-    const float profile_weights_28_part_7 = profile_weights_28_part_6 + (corrected_6 * heated_bar_profile_weights_weights[286]);
-    const float profile_weights_28_part_8 = profile_weights_28_part_7 + (corrected_7 * heated_bar_profile_weights_weights[287]);
-    const float profile_weights_28_part_9 = profile_weights_28_part_8 + (corrected_8 * heated_bar_profile_weights_weights[288]);
-    const float profile_weights_28 = profile_weights_28_part_9 + (corrected_9 * heated_bar_profile_weights_weights[289]);
-    const float profile_weights_29_part = heated_bar_profile_weights_offsets[29] + (corrected_0 * heated_bar_profile_weights_weights[290]);
-    const float profile_weights_29_part_2 = profile_weights_29_part + (corrected_1 * heated_bar_profile_weights_weights[291]);
-    const float profile_weights_29_part_3 = profile_weights_29_part_2 + (corrected_2 * heated_bar_profile_weights_weights[292]);
-    const float profile_weights_29_part_4 = profile_weights_29_part_3 + (corrected_3 * heated_bar_profile_weights_weights[293]);
-    const float profile_weights_29_part_5 = profile_weights_29_part_4 + (corrected_4 * heated_bar_profile_weights_weights[294]);
-    const float profile_weights_29_part_6 = profile_weights_29_part_5 + (corrected_5 * heated_bar_profile_weights_weights[295]);
-    const float profile_weights_29_part_7 = profile_weights_29_part_6 + (corrected_6 * heated_bar_profile_weights_weights[296]);
-    const float profile_weights_29_part_8 = profile_weights_29_part_7 + (corrected_7 * heated_bar_profile_weights_weights[297]);
-    const float profile_weights_29_part_9 = profile_weights_29_part_8 + (corrected_8 * heated_bar_profile_weights_weights[298]);
-    const float profile_weights_29 = profile_weights_29_part_9 + (corrected_9 * heated_bar_profile_weights_weights[299]);
-    const float profile_weights_30_part = heated_bar_profile_weights_offsets[30] + (corrected_0 * heated_bar_profile_weights_weights[300]);
-    const float profile_weights_30_part_2 = profile_weights_30_part + (corrected_1 * heated_bar_profile_weights_weights[301]);
-    const float profile_weights_30_part_3 = profile_weights_30_part_2 + (corrected_2 * heated_bar_profile_weights_weights[302]);
-    const float profile_weights_30_part_4 = profile_weights_30_part_3 + (corrected_3 * heated_bar_profile_weights_weights[303]);
-    const float profile_weights_30_part_5 = profile_weights_30_part_4 + (corrected_4 * heated_bar_profile_weights_weights[304]);
-    const float profile_weights_30_part_6 = profile_weights_30_part_5 + (corrected_5 * heated_bar_profile_weights_weights[305]);
-    const float profile_weights_30_part_7 = profile_weights_30_part_6 + (corrected_6 * heated_bar_profile_weights_weights[306]);
-    const float profile_weights_30_part_8 = profile_weights_30_part_7 + (corrected_7 * heated_bar_profile_weights_weights[307]);
-    const float profile_weights_30_part_9 = profile_weights_30_part_8 + (corrected_8 * heated_bar_profile_weights_weights[308]);
-    const float profile_weights_30 = profile_weights_30_part_9 + (corrected_9 * heated_bar_profile_weights_weights[309]);
-    const float profile_weights_31_part = heated_bar_profile_weights_offsets[31] + (corrected_0 * heated_bar_profile_weights_weights[310]);
-    const float profile_weights_31_part_2 = profile_weights_31_part + (corrected_1 * heated_bar_profile_weights_weights[311]);
-    const float profile_weights_31_part_3 = profile_weights_31_part_2 + (corrected_2 * heated_bar_profile_weights_weights[312]);
-    const float profile_weights_31_part_4 = profile_weights_31_part_3 + (corrected_3 * heated_bar_profile_weights_weights[313]);
-    const float profile_weights_31_part_5 = profile_weights_31_part_4 + (corrected_4 * heated_bar_profile_weights_weights[314]);
-    const float profile_weights_31_part_6 = profile_weights_31_part_5 + (corrected_5 * heated_bar_profile_weights_weights[315]);
-    const float profile_weights_31_part_7 = profile_weights_31_part_6 + (corrected_6 * heated_bar_profile_weights_weights[316]);
-    const float profile_weights_31_part_8 = profile_weights_31_part_7 + (corrected_7 * heated_bar_profile_weights_weights[317]);
-    const float profile_weights_31_part_9 = profile_weights_31_part_8 + (corrected_8 * heated_bar_profile_weights_weights[318]);
-    const float profile_weights_31 = profile_weights_31_part_9 + (corrected_9 * heated_bar_profile_weights_weights[319]);
-    const float profile_weights_32_part = heated_bar_profile_weights_offsets[32] + (corrected_0 * heated_bar_profile_weights_weights[320]);
-    const float profile_weights_32_part_2 = profile_weights_32_part + (corrected_1 * heated_bar_profile_weights_weights[321]);
-    const float profile_weights_32_part_3 = profile_weights_32_part_2 + (corrected_2 * heated_bar_profile_weights_weights[322]);
-    const float profile_weights_32_part_4 = profile_weights_32_part_3 + (corrected_3 * heated_bar_profile_weights_weights[323]);
-    const float profile_weights_32_part_5 = profile_weights_32_part_4 + (corrected_4 * heated_bar_profile_weights_weights[324]);
-    const float profile_weights_32_part_6 = profile_weights_32_part_5 + (corrected_5 * heated_bar_profile_weights_weights[325]);
-    const float profile_weights_32_part_7 = profile_weights_32_part_6 + (corrected_6 * heated_bar_profile_weights_weights[326]);
-    const float profile_weights_32_part_8 = profile_weights_32_part_7 + (corrected_7 * heated_bar_profile_weights_weights[327]);
-    const float profile_weights_32_part_9 = profile_weights_32_part_8 + (corrected_8 * heated_bar_profile_weights_weights[328]);
-    const float profile_weights_32 = profile_weights_32_part_9 + (corrected_9 * heated_bar_profile_weights_weights[329]);
-    const float profile_weights_33_part = heated_bar_profile_weights_offsets[33] + (corrected_0 * heated_bar_profile_weights_weights[330]);
-    const float profile_weights_33_part_2 = profile_weights_33_part + (corrected_1 * heated_bar_profile_weights_weights[331]);
-    const float profile_weights_33_part_3 = profile_weights_33_part_2 + (corrected_2 * heated_bar_profile_weights_weights[332]);
-    const float profile_weights_33_part_4 = profile_weights_33_part_3 + (corrected_3 * heated_bar_profile_weights_weights[333]);
-    const float profile_weights_33_part_5 = profile_weights_33_part_4 + (corrected_4 * heated_bar_profile_weights_weights[334]);
-    const float profile_weights_33_part_6 = profile_weights_33_part_5 + (corrected_5 * heated_bar_profile_weights_weights[335]);
-    const float profile_weights_33_part_7 = profile_weights_33_part_6 + (corrected_6 * heated_bar_profile_weights_weights[336]);
-    const float profile_weights_33_part_8 = profile_weights_33_part_7 + (corrected_7 * heated_bar_profile_weights_weights[337]);
-    const float profile_weights_33_part_9 = profile_weights_33_part_8 + (corrected_8 * heated_bar_profile_weights_weights[338]);
-    const float profile_weights_33 = profile_weights_33_part_9 + (corrected_9 * heated_bar_profile_weights_weights[339]);
-    const float profile_weights_34_part = heated_bar_profile_weights_offsets[34] + (corrected_0 * heated_bar_profile_weights_weights[340]);
-    const float profile_weights_34_part_2 = profile_weights_34_part + (corrected_1 * heated_bar_profile_weights_weights[341]);
-    const float profile_weights_34_part_3 = profile_weights_34_part_2 + (corrected_2 * heated_bar_profile_weights_weights[342]);
-    const float profile_weights_34_part_4 = profile_weights_34_part_3 + (corrected_3 * heated_bar_profile_weights_weights[343]);
-    const float profile_weights_34_part_5 = profile_weights_34_part_4 + (corrected_4 * heated_bar_profile_weights_weights[344]);
-    const float profile_weights_34_part_6 = profile_weights_34_part_5 + (corrected_5 * heated_bar_profile_weights_weights[345]);
-    const float profile_weights_34_part_7 = profile_weights_34_part_6 + (corrected_6 * heated_bar_profile_weights_weights[346]);
-    const float profile_weights_34_part_8 = profile_weights_34_part_7 + (corrected_7 * heated_bar_profile_weights_weights[347]);
-    const float profile_weights_34_part_9 = profile_weights_34_part_8 + (corrected_8 * heated_bar_profile_weights_weights[348]);
-    const float profile_weights_34 = profile_weights_34_part_9 + (corrected_9 * heated_bar_profile_weights_weights[349]);
-    const float profile_weights_35_part = heated_bar_profile_weights_offsets[35] + (corrected_0 * heated_bar_profile_weights_weights[350]);
-    const float profile_weights_35_part_2 = profile_weights_35_part + (corrected_1 * heated_bar_profile_weights_weights[351]);
-    const float profile_weights_35_part_3 = profile_weights_35_part_2 + (corrected_2 * heated_bar_profile_weights_weights[352]);
-    const float profile_weights_35_part_4 = profile_weights_35_part_3 + (corrected_3 * heated_bar_profile_weights_weights[353]);
-    const float profile_weights_35_part_5 = profile_weights_35_part_4 + (corrected_4 * heated_bar_profile_weights_weights[354]);
-    const float profile_weights_35_part_6 = profile_weights_35_part_5 + (corrected_5 * heated_bar_profile_weights_weights[355]);
-    const float profile_weights_35_part_7 = profile_weights_35_part_6 + (corrected_6 * heated_bar_profile_weights_weights[356]);
-    const float profile_weights_35_part_8 = profile_weights_35_part_7 + (corrected_7 * heated_bar_profile_weights_weights[357]);
-    const float profile_weights_35_part_9 = profile_weights_35_part_8 + (corrected_8 * heated_bar_profile_weights_weights[358]);
-    const float profile_weights_35 = profile_weights_35_part_9 + (corrected_9 * heated_bar_profile_weights_weights[359]);
-    const float profile_weights_36_part = heated_bar_profile_weights_offsets[36] + (corrected_0 * heated_bar_profile_weights_weights[360]);
-    const float profile_weights_36_part_2 = profile_weights_36_part + (corrected_1 * heated_bar_profile_weights_weights[361]);
-    const float profile_weights_36_part_3 = profile_weights_36_part_2 + (corrected_2 * heated_bar_profile_weights_weights[362]);
-    const float profile_weights_36_part_4 = profile_weights_36_part_3 + (corrected_3 * heated_bar_profile_weights_weights[363]);
-    const float profile_weights_36_part_5 = profile_weights_36_part_4 + (corrected_4 * heated_bar_profile_weights_weights[364]);
-    const float profile_weights_36_part_6 = profile_weights_36_part_5 + (corrected_5 * heated_bar_profile_weights_weights[365]);
-    const float profile_weights_36_part_7 = profile_weights_36_part_6 + (corrected_6 * heated_bar_profile_weights_weights[366]);
-    const float profile_weights_36_part_8 = profile_weights_36_part_7 + (corrected_7 * heated_bar_profile_weights_weights[367]);
-    const float profile_weights_36_part_9 = profile_weights_36_part_8 + (corrected_8 * heated_bar_profile_weights_weights[368]);
-    const float profile_weights_36 = profile_weights_36_part_9 + (corrected_9 * heated_bar_profile_weights_weights[369]);
-    const float profile_weights_37_part = heated_bar_profile_weights_offsets[37] + (corrected_0 * heated_bar_profile_weights_weights[370]);
-    const float profile_weights_37_part_2 = profile_weights_37_part + (corrected_1 * heated_bar_profile_weights_weights[371]);
-    const float profile_weights_37_part_3 = profile_weights_37_part_2 + (corrected_2 * heated_bar_profile_weights_weights[372]);
-    const float profile_weights_37_part_4 = profile_weights_37_part_3 + (corrected_3 * heated_bar_profile_weights_weights[373]);
-    const float profile_weights_37_part_5 = profile_weights_37_part_4 + (corrected_4 * heated_bar_profile_weights_weights[374]);
-    const float profile_weights_37_part_6 = profile_weights_37_part_5 + (corrected_5 * heated_bar_profile_weights_weights[375]);
-    const float profile_weights_37_part_7 = profile_weights_37_part_6 + (corrected_6 * heated_bar_profile_weights_weights[376]);
-    const float profile_weights_37_part_8 = profile_weights_37_part_7 + (corrected_7 * heated_bar_profile_weights_weights[377]);
-    const float profile_weights_37_part_9 = profile_weights_37_part_8 + (corrected_8 * heated_bar_profile_weights_weights[378]);
-    const float profile_weights_37 = profile_weights_37_part_9 + (corrected_9 * heated_bar_profile_weights_weights[379]);
-    const float profile_weights_38_part = heated_bar_profile_weights_offsets[38] + (corrected_0 * heated_bar_profile_weights_weights[380]);
-    const float profile_weights_38_part_2 = profile_weights_38_part + (corrected_1 * heated_bar_profile_weights_weights[381]);
-    const float profile_weights_38_part_3 = profile_weights_38_part_2 + (corrected_2 * heated_bar_profile_weights_weights[382]);
-    const float profile_weights_38_part_4 = profile_weights_38_part_3 + (corrected_3 * heated_bar_profile_weights_weights[383]);
-    const float profile_weights_38_part_5 = profile_weights_38_part_4 + (corrected_4 * heated_bar_profile_weights_weights[384]);
-    const float profile_weights_38_part_6 = profile_weights_38_part_5 + (corrected_5 * heated_bar_profile_weights_weights[385]);
-    const float profile_weights_38_part_7 = profile_weights_38_part_6 + (corrected_6 * heated_bar_profile_weights_weights[386]);
-    const float profile_weights_38_part_8 = profile_weights_38_part_7 + (corrected_7 * heated_bar_profile_weights_weights[387]);
-    const float profile_weights_38_part_9 = profile_weights_38_part_8 + (corrected_8 * heated_bar_profile_weights_weights[388]);
-    const float profile_weights_38 = profile_weights_38_part_9 + (corrected_9 * heated_bar_profile_weights_weights[389]);
-    const float profile_weights_39_part = heated_bar_profile_weights_offsets[39] + (corrected_0 * heated_bar_profile_weights_weights[390]);
-    const float profile_weights_39_part_2 = profile_weights_39_part + (corrected_1 * heated_bar_profile_weights_weights[391]);
-    const float profile_weights_39_part_3 = profile_weights_39_part_2 + (corrected_2 * heated_bar_profile_weights_weights[392]);
-    const float profile_weights_39_part_4 = profile_weights_39_part_3 + (corrected_3 * heated_bar_profile_weights_weights[393]);
-    const float profile_weights_39_part_5 = profile_weights_39_part_4 + (corrected_4 * heated_bar_profile_weights_weights[394]);
-    const float profile_weights_39_part_6 = profile_weights_39_part_5 + (corrected_5 * heated_bar_profile_weights_weights[395]);
-    const float profile_weights_39_part_7 = profile_weights_39_part_6 + (corrected_6 * heated_bar_profile_weights_weights[396]);
-    const float profile_weights_39_part_8 = profile_weights_39_part_7 + (corrected_7 * heated_bar_profile_weights_weights[397]);
-    const float profile_weights_39_part_9 = profile_weights_39_part_8 + (corrected_8 * heated_bar_profile_weights_weights[398]);
-    const float profile_weights_39 = profile_weights_39_part_9 + (corrected_9 * heated_bar_profile_weights_weights[399]);
-    const float profile_weights_40_part = heated_bar_profile_weights_offsets[40] + (corrected_0 * heated_bar_profile_weights_weights[400]);
-    const float profile_weights_40_part_2 = profile_weights_40_part + (corrected_1 * heated_bar_profile_weights_weights[401]);
-    const float profile_weights_40_part_3 = profile_weights_40_part_2 + (corrected_2 * heated_bar_profile_weights_weights[402]);
-    const float profile_weights_40_part_4 = profile_weights_40_part_3 + (corrected_3 * heated_bar_profile_weights_weights[403]);
-    const float profile_weights_40_part_5 = profile_weights_40_part_4 + (corrected_4 * heated_bar_profile_weights_weights[404]);
-    const float profile_weights_40_part_6 = profile_weights_40_part_5 + (corrected_5 * heated_bar_profile_weights_weights[405]);
-    const float profile_weights_40_part_7 = profile_weights_40_part_6 + (corrected_6 * heated_bar_profile_weights_weights[406]);
-    const float profile_weights_40_part_8 = profile_weights_40_part_7 + (corrected_7 * heated_bar_profile_weights_weights[407]);
-    const float profile_weights_40_part_9 = profile_weights_40_part_8 + (corrected_8 * heated_bar_profile_weights_weights[408]);
-    const float profile_weights_40 = profile_weights_40_part_9 + (corrected_9 * heated_bar_profile_weights_weights[409]);
-
-    /* Start afresh if the model has lost the plant, and otherwise predict */
-    const bool struck_part = (heated_bar_fn_abs(cold_end_innovation) > 4.797664F) || (heated_bar_fn_abs(heater_innovation) > 17.674501F);
-    const bool struck_part_2 = struck_part || (heated_bar_fn_abs(hot_end_innovation) > 4.124656F);
-    const float struck_part_3 = 1.0F + state->strikes;
-    const float struck = ((state->stage >= 8.0F) && struck_part_2) ? struck_part_3 : 0.0F;
-    const bool lost_track = struck >= 4.0F;
-    const float predicted_0_part = heated_bar_predicted_offsets[0] + (corrected_0 * heated_bar_predicted_weights[0]);
-    const float predicted_0_part_2 = predicted_0_part + (corrected_1 * heated_bar_predicted_weights[1]);
-    const float predicted_0_part_3 = predicted_0_part_2 + (corrected_2 * heated_bar_predicted_weights[2]);
-    const float predicted_0_part_4 = predicted_0_part_3 + (corrected_3 * heated_bar_predicted_weights[3]);
-    const float predicted_0_part_5 = predicted_0_part_4 + (corrected_4 * heated_bar_predicted_weights[4]);
-    const float predicted_0_part_6 = predicted_0_part_5 + (corrected_5 * heated_bar_predicted_weights[5]);
-    const float predicted_0_part_7 = predicted_0_part_6 + (corrected_6 * heated_bar_predicted_weights[6]);
-    const float predicted_0_part_8 = predicted_0_part_7 + (corrected_7 * heated_bar_predicted_weights[7]);
-    const float predicted_0_part_9 = predicted_0_part_8 + (corrected_8 * heated_bar_predicted_weights[8]);
-    const float predicted_0 = predicted_0_part_9 + (corrected_9 * heated_bar_predicted_weights[9]);
-    const float predicted_1_part = heated_bar_predicted_offsets[1] + (corrected_0 * heated_bar_predicted_weights[10]);
-    const float predicted_1_part_2 = predicted_1_part + (corrected_1 * heated_bar_predicted_weights[11]);
-    const float predicted_1_part_3 = predicted_1_part_2 + (corrected_2 * heated_bar_predicted_weights[12]);
-    const float predicted_1_part_4 = predicted_1_part_3 + (corrected_3 * heated_bar_predicted_weights[13]);
-    const float predicted_1_part_5 = predicted_1_part_4 + (corrected_4 * heated_bar_predicted_weights[14]);
-    const float predicted_1_part_6 = predicted_1_part_5 + (corrected_5 * heated_bar_predicted_weights[15]);
-    const float predicted_1_part_7 = predicted_1_part_6 + (corrected_6 * heated_bar_predicted_weights[16]);
-    const float predicted_1_part_8 = predicted_1_part_7 + (corrected_7 * heated_bar_predicted_weights[17]);
-    const float predicted_1_part_9 = predicted_1_part_8 + (corrected_8 * heated_bar_predicted_weights[18]);
-    const float predicted_1 = predicted_1_part_9 + (corrected_9 * heated_bar_predicted_weights[19]);
-    const float predicted_2_part = heated_bar_predicted_offsets[2] + (corrected_0 * heated_bar_predicted_weights[20]);
-    const float predicted_2_part_2 = predicted_2_part + (corrected_1 * heated_bar_predicted_weights[21]);
-    const float predicted_2_part_3 = predicted_2_part_2 + (corrected_2 * heated_bar_predicted_weights[22]);
-    const float predicted_2_part_4 = predicted_2_part_3 + (corrected_3 * heated_bar_predicted_weights[23]);
-    const float predicted_2_part_5 = predicted_2_part_4 + (corrected_4 * heated_bar_predicted_weights[24]);
-    const float predicted_2_part_6 = predicted_2_part_5 + (corrected_5 * heated_bar_predicted_weights[25]);
-    const float predicted_2_part_7 = predicted_2_part_6 + (corrected_6 * heated_bar_predicted_weights[26]);
-    const float predicted_2_part_8 = predicted_2_part_7 + (corrected_7 * heated_bar_predicted_weights[27]);
-    const float predicted_2_part_9 = predicted_2_part_8 + (corrected_8 * heated_bar_predicted_weights[28]);
-    const float predicted_2 = predicted_2_part_9 + (corrected_9 * heated_bar_predicted_weights[29]);
-    const float predicted_3_part = heated_bar_predicted_offsets[3] + (corrected_0 * heated_bar_predicted_weights[30]);
-    const float predicted_3_part_2 = predicted_3_part + (corrected_1 * heated_bar_predicted_weights[31]);
-    const float predicted_3_part_3 = predicted_3_part_2 + (corrected_2 * heated_bar_predicted_weights[32]);
-    const float predicted_3_part_4 = predicted_3_part_3 + (corrected_3 * heated_bar_predicted_weights[33]);
-    const float predicted_3_part_5 = predicted_3_part_4 + (corrected_4 * heated_bar_predicted_weights[34]);
-    const float predicted_3_part_6 = predicted_3_part_5 + (corrected_5 * heated_bar_predicted_weights[35]);
-    const float predicted_3_part_7 = predicted_3_part_6 + (corrected_6 * heated_bar_predicted_weights[36]);
-    const float predicted_3_part_8 = predicted_3_part_7 + (corrected_7 * heated_bar_predicted_weights[37]);
-    const float predicted_3_part_9 = predicted_3_part_8 + (corrected_8 * heated_bar_predicted_weights[38]);
-    const float predicted_3 = predicted_3_part_9 + (corrected_9 * heated_bar_predicted_weights[39]);
-    const float predicted_4_part = heated_bar_predicted_offsets[4] + (corrected_0 * heated_bar_predicted_weights[40]);
-    const float predicted_4_part_2 = predicted_4_part + (corrected_1 * heated_bar_predicted_weights[41]);
-    const float predicted_4_part_3 = predicted_4_part_2 + (corrected_2 * heated_bar_predicted_weights[42]);
-    const float predicted_4_part_4 = predicted_4_part_3 + (corrected_3 * heated_bar_predicted_weights[43]);
-    const float predicted_4_part_5 = predicted_4_part_4 + (corrected_4 * heated_bar_predicted_weights[44]);
-    const float predicted_4_part_6 = predicted_4_part_5 + (corrected_5 * heated_bar_predicted_weights[45]);
-    const float predicted_4_part_7 = predicted_4_part_6 + (corrected_6 * heated_bar_predicted_weights[46]);
-    const float predicted_4_part_8 = predicted_4_part_7 + (corrected_7 * heated_bar_predicted_weights[47]);
-    const float predicted_4_part_9 = predicted_4_part_8 + (corrected_8 * heated_bar_predicted_weights[48]);
-    const float predicted_4 = predicted_4_part_9 + (corrected_9 * heated_bar_predicted_weights[49]);
-    const float predicted_5_part = heated_bar_predicted_offsets[5] + (corrected_0 * heated_bar_predicted_weights[50]);
-    const float predicted_5_part_2 = predicted_5_part + (corrected_1 * heated_bar_predicted_weights[51]);
-    const float predicted_5_part_3 = predicted_5_part_2 + (corrected_2 * heated_bar_predicted_weights[52]);
-    const float predicted_5_part_4 = predicted_5_part_3 + (corrected_3 * heated_bar_predicted_weights[53]);
-    const float predicted_5_part_5 = predicted_5_part_4 + (corrected_4 * heated_bar_predicted_weights[54]);
-    const float predicted_5_part_6 = predicted_5_part_5 + (corrected_5 * heated_bar_predicted_weights[55]);
-    const float predicted_5_part_7 = predicted_5_part_6 + (corrected_6 * heated_bar_predicted_weights[56]);
-    const float predicted_5_part_8 = predicted_5_part_7 + (corrected_7 * heated_bar_predicted_weights[57]);
-    const float predicted_5_part_9 = predicted_5_part_8 + (corrected_8 * heated_bar_predicted_weights[58]);
-    const float predicted_5 = predicted_5_part_9 + (corrected_9 * heated_bar_predicted_weights[59]);
-    const float predicted_6_part = heated_bar_predicted_offsets[6] + (corrected_0 * heated_bar_predicted_weights[60]);
-    const float predicted_6_part_2 = predicted_6_part + (corrected_1 * heated_bar_predicted_weights[61]);
-    const float predicted_6_part_3 = predicted_6_part_2 + (corrected_2 * heated_bar_predicted_weights[62]);
-    const float predicted_6_part_4 = predicted_6_part_3 + (corrected_3 * heated_bar_predicted_weights[63]);
-    const float predicted_6_part_5 = predicted_6_part_4 + (corrected_4 * heated_bar_predicted_weights[64]);
-    const float predicted_6_part_6 = predicted_6_part_5 + (corrected_5 * heated_bar_predicted_weights[65]);
-    const float predicted_6_part_7 = predicted_6_part_6 + (corrected_6 * heated_bar_predicted_weights[66]);
-    const float predicted_6_part_8 = predicted_6_part_7 + (corrected_7 * heated_bar_predicted_weights[67]);
-    const float predicted_6_part_9 = predicted_6_part_8 + (corrected_8 * heated_bar_predicted_weights[68]);
-    const float predicted_6 = predicted_6_part_9 + (corrected_9 * heated_bar_predicted_weights[69]);
-    const float predicted_7_part = heated_bar_predicted_offsets[7] + (corrected_0 * heated_bar_predicted_weights[70]);
-    const float predicted_7_part_2 = predicted_7_part + (corrected_1 * heated_bar_predicted_weights[71]);
-    const float predicted_7_part_3 = predicted_7_part_2 + (corrected_2 * heated_bar_predicted_weights[72]);
-    const float predicted_7_part_4 = predicted_7_part_3 + (corrected_3 * heated_bar_predicted_weights[73]);
-    const float predicted_7_part_5 = predicted_7_part_4 + (corrected_4 * heated_bar_predicted_weights[74]);
-    const float predicted_7_part_6 = predicted_7_part_5 + (corrected_5 * heated_bar_predicted_weights[75]);
-    const float predicted_7_part_7 = predicted_7_part_6 + (corrected_6 * heated_bar_predicted_weights[76]);
-    const float predicted_7_part_8 = predicted_7_part_7 + (corrected_7 * heated_bar_predicted_weights[77]);
-    const float predicted_7_part_9 = predicted_7_part_8 + (corrected_8 * heated_bar_predicted_weights[78]);
-    const float predicted_7 = predicted_7_part_9 + (corrected_9 * heated_bar_predicted_weights[79]);
-    const float predicted_8_part = heated_bar_predicted_offsets[8] + (corrected_0 * heated_bar_predicted_weights[80]);
-    const float predicted_8_part_2 = predicted_8_part + (corrected_1 * heated_bar_predicted_weights[81]);
-    const float predicted_8_part_3 = predicted_8_part_2 + (corrected_2 * heated_bar_predicted_weights[82]);
-    const float predicted_8_part_4 = predicted_8_part_3 + (corrected_3 * heated_bar_predicted_weights[83]);
-    const float predicted_8_part_5 = predicted_8_part_4 + (corrected_4 * heated_bar_predicted_weights[84]);
-    const float predicted_8_part_6 = predicted_8_part_5 + (corrected_5 * heated_bar_predicted_weights[85]);
-    const float predicted_8_part_7 = predicted_8_part_6 + (corrected_6 * heated_bar_predicted_weights[86]);
-    const float predicted_8_part_8 = predicted_8_part_7 + (corrected_7 * heated_bar_predicted_weights[87]);
-    const float predicted_8_part_9 = predicted_8_part_8 + (corrected_8 * heated_bar_predicted_weights[88]);
-    const float predicted_8 = predicted_8_part_9 + (corrected_9 * heated_bar_predicted_weights[89]);
-    const float predicted_9_part = heated_bar_predicted_offsets[9] + (corrected_0 * heated_bar_predicted_weights[90]);
-    const float predicted_9_part_2 = predicted_9_part + (corrected_1 * heated_bar_predicted_weights[91]);
-    const float predicted_9_part_3 = predicted_9_part_2 + (corrected_2 * heated_bar_predicted_weights[92]);
-    const float predicted_9_part_4 = predicted_9_part_3 + (corrected_3 * heated_bar_predicted_weights[93]);
-    const float predicted_9_part_5 = predicted_9_part_4 + (corrected_4 * heated_bar_predicted_weights[94]);
-    const float predicted_9_part_6 = predicted_9_part_5 + (corrected_5 * heated_bar_predicted_weights[95]);
-    const float predicted_9_part_7 = predicted_9_part_6 + (corrected_6 * heated_bar_predicted_weights[96]);
-    const float predicted_9_part_8 = predicted_9_part_7 + (corrected_7 * heated_bar_predicted_weights[97]);
-    const float predicted_9_part_9 = predicted_9_part_8 + (corrected_8 * heated_bar_predicted_weights[98]);
-    const float predicted_9 = predicted_9_part_9 + (corrected_9 * heated_bar_predicted_weights[99]);
-    const float modes_next_0 = lost_track ? 0.0F : predicted_0;
-    state->modes[0] = modes_next_0;
-    const float modes_next_1 = lost_track ? 0.0F : predicted_1;
-    state->modes[1] = modes_next_1;
-    const float modes_next_2 = lost_track ? 0.0F : predicted_2;
-    state->modes[2] = modes_next_2;
-    const float modes_next_3 = lost_track ? 0.0F : predicted_3;
-    state->modes[3] = modes_next_3;
-    const float modes_next_4 = lost_track ? 0.0F : predicted_4;
-    state->modes[4] = modes_next_4;
-    const float modes_next_5 = lost_track ? 0.0F : predicted_5;
-    state->modes[5] = modes_next_5;
-    const float modes_next_6 = lost_track ? 0.0F : predicted_6;
-    state->modes[6] = modes_next_6;
-    const float modes_next_7 = lost_track ? 0.0F : predicted_7;
-    state->modes[7] = modes_next_7;
-    const float modes_next_8 = lost_track ? 0.0F : predicted_8;
-    state->modes[8] = modes_next_8;
-    const float modes_next_9 = lost_track ? 0.0F : predicted_9;
-    state->modes[9] = modes_next_9;
-    const float stage_ends_part = 1.0F + state->done;
-    const bool stage_ends = heated_bar_stage_lengths[correction_part_3] <= stage_ends_part;
-    const float stage_next_part = 1.0F + state->stage;
-    const float stage_next_part_2 = (stage_ends && (state->stage < 15.0F)) ? stage_next_part : state->stage;
-    const float stage_next = lost_track ? 0.0F : stage_next_part_2;
-    state->stage = stage_next;
-    const float done_next = (lost_track || stage_ends) ? 0.0F : stage_ends_part;
-    state->done = done_next;
-    const float strikes_next = lost_track ? 0.0F : struck;
-    state->strikes = strikes_next;
-
-    /* Count the samples since a reset, a lost sample or an excursion */
-    const float settled_now = lost_track ? 0.0F : state->settled;
-    const bool warming = settled_now < 45.0F;
-    const bool alarmed = state->alarm > 0.0F;
-    const float settled_next_part = settled_now - 3.0F;
-    const float settled_next_part_2 = 1.0F + settled_now;
-    const float settled_next = lost ? ((settled_now > 3.0F) ? settled_next_part : 0.0F) : (warming ? settled_next_part_2 : settled_now);
-    state->settled = settled_next;
-    const float alarm_next_part = state->alarm - 1.0F;
-    const float alarm_next = outside ? 3.0F : (alarmed ? alarm_next_part : state->alarm);
-    state->alarm = alarm_next;
-
-    /* Keep each estimate within its bounds */
-    const bool core_part = core_weights_0 < heated_bar_core_bounds[1];
-    const bool core_part_2 = heated_bar_core_bounds[0] < core_weights_0;
-    const float core = core_part_2 ? (core_part ? core_weights_0 : heated_bar_core_bounds[1]) : heated_bar_core_bounds[0];
+/* estimates = D f(z) */
+static void heated_bar_read_targets(heated_bar_work *work)
+{
+    work->core_weights_0 = heated_bar_core_weights_offsets[0]
+        + (work->corrected_0 * heated_bar_core_weights_weights[0])
+        + (work->corrected_1 * heated_bar_core_weights_weights[1])
+        + (work->corrected_2 * heated_bar_core_weights_weights[2])
+        + (work->corrected_3 * heated_bar_core_weights_weights[3])
+        + (work->corrected_4 * heated_bar_core_weights_weights[4])
+        + (work->corrected_5 * heated_bar_core_weights_weights[5])
+        + (work->corrected_6 * heated_bar_core_weights_weights[6])
+        + (work->corrected_7 * heated_bar_core_weights_weights[7])
+        + (work->corrected_8 * heated_bar_core_weights_weights[8])
+        + (work->corrected_9 * heated_bar_core_weights_weights[9]);
+    const float hottest_weights_0 = heated_bar_hottest_weights_offsets[0]
+        + (work->corrected_0 * heated_bar_hottest_weights_weights[0])
+        + (work->corrected_1 * heated_bar_hottest_weights_weights[1])
+        + (work->corrected_2 * heated_bar_hottest_weights_weights[2])
+        + (work->corrected_3 * heated_bar_hottest_weights_weights[3])
+        + (work->corrected_4 * heated_bar_hottest_weights_weights[4])
+        + (work->corrected_5 * heated_bar_hottest_weights_weights[5])
+        + (work->corrected_6 * heated_bar_hottest_weights_weights[6])
+        + (work->corrected_7 * heated_bar_hottest_weights_weights[7])
+        + (work->corrected_8 * heated_bar_hottest_weights_weights[8])
+        + (work->corrected_9 * heated_bar_hottest_weights_weights[9]);
+    const float hottest_weights_1 = heated_bar_hottest_weights_offsets[1]
+        + (work->corrected_0 * heated_bar_hottest_weights_weights[10])
+        + (work->corrected_1 * heated_bar_hottest_weights_weights[11])
+        + (work->corrected_2 * heated_bar_hottest_weights_weights[12])
+        + (work->corrected_3 * heated_bar_hottest_weights_weights[13])
+        + (work->corrected_4 * heated_bar_hottest_weights_weights[14])
+        + (work->corrected_5 * heated_bar_hottest_weights_weights[15])
+        + (work->corrected_6 * heated_bar_hottest_weights_weights[16])
+        + (work->corrected_7 * heated_bar_hottest_weights_weights[17])
+        + (work->corrected_8 * heated_bar_hottest_weights_weights[18])
+        + (work->corrected_9 * heated_bar_hottest_weights_weights[19]);
+    const float hottest_weights_2 = heated_bar_hottest_weights_offsets[2]
+        + (work->corrected_0 * heated_bar_hottest_weights_weights[20])
+        + (work->corrected_1 * heated_bar_hottest_weights_weights[21])
+        + (work->corrected_2 * heated_bar_hottest_weights_weights[22])
+        + (work->corrected_3 * heated_bar_hottest_weights_weights[23])
+        + (work->corrected_4 * heated_bar_hottest_weights_weights[24])
+        + (work->corrected_5 * heated_bar_hottest_weights_weights[25])
+        + (work->corrected_6 * heated_bar_hottest_weights_weights[26])
+        + (work->corrected_7 * heated_bar_hottest_weights_weights[27])
+        + (work->corrected_8 * heated_bar_hottest_weights_weights[28])
+        + (work->corrected_9 * heated_bar_hottest_weights_weights[29]);
+    const float hottest_weights_3 = heated_bar_hottest_weights_offsets[3]
+        + (work->corrected_0 * heated_bar_hottest_weights_weights[30])
+        + (work->corrected_1 * heated_bar_hottest_weights_weights[31])
+        + (work->corrected_2 * heated_bar_hottest_weights_weights[32])
+        + (work->corrected_3 * heated_bar_hottest_weights_weights[33])
+        + (work->corrected_4 * heated_bar_hottest_weights_weights[34])
+        + (work->corrected_5 * heated_bar_hottest_weights_weights[35])
+        + (work->corrected_6 * heated_bar_hottest_weights_weights[36])
+        + (work->corrected_7 * heated_bar_hottest_weights_weights[37])
+        + (work->corrected_8 * heated_bar_hottest_weights_weights[38])
+        + (work->corrected_9 * heated_bar_hottest_weights_weights[39]);
+    const float hottest_weights_4 = heated_bar_hottest_weights_offsets[4]
+        + (work->corrected_0 * heated_bar_hottest_weights_weights[40])
+        + (work->corrected_1 * heated_bar_hottest_weights_weights[41])
+        + (work->corrected_2 * heated_bar_hottest_weights_weights[42])
+        + (work->corrected_3 * heated_bar_hottest_weights_weights[43])
+        + (work->corrected_4 * heated_bar_hottest_weights_weights[44])
+        + (work->corrected_5 * heated_bar_hottest_weights_weights[45])
+        + (work->corrected_6 * heated_bar_hottest_weights_weights[46])
+        + (work->corrected_7 * heated_bar_hottest_weights_weights[47])
+        + (work->corrected_8 * heated_bar_hottest_weights_weights[48])
+        + (work->corrected_9 * heated_bar_hottest_weights_weights[49]);
+    const float hottest_weights_5 = heated_bar_hottest_weights_offsets[5]
+        + (work->corrected_0 * heated_bar_hottest_weights_weights[50])
+        + (work->corrected_1 * heated_bar_hottest_weights_weights[51])
+        + (work->corrected_2 * heated_bar_hottest_weights_weights[52])
+        + (work->corrected_3 * heated_bar_hottest_weights_weights[53])
+        + (work->corrected_4 * heated_bar_hottest_weights_weights[54])
+        + (work->corrected_5 * heated_bar_hottest_weights_weights[55])
+        + (work->corrected_6 * heated_bar_hottest_weights_weights[56])
+        + (work->corrected_7 * heated_bar_hottest_weights_weights[57])
+        + (work->corrected_8 * heated_bar_hottest_weights_weights[58])
+        + (work->corrected_9 * heated_bar_hottest_weights_weights[59]);
+    const float hottest_weights_6 = heated_bar_hottest_weights_offsets[6]
+        + (work->corrected_0 * heated_bar_hottest_weights_weights[60])
+        + (work->corrected_1 * heated_bar_hottest_weights_weights[61])
+        + (work->corrected_2 * heated_bar_hottest_weights_weights[62])
+        + (work->corrected_3 * heated_bar_hottest_weights_weights[63])
+        + (work->corrected_4 * heated_bar_hottest_weights_weights[64])
+        + (work->corrected_5 * heated_bar_hottest_weights_weights[65])
+        + (work->corrected_6 * heated_bar_hottest_weights_weights[66])
+        + (work->corrected_7 * heated_bar_hottest_weights_weights[67])
+        + (work->corrected_8 * heated_bar_hottest_weights_weights[68])
+        + (work->corrected_9 * heated_bar_hottest_weights_weights[69]);
+    const float hottest_weights_7 = heated_bar_hottest_weights_offsets[7]
+        + (work->corrected_0 * heated_bar_hottest_weights_weights[70])
+        + (work->corrected_1 * heated_bar_hottest_weights_weights[71])
+        + (work->corrected_2 * heated_bar_hottest_weights_weights[72])
+        + (work->corrected_3 * heated_bar_hottest_weights_weights[73])
+        + (work->corrected_4 * heated_bar_hottest_weights_weights[74])
+        + (work->corrected_5 * heated_bar_hottest_weights_weights[75])
+        + (work->corrected_6 * heated_bar_hottest_weights_weights[76])
+        + (work->corrected_7 * heated_bar_hottest_weights_weights[77])
+        + (work->corrected_8 * heated_bar_hottest_weights_weights[78])
+        + (work->corrected_9 * heated_bar_hottest_weights_weights[79]);
+    const float hottest_weights_8 = heated_bar_hottest_weights_offsets[8]
+        + (work->corrected_0 * heated_bar_hottest_weights_weights[80])
+        + (work->corrected_1 * heated_bar_hottest_weights_weights[81])
+        + (work->corrected_2 * heated_bar_hottest_weights_weights[82])
+        + (work->corrected_3 * heated_bar_hottest_weights_weights[83])
+        + (work->corrected_4 * heated_bar_hottest_weights_weights[84])
+        + (work->corrected_5 * heated_bar_hottest_weights_weights[85])
+        + (work->corrected_6 * heated_bar_hottest_weights_weights[86])
+        + (work->corrected_7 * heated_bar_hottest_weights_weights[87])
+        + (work->corrected_8 * heated_bar_hottest_weights_weights[88])
+        + (work->corrected_9 * heated_bar_hottest_weights_weights[89]);
+    const float hottest_weights_9 = heated_bar_hottest_weights_offsets[9]
+        + (work->corrected_0 * heated_bar_hottest_weights_weights[90])
+        + (work->corrected_1 * heated_bar_hottest_weights_weights[91])
+        + (work->corrected_2 * heated_bar_hottest_weights_weights[92])
+        + (work->corrected_3 * heated_bar_hottest_weights_weights[93])
+        + (work->corrected_4 * heated_bar_hottest_weights_weights[94])
+        + (work->corrected_5 * heated_bar_hottest_weights_weights[95])
+        + (work->corrected_6 * heated_bar_hottest_weights_weights[96])
+        + (work->corrected_7 * heated_bar_hottest_weights_weights[97])
+        + (work->corrected_8 * heated_bar_hottest_weights_weights[98])
+        + (work->corrected_9 * heated_bar_hottest_weights_weights[99]);
+    const float hottest_weights_10 = heated_bar_hottest_weights_offsets[10]
+        + (work->corrected_0 * heated_bar_hottest_weights_weights[100])
+        + (work->corrected_1 * heated_bar_hottest_weights_weights[101])
+        + (work->corrected_2 * heated_bar_hottest_weights_weights[102])
+        + (work->corrected_3 * heated_bar_hottest_weights_weights[103])
+        + (work->corrected_4 * heated_bar_hottest_weights_weights[104])
+        + (work->corrected_5 * heated_bar_hottest_weights_weights[105])
+        + (work->corrected_6 * heated_bar_hottest_weights_weights[106])
+        + (work->corrected_7 * heated_bar_hottest_weights_weights[107])
+        + (work->corrected_8 * heated_bar_hottest_weights_weights[108])
+        + (work->corrected_9 * heated_bar_hottest_weights_weights[109]);
     const float hottest_part = (hottest_weights_0 < hottest_weights_1) ? hottest_weights_1 : hottest_weights_0;
     const float hottest_part_2 = (hottest_part < hottest_weights_2) ? hottest_weights_2 : hottest_part;
     const float hottest_part_3 = (hottest_part_2 < hottest_weights_3) ? hottest_weights_3 : hottest_part_2;
@@ -1205,270 +765,927 @@ heated_bar_status heated_bar_step(heated_bar_state *state, const heated_bar_sens
     const float hottest_part_7 = (hottest_part_6 < hottest_weights_7) ? hottest_weights_7 : hottest_part_6;
     const float hottest_part_8 = (hottest_part_7 < hottest_weights_8) ? hottest_weights_8 : hottest_part_7;
     const float hottest_part_9 = (hottest_part_8 < hottest_weights_9) ? hottest_weights_9 : hottest_part_8;
-    const float hottest_part_10 = (hottest_part_9 < hottest_weights_10) ? hottest_weights_10 : hottest_part_9;
-    const bool hottest_part_11 = hottest_part_10 < heated_bar_hottest_bounds[1];
-    const float hottest_part_12 = hottest_part_11 ? hottest_part_10 : heated_bar_hottest_bounds[1];
-    const bool hottest_part_13 = heated_bar_hottest_bounds[0] < hottest_part_10;
-    const float hottest = hottest_part_13 ? hottest_part_12 : heated_bar_hottest_bounds[0];
-    const bool profile_part = profile_weights_0 < heated_bar_profile_bounds[1];
-    const float profile_part_2 = profile_part ? profile_weights_0 : heated_bar_profile_bounds[1];
-    const bool profile_part_3 = heated_bar_profile_bounds[0] < profile_weights_0;
-    const float profile_0 = profile_part_3 ? profile_part_2 : heated_bar_profile_bounds[0];
-    const bool profile_part_4 = profile_weights_1 < heated_bar_profile_bounds[1];
-    const float profile_part_5 = profile_part_4 ? profile_weights_1 : heated_bar_profile_bounds[1];
-    const bool profile_part_6 = heated_bar_profile_bounds[0] < profile_weights_1;
-    const float profile_1 = profile_part_6 ? profile_part_5 : heated_bar_profile_bounds[0];
-    const bool profile_part_7 = profile_weights_2 < heated_bar_profile_bounds[1];
-    const float profile_part_8 = profile_part_7 ? profile_weights_2 : heated_bar_profile_bounds[1];
-    const bool profile_part_9 = heated_bar_profile_bounds[0] < profile_weights_2;
-    const float profile_2 = profile_part_9 ? profile_part_8 : heated_bar_profile_bounds[0];
-    const bool profile_part_10 = profile_weights_3 < heated_bar_profile_bounds[1];
-    const float profile_part_11 = profile_part_10 ? profile_weights_3 : heated_bar_profile_bounds[1];
-    const bool profile_part_12 = heated_bar_profile_bounds[0] < profile_weights_3;
-    const float profile_3 = profile_part_12 ? profile_part_11 : heated_bar_profile_bounds[0];
-    const bool profile_part_13 = profile_weights_4 < heated_bar_profile_bounds[1];
-    const float profile_part_14 = profile_part_13 ? profile_weights_4 : heated_bar_profile_bounds[1];
-    const bool profile_part_15 = heated_bar_profile_bounds[0] < profile_weights_4;
-    const float profile_4 = profile_part_15 ? profile_part_14 : heated_bar_profile_bounds[0];
-    const bool profile_part_16 = profile_weights_5 < heated_bar_profile_bounds[1];
-    const float profile_part_17 = profile_part_16 ? profile_weights_5 : heated_bar_profile_bounds[1];
-    const bool profile_part_18 = heated_bar_profile_bounds[0] < profile_weights_5;
-    const float profile_5 = profile_part_18 ? profile_part_17 : heated_bar_profile_bounds[0];
-    const bool profile_part_19 = profile_weights_6 < heated_bar_profile_bounds[1];
-    const float profile_part_20 = profile_part_19 ? profile_weights_6 : heated_bar_profile_bounds[1];
-    const bool profile_part_21 = heated_bar_profile_bounds[0] < profile_weights_6;
-    const float profile_6 = profile_part_21 ? profile_part_20 : heated_bar_profile_bounds[0];
-    const bool profile_part_22 = profile_weights_7 < heated_bar_profile_bounds[1];
-    const float profile_part_23 = profile_part_22 ? profile_weights_7 : heated_bar_profile_bounds[1];
-    const bool profile_part_24 = heated_bar_profile_bounds[0] < profile_weights_7;
-    const float profile_7 = profile_part_24 ? profile_part_23 : heated_bar_profile_bounds[0];
-    const bool profile_part_25 = profile_weights_8 < heated_bar_profile_bounds[1];
-    const float profile_part_26 = profile_part_25 ? profile_weights_8 : heated_bar_profile_bounds[1];
-    const bool profile_part_27 = heated_bar_profile_bounds[0] < profile_weights_8;
-    const float profile_8 = profile_part_27 ? profile_part_26 : heated_bar_profile_bounds[0];
-    const bool profile_part_28 = profile_weights_9 < heated_bar_profile_bounds[1];
-    const float profile_part_29 = profile_part_28 ? profile_weights_9 : heated_bar_profile_bounds[1];
-    const bool profile_part_30 = heated_bar_profile_bounds[0] < profile_weights_9;
-    const float profile_9 = profile_part_30 ? profile_part_29 : heated_bar_profile_bounds[0];
-    const bool profile_part_31 = profile_weights_10 < heated_bar_profile_bounds[1];
-    const float profile_part_32 = profile_part_31 ? profile_weights_10 : heated_bar_profile_bounds[1];
-    const bool profile_part_33 = heated_bar_profile_bounds[0] < profile_weights_10;
-    const float profile_10 = profile_part_33 ? profile_part_32 : heated_bar_profile_bounds[0];
-    const bool profile_part_34 = profile_weights_11 < heated_bar_profile_bounds[1];
-    const float profile_part_35 = profile_part_34 ? profile_weights_11 : heated_bar_profile_bounds[1];
-    const bool profile_part_36 = heated_bar_profile_bounds[0] < profile_weights_11;
-    const float profile_11 = profile_part_36 ? profile_part_35 : heated_bar_profile_bounds[0];
-    const bool profile_part_37 = profile_weights_12 < heated_bar_profile_bounds[1];
-    const float profile_part_38 = profile_part_37 ? profile_weights_12 : heated_bar_profile_bounds[1];
-    const bool profile_part_39 = heated_bar_profile_bounds[0] < profile_weights_12;
-    const float profile_12 = profile_part_39 ? profile_part_38 : heated_bar_profile_bounds[0];
-    const bool profile_part_40 = profile_weights_13 < heated_bar_profile_bounds[1];
-    const float profile_part_41 = profile_part_40 ? profile_weights_13 : heated_bar_profile_bounds[1];
-    const bool profile_part_42 = heated_bar_profile_bounds[0] < profile_weights_13;
-    const float profile_13 = profile_part_42 ? profile_part_41 : heated_bar_profile_bounds[0];
-    const bool profile_part_43 = profile_weights_14 < heated_bar_profile_bounds[1];
-    const float profile_part_44 = profile_part_43 ? profile_weights_14 : heated_bar_profile_bounds[1];
-    const bool profile_part_45 = heated_bar_profile_bounds[0] < profile_weights_14;
-    const float profile_14 = profile_part_45 ? profile_part_44 : heated_bar_profile_bounds[0];
-    const bool profile_part_46 = profile_weights_15 < heated_bar_profile_bounds[1];
-    const float profile_part_47 = profile_part_46 ? profile_weights_15 : heated_bar_profile_bounds[1];
-    const bool profile_part_48 = heated_bar_profile_bounds[0] < profile_weights_15;
-    const float profile_15 = profile_part_48 ? profile_part_47 : heated_bar_profile_bounds[0];
-    const bool profile_part_49 = profile_weights_16 < heated_bar_profile_bounds[1];
-    const float profile_part_50 = profile_part_49 ? profile_weights_16 : heated_bar_profile_bounds[1];
-    const bool profile_part_51 = heated_bar_profile_bounds[0] < profile_weights_16;
-    const float profile_16 = profile_part_51 ? profile_part_50 : heated_bar_profile_bounds[0];
-    const bool profile_part_52 = profile_weights_17 < heated_bar_profile_bounds[1];
-    const float profile_part_53 = profile_part_52 ? profile_weights_17 : heated_bar_profile_bounds[1];
-    const bool profile_part_54 = heated_bar_profile_bounds[0] < profile_weights_17;
-    const float profile_17 = profile_part_54 ? profile_part_53 : heated_bar_profile_bounds[0];
-    const bool profile_part_55 = profile_weights_18 < heated_bar_profile_bounds[1];
-    const float profile_part_56 = profile_part_55 ? profile_weights_18 : heated_bar_profile_bounds[1];
-    const bool profile_part_57 = heated_bar_profile_bounds[0] < profile_weights_18;
-    const float profile_18 = profile_part_57 ? profile_part_56 : heated_bar_profile_bounds[0];
-    const bool profile_part_58 = profile_weights_19 < heated_bar_profile_bounds[1];
-    const float profile_part_59 = profile_part_58 ? profile_weights_19 : heated_bar_profile_bounds[1];
-    const bool profile_part_60 = heated_bar_profile_bounds[0] < profile_weights_19;
-    const float profile_19 = profile_part_60 ? profile_part_59 : heated_bar_profile_bounds[0];
-    const bool profile_part_61 = profile_weights_20 < heated_bar_profile_bounds[1];
-    const float profile_part_62 = profile_part_61 ? profile_weights_20 : heated_bar_profile_bounds[1];
-    const bool profile_part_63 = heated_bar_profile_bounds[0] < profile_weights_20;
-    const float profile_20 = profile_part_63 ? profile_part_62 : heated_bar_profile_bounds[0];
-    const bool profile_part_64 = profile_weights_21 < heated_bar_profile_bounds[1];
-    const float profile_part_65 = profile_part_64 ? profile_weights_21 : heated_bar_profile_bounds[1];
-    const bool profile_part_66 = heated_bar_profile_bounds[0] < profile_weights_21;
-    const float profile_21 = profile_part_66 ? profile_part_65 : heated_bar_profile_bounds[0];
-    const bool profile_part_67 = profile_weights_22 < heated_bar_profile_bounds[1];
-    const float profile_part_68 = profile_part_67 ? profile_weights_22 : heated_bar_profile_bounds[1];
-    const bool profile_part_69 = heated_bar_profile_bounds[0] < profile_weights_22;
-    const float profile_22 = profile_part_69 ? profile_part_68 : heated_bar_profile_bounds[0];
-    const bool profile_part_70 = profile_weights_23 < heated_bar_profile_bounds[1];
-    const float profile_part_71 = profile_part_70 ? profile_weights_23 : heated_bar_profile_bounds[1];
-    const bool profile_part_72 = heated_bar_profile_bounds[0] < profile_weights_23;
-    const float profile_23 = profile_part_72 ? profile_part_71 : heated_bar_profile_bounds[0];
-    const bool profile_part_73 = profile_weights_24 < heated_bar_profile_bounds[1];
-    const float profile_part_74 = profile_part_73 ? profile_weights_24 : heated_bar_profile_bounds[1];
-    const bool profile_part_75 = heated_bar_profile_bounds[0] < profile_weights_24;
-    const float profile_24 = profile_part_75 ? profile_part_74 : heated_bar_profile_bounds[0];
-    const bool profile_part_76 = profile_weights_25 < heated_bar_profile_bounds[1];
-    const float profile_part_77 = profile_part_76 ? profile_weights_25 : heated_bar_profile_bounds[1];
-    const bool profile_part_78 = heated_bar_profile_bounds[0] < profile_weights_25;
-    const float profile_25 = profile_part_78 ? profile_part_77 : heated_bar_profile_bounds[0];
-    const bool profile_part_79 = profile_weights_26 < heated_bar_profile_bounds[1];
-    const float profile_part_80 = profile_part_79 ? profile_weights_26 : heated_bar_profile_bounds[1];
-    const bool profile_part_81 = heated_bar_profile_bounds[0] < profile_weights_26;
-    const float profile_26 = profile_part_81 ? profile_part_80 : heated_bar_profile_bounds[0];
-    const bool profile_part_82 = profile_weights_27 < heated_bar_profile_bounds[1];
-    const float profile_part_83 = profile_part_82 ? profile_weights_27 : heated_bar_profile_bounds[1];
-    const bool profile_part_84 = heated_bar_profile_bounds[0] < profile_weights_27;
-    const float profile_27 = profile_part_84 ? profile_part_83 : heated_bar_profile_bounds[0];
-    const bool profile_part_85 = profile_weights_28 < heated_bar_profile_bounds[1];
-    const float profile_part_86 = profile_part_85 ? profile_weights_28 : heated_bar_profile_bounds[1];
-    const bool profile_part_87 = heated_bar_profile_bounds[0] < profile_weights_28;
-    const float profile_28 = profile_part_87 ? profile_part_86 : heated_bar_profile_bounds[0];
-    const bool profile_part_88 = profile_weights_29 < heated_bar_profile_bounds[1];
-    const float profile_part_89 = profile_part_88 ? profile_weights_29 : heated_bar_profile_bounds[1];
-    const bool profile_part_90 = heated_bar_profile_bounds[0] < profile_weights_29;
-    const float profile_29 = profile_part_90 ? profile_part_89 : heated_bar_profile_bounds[0];
-    const bool profile_part_91 = profile_weights_30 < heated_bar_profile_bounds[1];
-    const float profile_part_92 = profile_part_91 ? profile_weights_30 : heated_bar_profile_bounds[1];
-    const bool profile_part_93 = heated_bar_profile_bounds[0] < profile_weights_30;
-    const float profile_30 = profile_part_93 ? profile_part_92 : heated_bar_profile_bounds[0];
-    const bool profile_part_94 = profile_weights_31 < heated_bar_profile_bounds[1];
-    const float profile_part_95 = profile_part_94 ? profile_weights_31 : heated_bar_profile_bounds[1];
-    const bool profile_part_96 = heated_bar_profile_bounds[0] < profile_weights_31;
-    const float profile_31 = profile_part_96 ? profile_part_95 : heated_bar_profile_bounds[0];
-    const bool profile_part_97 = profile_weights_32 < heated_bar_profile_bounds[1];
-    const float profile_part_98 = profile_part_97 ? profile_weights_32 : heated_bar_profile_bounds[1];
-    const bool profile_part_99 = heated_bar_profile_bounds[0] < profile_weights_32;
-    const float profile_32 = profile_part_99 ? profile_part_98 : heated_bar_profile_bounds[0];
-    const bool profile_part_100 = profile_weights_33 < heated_bar_profile_bounds[1];
-    const float profile_part_101 = profile_part_100 ? profile_weights_33 : heated_bar_profile_bounds[1];
-    const bool profile_part_102 = heated_bar_profile_bounds[0] < profile_weights_33;
-    const float profile_33 = profile_part_102 ? profile_part_101 : heated_bar_profile_bounds[0];
-    const bool profile_part_103 = profile_weights_34 < heated_bar_profile_bounds[1];
-    const float profile_part_104 = profile_part_103 ? profile_weights_34 : heated_bar_profile_bounds[1];
-    const bool profile_part_105 = heated_bar_profile_bounds[0] < profile_weights_34;
-    const float profile_34 = profile_part_105 ? profile_part_104 : heated_bar_profile_bounds[0];
-    const bool profile_part_106 = profile_weights_35 < heated_bar_profile_bounds[1];
-    const float profile_part_107 = profile_part_106 ? profile_weights_35 : heated_bar_profile_bounds[1];
-    const bool profile_part_108 = heated_bar_profile_bounds[0] < profile_weights_35;
-    const float profile_35 = profile_part_108 ? profile_part_107 : heated_bar_profile_bounds[0];
-    const bool profile_part_109 = profile_weights_36 < heated_bar_profile_bounds[1];
-    const float profile_part_110 = profile_part_109 ? profile_weights_36 : heated_bar_profile_bounds[1];
-    const bool profile_part_111 = heated_bar_profile_bounds[0] < profile_weights_36;
-    const float profile_36 = profile_part_111 ? profile_part_110 : heated_bar_profile_bounds[0];
-    const bool profile_part_112 = profile_weights_37 < heated_bar_profile_bounds[1];
-    const float profile_part_113 = profile_part_112 ? profile_weights_37 : heated_bar_profile_bounds[1];
-    const bool profile_part_114 = heated_bar_profile_bounds[0] < profile_weights_37;
-    const float profile_37 = profile_part_114 ? profile_part_113 : heated_bar_profile_bounds[0];
-    const bool profile_part_115 = profile_weights_38 < heated_bar_profile_bounds[1];
-    const float profile_part_116 = profile_part_115 ? profile_weights_38 : heated_bar_profile_bounds[1];
-    const bool profile_part_117 = heated_bar_profile_bounds[0] < profile_weights_38;
-    const float profile_38 = profile_part_117 ? profile_part_116 : heated_bar_profile_bounds[0];
-    const bool profile_part_118 = profile_weights_39 < heated_bar_profile_bounds[1];
-    const float profile_part_119 = profile_part_118 ? profile_weights_39 : heated_bar_profile_bounds[1];
-    const bool profile_part_120 = heated_bar_profile_bounds[0] < profile_weights_39;
-    const float profile_39 = profile_part_120 ? profile_part_119 : heated_bar_profile_bounds[0];
-    const bool profile_part_121 = profile_weights_40 < heated_bar_profile_bounds[1];
-    const float profile_part_122 = profile_part_121 ? profile_weights_40 : heated_bar_profile_bounds[1];
-    const bool profile_part_123 = heated_bar_profile_bounds[0] < profile_weights_40;
-    const float profile_40 = profile_part_123 ? profile_part_122 : heated_bar_profile_bounds[0];
+    work->hottest_part = (hottest_part_9 < hottest_weights_10) ? hottest_weights_10 : hottest_part_9;
+    work->profile_weights_0 = heated_bar_profile_weights_offsets[0]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[0])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[1])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[2])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[3])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[4])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[5])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[6])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[7])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[8])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[9]);
+    work->profile_weights_1 = heated_bar_profile_weights_offsets[1]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[10])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[11])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[12])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[13])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[14])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[15])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[16])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[17])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[18])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[19]);
+    work->profile_weights_2 = heated_bar_profile_weights_offsets[2]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[20])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[21])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[22])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[23])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[24])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[25])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[26])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[27])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[28])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[29]);
+    work->profile_weights_3 = heated_bar_profile_weights_offsets[3]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[30])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[31])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[32])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[33])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[34])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[35])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[36])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[37])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[38])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[39]);
+    work->profile_weights_4 = heated_bar_profile_weights_offsets[4]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[40])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[41])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[42])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[43])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[44])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[45])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[46])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[47])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[48])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[49]);
+    work->profile_weights_5 = heated_bar_profile_weights_offsets[5]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[50])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[51])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[52])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[53])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[54])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[55])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[56])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[57])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[58])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[59]);
+    work->profile_weights_6 = heated_bar_profile_weights_offsets[6]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[60])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[61])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[62])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[63])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[64])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[65])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[66])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[67])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[68])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[69]);
+    work->profile_weights_7 = heated_bar_profile_weights_offsets[7]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[70])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[71])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[72])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[73])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[74])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[75])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[76])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[77])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[78])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[79]);
+    work->profile_weights_8 = heated_bar_profile_weights_offsets[8]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[80])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[81])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[82])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[83])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[84])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[85])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[86])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[87])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[88])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[89]);
+    work->profile_weights_9 = heated_bar_profile_weights_offsets[9]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[90])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[91])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[92])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[93])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[94])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[95])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[96])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[97])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[98])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[99]);
+    work->profile_weights_10 = heated_bar_profile_weights_offsets[10]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[100])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[101])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[102])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[103])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[104])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[105])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[106])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[107])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[108])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[109]);
+    work->profile_weights_11 = heated_bar_profile_weights_offsets[11]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[110])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[111])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[112])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[113])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[114])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[115])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[116])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[117])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[118])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[119]);
+    work->profile_weights_12 = heated_bar_profile_weights_offsets[12]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[120])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[121])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[122])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[123])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[124])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[125])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[126])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[127])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[128])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[129]);
+    work->profile_weights_13 = heated_bar_profile_weights_offsets[13]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[130])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[131])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[132])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[133])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[134])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[135])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[136])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[137])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[138])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[139]);
+    work->profile_weights_14 = heated_bar_profile_weights_offsets[14]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[140])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[141])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[142])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[143])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[144])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[145])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[146])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[147])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[148])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[149]);
+    work->profile_weights_15 = heated_bar_profile_weights_offsets[15]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[150])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[151])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[152])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[153])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[154])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[155])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[156])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[157])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[158])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[159]);
+    work->profile_weights_16 = heated_bar_profile_weights_offsets[16]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[160])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[161])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[162])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[163])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[164])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[165])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[166])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[167])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[168])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[169]);
+    work->profile_weights_17 = heated_bar_profile_weights_offsets[17]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[170])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[171])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[172])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[173])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[174])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[175])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[176])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[177])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[178])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[179]);
+    work->profile_weights_18 = heated_bar_profile_weights_offsets[18]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[180])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[181])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[182])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[183])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[184])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[185])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[186])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[187])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[188])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[189]);
+    work->profile_weights_19 = heated_bar_profile_weights_offsets[19]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[190])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[191])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[192])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[193])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[194])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[195])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[196])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[197])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[198])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[199]);
+    work->profile_weights_20 = heated_bar_profile_weights_offsets[20]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[200])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[201])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[202])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[203])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[204])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[205])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[206])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[207])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[208])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[209]);
+    work->profile_weights_21 = heated_bar_profile_weights_offsets[21]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[210])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[211])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[212])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[213])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[214])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[215])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[216])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[217])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[218])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[219]);
+    work->profile_weights_22 = heated_bar_profile_weights_offsets[22]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[220])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[221])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[222])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[223])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[224])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[225])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[226])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[227])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[228])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[229]);
+    work->profile_weights_23 = heated_bar_profile_weights_offsets[23]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[230])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[231])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[232])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[233])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[234])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[235])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[236])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[237])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[238])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[239]);
+    work->profile_weights_24 = heated_bar_profile_weights_offsets[24]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[240])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[241])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[242])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[243])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[244])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[245])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[246])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[247])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[248])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[249]);
+    work->profile_weights_25 = heated_bar_profile_weights_offsets[25]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[250])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[251])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[252])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[253])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[254])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[255])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[256])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[257])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[258])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[259]);
+    work->profile_weights_26 = heated_bar_profile_weights_offsets[26]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[260])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[261])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[262])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[263])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[264])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[265])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[266])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[267])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[268])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[269]);
+    work->profile_weights_27 = heated_bar_profile_weights_offsets[27]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[270])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[271])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[272])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[273])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[274])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[275])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[276])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[277])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[278])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[279]);
+    work->profile_weights_28 = heated_bar_profile_weights_offsets[28]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[280])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[281])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[282])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[283])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[284])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[285])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[286])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[287])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[288])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[289]);
+    work->profile_weights_29 = heated_bar_profile_weights_offsets[29]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[290])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[291])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[292])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[293])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[294])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[295])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[296])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[297])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[298])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[299]);
+    work->profile_weights_30 = heated_bar_profile_weights_offsets[30]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[300])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[301])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[302])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[303])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[304])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[305])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[306])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[307])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[308])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[309]);
+    work->profile_weights_31 = heated_bar_profile_weights_offsets[31]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[310])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[311])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[312])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[313])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[314])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[315])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[316])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[317])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[318])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[319]);
+    work->profile_weights_32 = heated_bar_profile_weights_offsets[32]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[320])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[321])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[322])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[323])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[324])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[325])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[326])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[327])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[328])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[329]);
+    work->profile_weights_33 = heated_bar_profile_weights_offsets[33]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[330])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[331])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[332])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[333])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[334])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[335])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[336])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[337])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[338])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[339]);
+    work->profile_weights_34 = heated_bar_profile_weights_offsets[34]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[340])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[341])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[342])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[343])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[344])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[345])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[346])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[347])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[348])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[349]);
+    work->profile_weights_35 = heated_bar_profile_weights_offsets[35]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[350])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[351])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[352])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[353])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[354])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[355])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[356])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[357])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[358])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[359]);
+    work->profile_weights_36 = heated_bar_profile_weights_offsets[36]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[360])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[361])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[362])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[363])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[364])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[365])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[366])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[367])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[368])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[369]);
+    work->profile_weights_37 = heated_bar_profile_weights_offsets[37]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[370])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[371])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[372])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[373])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[374])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[375])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[376])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[377])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[378])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[379]);
+    work->profile_weights_38 = heated_bar_profile_weights_offsets[38]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[380])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[381])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[382])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[383])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[384])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[385])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[386])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[387])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[388])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[389]);
+    work->profile_weights_39 = heated_bar_profile_weights_offsets[39]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[390])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[391])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[392])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[393])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[394])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[395])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[396])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[397])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[398])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[399]);
+    work->profile_weights_40 = heated_bar_profile_weights_offsets[40]
+        + (work->corrected_0 * heated_bar_profile_weights_weights[400])
+        + (work->corrected_1 * heated_bar_profile_weights_weights[401])
+        + (work->corrected_2 * heated_bar_profile_weights_weights[402])
+        + (work->corrected_3 * heated_bar_profile_weights_weights[403])
+        + (work->corrected_4 * heated_bar_profile_weights_weights[404])
+        + (work->corrected_5 * heated_bar_profile_weights_weights[405])
+        + (work->corrected_6 * heated_bar_profile_weights_weights[406])
+        + (work->corrected_7 * heated_bar_profile_weights_weights[407])
+        + (work->corrected_8 * heated_bar_profile_weights_weights[408])
+        + (work->corrected_9 * heated_bar_profile_weights_weights[409]);
+}
 
-    /* Status */
-    const bool status_part = ((within_reach_0 && within_reach_9) && within_reach_1) && within_reach_2;
-    const bool status_part_2 = ((status_part && within_reach_3) && within_reach_4) && within_reach_5;
-    const bool status_part_3 = ((status_part_2 && within_reach_6) && within_reach_7) && within_reach_8;
-    const bool status_part_4 = ((alarmed || outside) || (!status_part_3)) || (!(core_part_2 && core_part));
-    const bool status_part_5 = (!(profile_part && profile_part_3)) || (!(profile_part_4 && profile_part_6));
-    const bool status_part_6 = (status_part_5 || (!(profile_part_7 && profile_part_9))) || (!(profile_part_10 && profile_part_12));
-    const bool status_part_7 = (status_part_6 || (!(profile_part_13 && profile_part_15))) || (!(profile_part_16 && profile_part_18));
-    const bool status_part_8 = (status_part_7 || (!(profile_part_19 && profile_part_21))) || (!(profile_part_22 && profile_part_24));
-    const bool status_part_9 = (status_part_8 || (!(profile_part_25 && profile_part_27))) || (!(profile_part_28 && profile_part_30));
-    const bool status_part_10 = (status_part_9 || (!(profile_part_31 && profile_part_33))) || (!(profile_part_34 && profile_part_36));
-    const bool status_part_11 = status_part_10 || (!(profile_part_37 && profile_part_39));
-    const bool status_part_12 = status_part_11 || (!(profile_part_40 && profile_part_42));
-    const bool status_part_13 = status_part_12 || (!(profile_part_43 && profile_part_45));
-    const bool status_part_14 = status_part_13 || (!(profile_part_46 && profile_part_48));
-    const bool status_part_15 = status_part_14 || (!(profile_part_49 && profile_part_51));
-    const bool status_part_16 = status_part_15 || (!(profile_part_52 && profile_part_54));
-    const bool status_part_17 = status_part_16 || (!(profile_part_55 && profile_part_57));
-    const bool status_part_18 = status_part_17 || (!(profile_part_58 && profile_part_60));
-    const bool status_part_19 = status_part_18 || (!(profile_part_61 && profile_part_63));
-    const bool status_part_20 = status_part_19 || (!(profile_part_64 && profile_part_66));
-    const bool status_part_21 = status_part_20 || (!(profile_part_67 && profile_part_69));
-    const bool status_part_22 = status_part_21 || (!(profile_part_70 && profile_part_72));
-    const bool status_part_23 = status_part_22 || (!(profile_part_73 && profile_part_75));
-    const bool status_part_24 = status_part_23 || (!(profile_part_76 && profile_part_78));
-    const bool status_part_25 = status_part_24 || (!(profile_part_79 && profile_part_81));
-    const bool status_part_26 = status_part_25 || (!(profile_part_82 && profile_part_84));
-    const bool status_part_27 = status_part_26 || (!(profile_part_85 && profile_part_87));
-    const bool status_part_28 = status_part_27 || (!(profile_part_88 && profile_part_90));
-    const bool status_part_29 = status_part_28 || (!(profile_part_91 && profile_part_93));
-    const bool status_part_30 = status_part_29 || (!(profile_part_94 && profile_part_96));
-    const bool status_part_31 = status_part_30 || (!(profile_part_97 && profile_part_99));
-    const bool status_part_32 = status_part_31 || (!(profile_part_100 && profile_part_102));
-    const bool status_part_33 = status_part_32 || (!(profile_part_103 && profile_part_105));
-    const bool status_part_34 = status_part_33 || (!(profile_part_106 && profile_part_108));
-    const bool status_part_35 = status_part_34 || (!(profile_part_109 && profile_part_111));
-    const bool status_part_36 = status_part_35 || (!(profile_part_112 && profile_part_114));
-    const bool status_part_37 = status_part_36 || (!(profile_part_115 && profile_part_117));
-    const bool status_part_38 = status_part_37 || (!(profile_part_118 && profile_part_120));
-    const bool status_part_39 = status_part_38 || (!(profile_part_121 && profile_part_123));
-    const bool status_part_40 = (status_part_4 || (!(hottest_part_11 && hottest_part_13))) || status_part_39;
-    const bool status_part_41 = ((!hot_end_finite) || (!cold_end_finite)) || (!heater_finite);
+/* Start afresh if the model has lost the plant. Otherwise next z = A f(z). */
+static void heated_bar_predict(heated_bar_state *state, heated_bar_work *work)
+{
+    const int32_t struck_part = 1 + ((state->strikes < 4) ? state->strikes : 4);
+    const int32_t struck = (((heated_bar_fn_abs(work->hot_end_innovation) > heated_bar_innovation_limits[0])
+        || (heated_bar_fn_abs(work->cold_end_innovation) > heated_bar_innovation_limits[1])
+        || (heated_bar_fn_abs(work->heater_innovation) > heated_bar_innovation_limits[2]))
+        && (state->stage >= 8))
+        ? struck_part : 0;
+    work->lost_track = struck >= 4;
+    const float predicted_0 = heated_bar_predicted_offsets[0]
+        + (work->corrected_0 * heated_bar_predicted_weights[0])
+        + (work->corrected_1 * heated_bar_predicted_weights[1])
+        + (work->corrected_2 * heated_bar_predicted_weights[2])
+        + (work->corrected_3 * heated_bar_predicted_weights[3])
+        + (work->corrected_4 * heated_bar_predicted_weights[4])
+        + (work->corrected_5 * heated_bar_predicted_weights[5])
+        + (work->corrected_6 * heated_bar_predicted_weights[6])
+        + (work->corrected_7 * heated_bar_predicted_weights[7])
+        + (work->corrected_8 * heated_bar_predicted_weights[8])
+        + (work->corrected_9 * heated_bar_predicted_weights[9]);
+    const float predicted_1 = heated_bar_predicted_offsets[1]
+        + (work->corrected_0 * heated_bar_predicted_weights[10])
+        + (work->corrected_1 * heated_bar_predicted_weights[11])
+        + (work->corrected_2 * heated_bar_predicted_weights[12])
+        + (work->corrected_3 * heated_bar_predicted_weights[13])
+        + (work->corrected_4 * heated_bar_predicted_weights[14])
+        + (work->corrected_5 * heated_bar_predicted_weights[15])
+        + (work->corrected_6 * heated_bar_predicted_weights[16])
+        + (work->corrected_7 * heated_bar_predicted_weights[17])
+        + (work->corrected_8 * heated_bar_predicted_weights[18])
+        + (work->corrected_9 * heated_bar_predicted_weights[19]);
+    const float predicted_2 = heated_bar_predicted_offsets[2]
+        + (work->corrected_0 * heated_bar_predicted_weights[20])
+        + (work->corrected_1 * heated_bar_predicted_weights[21])
+        + (work->corrected_2 * heated_bar_predicted_weights[22])
+        + (work->corrected_3 * heated_bar_predicted_weights[23])
+        + (work->corrected_4 * heated_bar_predicted_weights[24])
+        + (work->corrected_5 * heated_bar_predicted_weights[25])
+        + (work->corrected_6 * heated_bar_predicted_weights[26])
+        + (work->corrected_7 * heated_bar_predicted_weights[27])
+        + (work->corrected_8 * heated_bar_predicted_weights[28])
+        + (work->corrected_9 * heated_bar_predicted_weights[29]);
+    const float predicted_3 = heated_bar_predicted_offsets[3]
+        + (work->corrected_0 * heated_bar_predicted_weights[30])
+        + (work->corrected_1 * heated_bar_predicted_weights[31])
+        + (work->corrected_2 * heated_bar_predicted_weights[32])
+        + (work->corrected_3 * heated_bar_predicted_weights[33])
+        + (work->corrected_4 * heated_bar_predicted_weights[34])
+        + (work->corrected_5 * heated_bar_predicted_weights[35])
+        + (work->corrected_6 * heated_bar_predicted_weights[36])
+        + (work->corrected_7 * heated_bar_predicted_weights[37])
+        + (work->corrected_8 * heated_bar_predicted_weights[38])
+        + (work->corrected_9 * heated_bar_predicted_weights[39]);
+    const float predicted_4 = heated_bar_predicted_offsets[4]
+        + (work->corrected_0 * heated_bar_predicted_weights[40])
+        + (work->corrected_1 * heated_bar_predicted_weights[41])
+        + (work->corrected_2 * heated_bar_predicted_weights[42])
+        + (work->corrected_3 * heated_bar_predicted_weights[43])
+        + (work->corrected_4 * heated_bar_predicted_weights[44])
+        + (work->corrected_5 * heated_bar_predicted_weights[45])
+        + (work->corrected_6 * heated_bar_predicted_weights[46])
+        + (work->corrected_7 * heated_bar_predicted_weights[47])
+        + (work->corrected_8 * heated_bar_predicted_weights[48])
+        + (work->corrected_9 * heated_bar_predicted_weights[49]);
+    const float predicted_5 = heated_bar_predicted_offsets[5]
+        + (work->corrected_0 * heated_bar_predicted_weights[50])
+        + (work->corrected_1 * heated_bar_predicted_weights[51])
+        + (work->corrected_2 * heated_bar_predicted_weights[52])
+        + (work->corrected_3 * heated_bar_predicted_weights[53])
+        + (work->corrected_4 * heated_bar_predicted_weights[54])
+        + (work->corrected_5 * heated_bar_predicted_weights[55])
+        + (work->corrected_6 * heated_bar_predicted_weights[56])
+        + (work->corrected_7 * heated_bar_predicted_weights[57])
+        + (work->corrected_8 * heated_bar_predicted_weights[58])
+        + (work->corrected_9 * heated_bar_predicted_weights[59]);
+    const float predicted_6 = heated_bar_predicted_offsets[6]
+        + (work->corrected_0 * heated_bar_predicted_weights[60])
+        + (work->corrected_1 * heated_bar_predicted_weights[61])
+        + (work->corrected_2 * heated_bar_predicted_weights[62])
+        + (work->corrected_3 * heated_bar_predicted_weights[63])
+        + (work->corrected_4 * heated_bar_predicted_weights[64])
+        + (work->corrected_5 * heated_bar_predicted_weights[65])
+        + (work->corrected_6 * heated_bar_predicted_weights[66])
+        + (work->corrected_7 * heated_bar_predicted_weights[67])
+        + (work->corrected_8 * heated_bar_predicted_weights[68])
+        + (work->corrected_9 * heated_bar_predicted_weights[69]);
+    const float predicted_7 = heated_bar_predicted_offsets[7]
+        + (work->corrected_0 * heated_bar_predicted_weights[70])
+        + (work->corrected_1 * heated_bar_predicted_weights[71])
+        + (work->corrected_2 * heated_bar_predicted_weights[72])
+        + (work->corrected_3 * heated_bar_predicted_weights[73])
+        + (work->corrected_4 * heated_bar_predicted_weights[74])
+        + (work->corrected_5 * heated_bar_predicted_weights[75])
+        + (work->corrected_6 * heated_bar_predicted_weights[76])
+        + (work->corrected_7 * heated_bar_predicted_weights[77])
+        + (work->corrected_8 * heated_bar_predicted_weights[78])
+        + (work->corrected_9 * heated_bar_predicted_weights[79]);
+    const float predicted_8 = heated_bar_predicted_offsets[8]
+        + (work->corrected_0 * heated_bar_predicted_weights[80])
+        + (work->corrected_1 * heated_bar_predicted_weights[81])
+        + (work->corrected_2 * heated_bar_predicted_weights[82])
+        + (work->corrected_3 * heated_bar_predicted_weights[83])
+        + (work->corrected_4 * heated_bar_predicted_weights[84])
+        + (work->corrected_5 * heated_bar_predicted_weights[85])
+        + (work->corrected_6 * heated_bar_predicted_weights[86])
+        + (work->corrected_7 * heated_bar_predicted_weights[87])
+        + (work->corrected_8 * heated_bar_predicted_weights[88])
+        + (work->corrected_9 * heated_bar_predicted_weights[89]);
+    const float predicted_9 = heated_bar_predicted_offsets[9]
+        + (work->corrected_0 * heated_bar_predicted_weights[90])
+        + (work->corrected_1 * heated_bar_predicted_weights[91])
+        + (work->corrected_2 * heated_bar_predicted_weights[92])
+        + (work->corrected_3 * heated_bar_predicted_weights[93])
+        + (work->corrected_4 * heated_bar_predicted_weights[94])
+        + (work->corrected_5 * heated_bar_predicted_weights[95])
+        + (work->corrected_6 * heated_bar_predicted_weights[96])
+        + (work->corrected_7 * heated_bar_predicted_weights[97])
+        + (work->corrected_8 * heated_bar_predicted_weights[98])
+        + (work->corrected_9 * heated_bar_predicted_weights[99]);
+    state->modes[0] = work->lost_track ? 0.0F : predicted_0;
+    state->modes[1] = work->lost_track ? 0.0F : predicted_1;
+    state->modes[2] = work->lost_track ? 0.0F : predicted_2;
+    state->modes[3] = work->lost_track ? 0.0F : predicted_3;
+    state->modes[4] = work->lost_track ? 0.0F : predicted_4;
+    state->modes[5] = work->lost_track ? 0.0F : predicted_5;
+    state->modes[6] = work->lost_track ? 0.0F : predicted_6;
+    state->modes[7] = work->lost_track ? 0.0F : predicted_7;
+    state->modes[8] = work->lost_track ? 0.0F : predicted_8;
+    state->modes[9] = work->lost_track ? 0.0F : predicted_9;
+    const int32_t counted = 1 + ((state->done < 64) ? state->done : 64);
+    const bool stage_ends = heated_bar_stage_lengths[work->correction_0_part] <= counted;
+    const int32_t stage_next_part = 1 + ((state->stage < 14) ? state->stage : 14);
+    state->stage = work->lost_track ? 0 : (stage_ends ? stage_next_part : state->stage);
+    state->done = (work->lost_track || stage_ends) ? 0 : counted;
+    state->strikes = work->lost_track ? 0 : struck;
+}
+
+/* Count the samples since a start, a lost value or an excursion. */
+static void heated_bar_count_samples(heated_bar_state *state, heated_bar_work *work)
+{
+    const int32_t settled_now = work->lost_track ? 0 : state->settled;
+    work->warming = settled_now < heated_bar_warm_up;
+    work->alarmed = state->alarm > 0;
+    const int32_t settled_next_part = ((settled_now > heated_bar_recovery) ? settled_now : heated_bar_recovery)
+        - heated_bar_recovery;
+    const int32_t settled_next_part_2 = heated_bar_warm_up - 1;
+    state->settled = work->lost ? settled_next_part
+        : (1 + ((settled_now < settled_next_part_2) ? settled_now : settled_next_part_2));
+    state->alarm = work->outside ? heated_bar_recovery : (((state->alarm > 1) ? state->alarm : 1) - 1);
+}
+
+/* Keep each estimate within its bounds. */
+static void heated_bar_bound_estimates(heated_bar_work *work)
+{
+    const bool core_part = work->core_weights_0 > heated_bar_core_bounds[0];
+    const bool core_part_2 = work->core_weights_0 < heated_bar_core_bounds[1];
+    work->core = core_part ? (core_part_2 ? work->core_weights_0 : heated_bar_core_bounds[1])
+        : heated_bar_core_bounds[0];
+    work->core_at_bound = !(core_part && core_part_2);
+    const bool hottest_part = work->hottest_part > heated_bar_hottest_bounds[0];
+    const bool hottest_part_2 = work->hottest_part < heated_bar_hottest_bounds[1];
+    work->hottest = hottest_part ? (hottest_part_2 ? work->hottest_part : heated_bar_hottest_bounds[1])
+        : heated_bar_hottest_bounds[0];
+    work->hottest_at_bound = !(hottest_part && hottest_part_2);
+    const bool profile_0_part = work->profile_weights_0 > heated_bar_profile_bounds[0];
+    const bool profile_1_part = work->profile_weights_1 > heated_bar_profile_bounds[0];
+    const bool profile_2_part = work->profile_weights_2 > heated_bar_profile_bounds[0];
+    const bool profile_3_part = work->profile_weights_3 > heated_bar_profile_bounds[0];
+    const bool profile_4_part = work->profile_weights_4 > heated_bar_profile_bounds[0];
+    const bool profile_5_part = work->profile_weights_5 > heated_bar_profile_bounds[0];
+    const bool profile_6_part = work->profile_weights_6 > heated_bar_profile_bounds[0];
+    const bool profile_7_part = work->profile_weights_7 > heated_bar_profile_bounds[0];
+    const bool profile_8_part = work->profile_weights_8 > heated_bar_profile_bounds[0];
+    const bool profile_9_part = work->profile_weights_9 > heated_bar_profile_bounds[0];
+    const bool profile_10_part = work->profile_weights_10 > heated_bar_profile_bounds[0];
+    const bool profile_11_part = work->profile_weights_11 > heated_bar_profile_bounds[0];
+    const bool profile_12_part = work->profile_weights_12 > heated_bar_profile_bounds[0];
+    const bool profile_13_part = work->profile_weights_13 > heated_bar_profile_bounds[0];
+    const bool profile_14_part = work->profile_weights_14 > heated_bar_profile_bounds[0];
+    const bool profile_15_part = work->profile_weights_15 > heated_bar_profile_bounds[0];
+    const bool profile_16_part = work->profile_weights_16 > heated_bar_profile_bounds[0];
+    const bool profile_17_part = work->profile_weights_17 > heated_bar_profile_bounds[0];
+    const bool profile_18_part = work->profile_weights_18 > heated_bar_profile_bounds[0];
+    const bool profile_19_part = work->profile_weights_19 > heated_bar_profile_bounds[0];
+    const bool profile_20_part = work->profile_weights_20 > heated_bar_profile_bounds[0];
+    const bool profile_21_part = work->profile_weights_21 > heated_bar_profile_bounds[0];
+    const bool profile_22_part = work->profile_weights_22 > heated_bar_profile_bounds[0];
+    const bool profile_23_part = work->profile_weights_23 > heated_bar_profile_bounds[0];
+    const bool profile_24_part = work->profile_weights_24 > heated_bar_profile_bounds[0];
+    const bool profile_25_part = work->profile_weights_25 > heated_bar_profile_bounds[0];
+    const bool profile_26_part = work->profile_weights_26 > heated_bar_profile_bounds[0];
+    const bool profile_27_part = work->profile_weights_27 > heated_bar_profile_bounds[0];
+    const bool profile_28_part = work->profile_weights_28 > heated_bar_profile_bounds[0];
+    const bool profile_29_part = work->profile_weights_29 > heated_bar_profile_bounds[0];
+    const bool profile_30_part = work->profile_weights_30 > heated_bar_profile_bounds[0];
+    const bool profile_31_part = work->profile_weights_31 > heated_bar_profile_bounds[0];
+    const bool profile_32_part = work->profile_weights_32 > heated_bar_profile_bounds[0];
+    const bool profile_33_part = work->profile_weights_33 > heated_bar_profile_bounds[0];
+    const bool profile_34_part = work->profile_weights_34 > heated_bar_profile_bounds[0];
+    const bool profile_35_part = work->profile_weights_35 > heated_bar_profile_bounds[0];
+    const bool profile_36_part = work->profile_weights_36 > heated_bar_profile_bounds[0];
+    const bool profile_37_part = work->profile_weights_37 > heated_bar_profile_bounds[0];
+    const bool profile_38_part = work->profile_weights_38 > heated_bar_profile_bounds[0];
+    const bool profile_39_part = work->profile_weights_39 > heated_bar_profile_bounds[0];
+    const bool profile_40_part = work->profile_weights_40 > heated_bar_profile_bounds[0];
+    const bool profile_0_part_2 = work->profile_weights_0 < heated_bar_profile_bounds[1];
+    const bool profile_1_part_2 = work->profile_weights_1 < heated_bar_profile_bounds[1];
+    const bool profile_2_part_2 = work->profile_weights_2 < heated_bar_profile_bounds[1];
+    const bool profile_3_part_2 = work->profile_weights_3 < heated_bar_profile_bounds[1];
+    const bool profile_4_part_2 = work->profile_weights_4 < heated_bar_profile_bounds[1];
+    const bool profile_5_part_2 = work->profile_weights_5 < heated_bar_profile_bounds[1];
+    const bool profile_6_part_2 = work->profile_weights_6 < heated_bar_profile_bounds[1];
+    const bool profile_7_part_2 = work->profile_weights_7 < heated_bar_profile_bounds[1];
+    const bool profile_8_part_2 = work->profile_weights_8 < heated_bar_profile_bounds[1];
+    const bool profile_9_part_2 = work->profile_weights_9 < heated_bar_profile_bounds[1];
+    const bool profile_10_part_2 = work->profile_weights_10 < heated_bar_profile_bounds[1];
+    const bool profile_11_part_2 = work->profile_weights_11 < heated_bar_profile_bounds[1];
+    const bool profile_12_part_2 = work->profile_weights_12 < heated_bar_profile_bounds[1];
+    const bool profile_13_part_2 = work->profile_weights_13 < heated_bar_profile_bounds[1];
+    const bool profile_14_part_2 = work->profile_weights_14 < heated_bar_profile_bounds[1];
+    const bool profile_15_part_2 = work->profile_weights_15 < heated_bar_profile_bounds[1];
+    const bool profile_16_part_2 = work->profile_weights_16 < heated_bar_profile_bounds[1];
+    const bool profile_17_part_2 = work->profile_weights_17 < heated_bar_profile_bounds[1];
+    const bool profile_18_part_2 = work->profile_weights_18 < heated_bar_profile_bounds[1];
+    const bool profile_19_part_2 = work->profile_weights_19 < heated_bar_profile_bounds[1];
+    const bool profile_20_part_2 = work->profile_weights_20 < heated_bar_profile_bounds[1];
+    const bool profile_21_part_2 = work->profile_weights_21 < heated_bar_profile_bounds[1];
+    const bool profile_22_part_2 = work->profile_weights_22 < heated_bar_profile_bounds[1];
+    const bool profile_23_part_2 = work->profile_weights_23 < heated_bar_profile_bounds[1];
+    const bool profile_24_part_2 = work->profile_weights_24 < heated_bar_profile_bounds[1];
+    const bool profile_25_part_2 = work->profile_weights_25 < heated_bar_profile_bounds[1];
+    const bool profile_26_part_2 = work->profile_weights_26 < heated_bar_profile_bounds[1];
+    const bool profile_27_part_2 = work->profile_weights_27 < heated_bar_profile_bounds[1];
+    const bool profile_28_part_2 = work->profile_weights_28 < heated_bar_profile_bounds[1];
+    const bool profile_29_part_2 = work->profile_weights_29 < heated_bar_profile_bounds[1];
+    const bool profile_30_part_2 = work->profile_weights_30 < heated_bar_profile_bounds[1];
+    const bool profile_31_part_2 = work->profile_weights_31 < heated_bar_profile_bounds[1];
+    const bool profile_32_part_2 = work->profile_weights_32 < heated_bar_profile_bounds[1];
+    const bool profile_33_part_2 = work->profile_weights_33 < heated_bar_profile_bounds[1];
+    const bool profile_34_part_2 = work->profile_weights_34 < heated_bar_profile_bounds[1];
+    const bool profile_35_part_2 = work->profile_weights_35 < heated_bar_profile_bounds[1];
+    const bool profile_36_part_2 = work->profile_weights_36 < heated_bar_profile_bounds[1];
+    const bool profile_37_part_2 = work->profile_weights_37 < heated_bar_profile_bounds[1];
+    const bool profile_38_part_2 = work->profile_weights_38 < heated_bar_profile_bounds[1];
+    const bool profile_39_part_2 = work->profile_weights_39 < heated_bar_profile_bounds[1];
+    const bool profile_40_part_2 = work->profile_weights_40 < heated_bar_profile_bounds[1];
+    work->profile_0 = profile_0_part ? (profile_0_part_2 ? work->profile_weights_0 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_1 = profile_1_part ? (profile_1_part_2 ? work->profile_weights_1 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_2 = profile_2_part ? (profile_2_part_2 ? work->profile_weights_2 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_3 = profile_3_part ? (profile_3_part_2 ? work->profile_weights_3 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_4 = profile_4_part ? (profile_4_part_2 ? work->profile_weights_4 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_5 = profile_5_part ? (profile_5_part_2 ? work->profile_weights_5 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_6 = profile_6_part ? (profile_6_part_2 ? work->profile_weights_6 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_7 = profile_7_part ? (profile_7_part_2 ? work->profile_weights_7 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_8 = profile_8_part ? (profile_8_part_2 ? work->profile_weights_8 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_9 = profile_9_part ? (profile_9_part_2 ? work->profile_weights_9 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_10 = profile_10_part
+        ? (profile_10_part_2 ? work->profile_weights_10 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_11 = profile_11_part
+        ? (profile_11_part_2 ? work->profile_weights_11 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_12 = profile_12_part
+        ? (profile_12_part_2 ? work->profile_weights_12 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_13 = profile_13_part
+        ? (profile_13_part_2 ? work->profile_weights_13 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_14 = profile_14_part
+        ? (profile_14_part_2 ? work->profile_weights_14 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_15 = profile_15_part
+        ? (profile_15_part_2 ? work->profile_weights_15 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_16 = profile_16_part
+        ? (profile_16_part_2 ? work->profile_weights_16 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_17 = profile_17_part
+        ? (profile_17_part_2 ? work->profile_weights_17 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_18 = profile_18_part
+        ? (profile_18_part_2 ? work->profile_weights_18 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_19 = profile_19_part
+        ? (profile_19_part_2 ? work->profile_weights_19 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_20 = profile_20_part
+        ? (profile_20_part_2 ? work->profile_weights_20 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_21 = profile_21_part
+        ? (profile_21_part_2 ? work->profile_weights_21 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_22 = profile_22_part
+        ? (profile_22_part_2 ? work->profile_weights_22 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_23 = profile_23_part
+        ? (profile_23_part_2 ? work->profile_weights_23 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_24 = profile_24_part
+        ? (profile_24_part_2 ? work->profile_weights_24 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_25 = profile_25_part
+        ? (profile_25_part_2 ? work->profile_weights_25 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_26 = profile_26_part
+        ? (profile_26_part_2 ? work->profile_weights_26 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_27 = profile_27_part
+        ? (profile_27_part_2 ? work->profile_weights_27 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_28 = profile_28_part
+        ? (profile_28_part_2 ? work->profile_weights_28 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_29 = profile_29_part
+        ? (profile_29_part_2 ? work->profile_weights_29 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_30 = profile_30_part
+        ? (profile_30_part_2 ? work->profile_weights_30 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_31 = profile_31_part
+        ? (profile_31_part_2 ? work->profile_weights_31 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_32 = profile_32_part
+        ? (profile_32_part_2 ? work->profile_weights_32 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_33 = profile_33_part
+        ? (profile_33_part_2 ? work->profile_weights_33 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_34 = profile_34_part
+        ? (profile_34_part_2 ? work->profile_weights_34 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_35 = profile_35_part
+        ? (profile_35_part_2 ? work->profile_weights_35 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_36 = profile_36_part
+        ? (profile_36_part_2 ? work->profile_weights_36 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_37 = profile_37_part
+        ? (profile_37_part_2 ? work->profile_weights_37 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_38 = profile_38_part
+        ? (profile_38_part_2 ? work->profile_weights_38 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_39 = profile_39_part
+        ? (profile_39_part_2 ? work->profile_weights_39 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    work->profile_40 = profile_40_part
+        ? (profile_40_part_2 ? work->profile_weights_40 : heated_bar_profile_bounds[1])
+        : heated_bar_profile_bounds[0];
+    const bool profile_at_bound_part = (!(profile_0_part && profile_0_part_2))
+        || (!(profile_1_part && profile_1_part_2)) || (!(profile_2_part && profile_2_part_2))
+        || (!(profile_3_part && profile_3_part_2)) || (!(profile_4_part && profile_4_part_2))
+        || (!(profile_5_part && profile_5_part_2)) || (!(profile_6_part && profile_6_part_2))
+        || (!(profile_7_part && profile_7_part_2)) || (!(profile_8_part && profile_8_part_2));
+    const bool profile_at_bound_part_2 = profile_at_bound_part || (!(profile_9_part && profile_9_part_2))
+        || (!(profile_10_part && profile_10_part_2)) || (!(profile_11_part && profile_11_part_2))
+        || (!(profile_12_part && profile_12_part_2)) || (!(profile_13_part && profile_13_part_2))
+        || (!(profile_14_part && profile_14_part_2)) || (!(profile_15_part && profile_15_part_2))
+        || (!(profile_16_part && profile_16_part_2));
+    const bool profile_at_bound_part_3 = profile_at_bound_part_2 || (!(profile_17_part && profile_17_part_2))
+        || (!(profile_18_part && profile_18_part_2)) || (!(profile_19_part && profile_19_part_2))
+        || (!(profile_20_part && profile_20_part_2)) || (!(profile_21_part && profile_21_part_2))
+        || (!(profile_22_part && profile_22_part_2)) || (!(profile_23_part && profile_23_part_2))
+        || (!(profile_24_part && profile_24_part_2));
+    const bool profile_at_bound_part_4 = profile_at_bound_part_3 || (!(profile_25_part && profile_25_part_2))
+        || (!(profile_26_part && profile_26_part_2)) || (!(profile_27_part && profile_27_part_2))
+        || (!(profile_28_part && profile_28_part_2)) || (!(profile_29_part && profile_29_part_2))
+        || (!(profile_30_part && profile_30_part_2)) || (!(profile_31_part && profile_31_part_2))
+        || (!(profile_32_part && profile_32_part_2));
+    work->profile_at_bound = profile_at_bound_part_4 || (!(profile_33_part && profile_33_part_2))
+        || (!(profile_34_part && profile_34_part_2)) || (!(profile_35_part && profile_35_part_2))
+        || (!(profile_36_part && profile_36_part_2)) || (!(profile_37_part && profile_37_part_2))
+        || (!(profile_38_part && profile_38_part_2)) || (!(profile_39_part && profile_39_part_2))
+        || (!(profile_40_part && profile_40_part_2));
+}
+
+void heated_bar_init(heated_bar_state *state)
+{
+    heated_bar_fn_put(&state->hot_end_last, 0.0F);
+    heated_bar_fn_put(&state->cold_end_last, 0.0F);
+    heated_bar_fn_put(&state->heater_last, 0.0F);
+    for (int32_t i = 0; i < 10; i++) {
+        heated_bar_fn_put(&state->modes[i], 0.0F);
+    }
+    state->stage = 0;
+    state->done = 0;
+    state->strikes = 0;
+    state->settled = 0;
+    state->alarm = 0;
+}
+
+heated_bar_status heated_bar_step(heated_bar_state *state, const heated_bar_sensors *sensors, heated_bar_estimates *estimates)
+{
+    heated_bar_status status = HEATED_BAR_VALID;
+
+    heated_bar_work work;
+
+    heated_bar_check_sensors(state, sensors, &work);
+    heated_bar_correct(state, &work);
+    heated_bar_read_targets(&work);
+    heated_bar_predict(state, &work);
+    heated_bar_count_samples(state, &work);
+    heated_bar_bound_estimates(&work);
 
     /* Results */
-    estimates->core = core;
-    estimates->hottest = hottest;
-    estimates->profile[0] = profile_0;
-    estimates->profile[1] = profile_1;
-    estimates->profile[2] = profile_2;
-    estimates->profile[3] = profile_3;
-    estimates->profile[4] = profile_4;
-    estimates->profile[5] = profile_5;
-    estimates->profile[6] = profile_6;
-    estimates->profile[7] = profile_7;
-    estimates->profile[8] = profile_8;
-    estimates->profile[9] = profile_9;
-    estimates->profile[10] = profile_10;
-    estimates->profile[11] = profile_11;
-    estimates->profile[12] = profile_12;
-    estimates->profile[13] = profile_13;
-    estimates->profile[14] = profile_14;
-    estimates->profile[15] = profile_15;
-    estimates->profile[16] = profile_16;
-    estimates->profile[17] = profile_17;
-    estimates->profile[18] = profile_18;
-    estimates->profile[19] = profile_19;
-    estimates->profile[20] = profile_20;
-    estimates->profile[21] = profile_21;
-    estimates->profile[22] = profile_22;
-    estimates->profile[23] = profile_23;
-    estimates->profile[24] = profile_24;
-    estimates->profile[25] = profile_25;
-    estimates->profile[26] = profile_26;
-    estimates->profile[27] = profile_27;
-    estimates->profile[28] = profile_28;
-    estimates->profile[29] = profile_29;
-    estimates->profile[30] = profile_30;
-    estimates->profile[31] = profile_31;
-    estimates->profile[32] = profile_32;
-    estimates->profile[33] = profile_33;
-    estimates->profile[34] = profile_34;
-    estimates->profile[35] = profile_35;
-    estimates->profile[36] = profile_36;
-    estimates->profile[37] = profile_37;
-    estimates->profile[38] = profile_38;
-    estimates->profile[39] = profile_39;
-    estimates->profile[40] = profile_40;
-    if (warming) {
+    estimates->core = work.core;
+    estimates->hottest = work.hottest;
+    estimates->profile[0] = work.profile_0;
+    estimates->profile[1] = work.profile_1;
+    estimates->profile[2] = work.profile_2;
+    estimates->profile[3] = work.profile_3;
+    estimates->profile[4] = work.profile_4;
+    estimates->profile[5] = work.profile_5;
+    estimates->profile[6] = work.profile_6;
+    estimates->profile[7] = work.profile_7;
+    estimates->profile[8] = work.profile_8;
+    estimates->profile[9] = work.profile_9;
+    estimates->profile[10] = work.profile_10;
+    estimates->profile[11] = work.profile_11;
+    estimates->profile[12] = work.profile_12;
+    estimates->profile[13] = work.profile_13;
+    estimates->profile[14] = work.profile_14;
+    estimates->profile[15] = work.profile_15;
+    estimates->profile[16] = work.profile_16;
+    estimates->profile[17] = work.profile_17;
+    estimates->profile[18] = work.profile_18;
+    estimates->profile[19] = work.profile_19;
+    estimates->profile[20] = work.profile_20;
+    estimates->profile[21] = work.profile_21;
+    estimates->profile[22] = work.profile_22;
+    estimates->profile[23] = work.profile_23;
+    estimates->profile[24] = work.profile_24;
+    estimates->profile[25] = work.profile_25;
+    estimates->profile[26] = work.profile_26;
+    estimates->profile[27] = work.profile_27;
+    estimates->profile[28] = work.profile_28;
+    estimates->profile[29] = work.profile_29;
+    estimates->profile[30] = work.profile_30;
+    estimates->profile[31] = work.profile_31;
+    estimates->profile[32] = work.profile_32;
+    estimates->profile[33] = work.profile_33;
+    estimates->profile[34] = work.profile_34;
+    estimates->profile[35] = work.profile_35;
+    estimates->profile[36] = work.profile_36;
+    estimates->profile[37] = work.profile_37;
+    estimates->profile[38] = work.profile_38;
+    estimates->profile[39] = work.profile_39;
+    estimates->profile[40] = work.profile_40;
+    if (work.warming) {
         status |= HEATED_BAR_WARMING_UP;
     }
-    if (status_part_40) {
+    if (work.outside || work.alarmed || work.saturated
+        || (work.core_at_bound || work.hottest_at_bound || work.profile_at_bound)) {
         status |= HEATED_BAR_OUTSIDE_ENVELOPE;
     }
-    if (status_part_41) {
+    if (work.not_finite) {
         status |= HEATED_BAR_NOT_FINITE;
     }
 

@@ -11,7 +11,7 @@
  * estimates = D f(z)
  * next z = A f(z)
  *
- * One step takes 1542 operations in float. The state takes 72 bytes.
+ * One step takes 1544 operations in float. The state takes 72 bytes.
  */
 #ifndef ESTIGEN_H_heated_bar
 #define ESTIGEN_H_heated_bar
@@ -58,14 +58,14 @@ typedef struct {
 /* The caller owns the state, and only the functions below change it. */
 typedef struct {
     float hot_end_last; /* The last usable hot_end */
-    float cold_end_last; /* The last usable cold_end, less 31.5421 */
+    float cold_end_last; /* The last usable cold_end, less its fallback */
     float heater_last; /* The last usable heater */
     float modes[10]; /* The modes that the model expects */
-    float stage; /* The place in the schedule of gains */
-    float done; /* Samples of this stage that are done */
-    float strikes; /* Samples in a row that the model could not explain */
-    float settled; /* Samples of warm-up done */
-    float alarm; /* Samples for which an excursion still affects the estimate */
+    int32_t stage; /* The place in the schedule of gains */
+    int32_t done; /* Samples of this stage that are done */
+    int32_t strikes; /* Samples in a row that the model could not explain */
+    int32_t settled; /* Samples of warm-up done */
+    int32_t alarm; /* Samples for which an excursion still affects the estimate */
 } heated_bar_state;
 
 /* Start afresh. Call it before the first step. */

@@ -10,15 +10,17 @@
  * sensor current = i
  * sensor speed = omega
  * estimate torque = load
+ *
+ * Each step integrates the rates with 1 exponential Euler step,
+ * then adds K * (reading - prediction) for each sensor that corrects,
+ * where K = P H' / (H P H' + R) with P = U D U'.
  * L is not estimated, and stays at 0.0004.
  * viscous is not estimated, and stays at 2e-05.
  * current bias is not estimated, and stays at 0.
  * The input load is estimated as a random walk.
- * Each step integrates the rates with 1 exponential Euler step,
- * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
- *     U'.
+ * The Jacobian F of a step is that of the scheme, to second order in the step h, where A is that of the rates.
  *
- * One step takes 514 operations in float. The state takes 152 bytes.
+ * One step takes 509 operations in float. The state takes 152 bytes.
  */
 #include "load_torque.h"
 
@@ -44,6 +46,32 @@
 #elif defined(__GCC_IEC_559) && (__GCC_IEC_559 == 0) && (__GNUC__ < 12)
 #pragma GCC optimize("no-unsafe-math-optimizations", "no-associative-math", "no-reciprocal-math", "fp-contract=off")
 #endif
+
+enum {
+    LOAD_TORQUE_X_i, LOAD_TORQUE_X_omega, LOAD_TORQUE_X_load, LOAD_TORQUE_X_R, LOAD_TORQUE_X_k, LOAD_TORQUE_X_J
+};
+
+enum {
+    LOAD_TORQUE_U_i_omega, LOAD_TORQUE_U_i_load, LOAD_TORQUE_U_omega_load, LOAD_TORQUE_U_i_R, LOAD_TORQUE_U_omega_R,
+    LOAD_TORQUE_U_load_R, LOAD_TORQUE_U_i_k, LOAD_TORQUE_U_omega_k, LOAD_TORQUE_U_load_k, LOAD_TORQUE_U_R_k,
+    LOAD_TORQUE_U_i_J, LOAD_TORQUE_U_omega_J, LOAD_TORQUE_U_load_J, LOAD_TORQUE_U_R_J, LOAD_TORQUE_U_k_J
+};
+
+enum {
+    LOAD_TORQUE_READ_voltage
+};
+
+enum {
+    LOAD_TORQUE_Y_current, LOAD_TORQUE_Y_speed
+};
+
+enum {
+    LOAD_TORQUE_IN_u
+};
+
+enum {
+    LOAD_TORQUE_Z_torque
+};
 
 /* The envelope of voltage [V] */
 static const float load_torque_voltage_envelope[2] = {
@@ -75,26 +103,77 @@ static const float load_torque_speed_plausible[2] = {
     -4396.7695F, 4732.5317F,
 };
 
-/* The variance of i at a start */
+/* Varies with the winding's temperature [ohm] */
+static const float load_torque_R = 0.8F;
+
+/* Nominal value [H] */
+static const float load_torque_L = 0.0004F;
+
+/* Nominal value [N m/A] */
+static const float load_torque_k = 0.06F;
+
+/* Nominal value [kg m^2] */
+static const float load_torque_J = 0.0002F;
+
+/* Nominal value [N m s] */
+static const float load_torque_viscous = 2e-05F;
+
+/* The estimate of i at a start */
+static const float load_torque_initial_i = 3.5124068F;
+
+/* The estimate of omega at a start */
+static const float load_torque_initial_omega = 154.15149F;
+
+/* The estimate of load at a start */
+static const float load_torque_initial_load = 0.1949448F;
+
+/* The entry of D for i at a start */
 static const float load_torque_prior_variance_i = 12.337002F;
 
-/* The variance of omega at a start */
+/* The entry of D for omega at a start */
 static const float load_torque_prior_variance_omega = 12162.976F;
 
-/* The variance of load at a start */
+/* The entry of D for load at a start */
 static const float load_torque_prior_variance_load = 0.012682728F;
 
-/* The variance of R at a start */
+/* The entry of D for R at a start */
 static const float load_torque_prior_variance_R = 0.0064025708F;
 
-/* The variance of k at a start */
+/* The entry of D for k at a start */
 static const float load_torque_prior_variance_k = 9.012588e-06F;
 
-/* The variance of J at a start, counted in units of 2.328e-10 */
+/* The entry of D for J at a start, counted in units of 2.328e-10 */
 static const float load_torque_prior_variance_J = 1.7188973F;
+
+/* An entry of U at a start */
+static const float load_torque_prior_factor_R_k = 0.016244331F;
+
+/* An entry of U at a start */
+static const float load_torque_prior_factor_R_J = 1.19021415e-05F;
+
+/* An entry of U at a start */
+static const float load_torque_prior_factor_k_J = 6.383089e-07F;
+
+/* Seconds between steps [s] */
+static const float load_torque_sample_time = 0.001F;
+
+/* Of the exponential step */
+static const float load_torque_weight_i_i = 0.42929405F;
+
+/* Of the exponential step */
+static const float load_torque_weight_i_omega = -0.042437244F;
+
+/* Of the exponential step */
+static const float load_torque_weight_omega_i = 0.08487449F;
+
+/* Of the exponential step */
+static const float load_torque_weight_omega_omega = 0.99509573F;
 
 /* The variance of the noise on voltage */
 static const float load_torque_noise_variance_voltage = 0.0007905694F;
+
+/* The variance of voltage while it is lost and held */
+static const float load_torque_lost_variance_voltage = 270.56573F;
 
 /* The variance that a step adds to load */
 static const float load_torque_process_variance_load = 1.6315688e-07F;
@@ -108,14 +187,92 @@ static const float load_torque_process_variance_k = 4.5040418e-14F;
 /* The variance that a step adds to J, counted in units of 2.328e-10 */
 static const float load_torque_process_variance_J = 8.590192e-09F;
 
+/* The share of its squared change that i gains */
+static const float load_torque_relative_variance_i = 0.031622775F;
+
+/* The share of its squared change that omega gains */
+static const float load_torque_relative_variance_omega = 0.031622775F;
+
+/* The least entry of D, as a share of its prior */
+static const float load_torque_variance_floor = 1e-14F;
+
+/* The largest entry of D, as a multiple of its prior */
+static const float load_torque_variance_ceiling = 100.0F;
+
 /* The variance of the noise on current */
 static const float load_torque_noise_variance_current = 0.0025001233F;
+
+/* The share of H P H' that is added to R */
+static const float load_torque_underweighting = 0.31622776F;
+
+/* The variance of a sensor without a value */
+static const float load_torque_absent_variance = 1e+24F;
+
+/* Below this times S, (H U)^2 teaches R nothing */
+static const float load_torque_dead_zone_R = 2.341638F;
+
+/* Below this times S, (H U)^2 teaches k nothing */
+static const float load_torque_dead_zone_k = 1663.5071F;
+
+/* Below this times S, (H U)^2 teaches J nothing, counted in units of 4.295e+09 */
+static const float load_torque_dead_zone_J = 0.008722164F;
+
+/* A larger NIS of current is an outlier */
+static const float load_torque_gate_current = 171.0281F;
+
+/* The weight of a sample in a running mean */
+static const float load_torque_smoothing = 0.03125F;
+
+/* A larger mean NIS of current is divergence */
+static const float load_torque_nis_limit_current = 19.2413F;
+
+/* The share that the innovations' sum keeps */
+static const float load_torque_jump_memory = 0.9209431F;
+
+/* A larger normalised square of that sum is a jump */
+static const float load_torque_jump_threshold = 10.4F;
 
 /* The variance of the noise on speed */
 static const float load_torque_noise_variance_speed = 1.0001216F;
 
+/* A larger NIS of speed is an outlier */
+static const float load_torque_gate_speed = 168.69763F;
+
+/* A larger mean NIS of speed is divergence */
+static const float load_torque_nis_limit_speed = 16.927223F;
+
+/* The lowest estimate of R */
+static const float load_torque_lowest_R = -0.6401283F;
+
+/* The highest estimate of R */
+static const float load_torque_highest_R = 0.6401283F;
+
+/* The lowest estimate of k */
+static const float load_torque_lowest_k = -0.024016766F;
+
+/* The highest estimate of k */
+static const float load_torque_highest_k = 0.024016766F;
+
+/* The lowest estimate of J, counted in units of 1.526e-05 */
+static const float load_torque_lowest_J = -10.488533F;
+
+/* The highest estimate of J, counted in units of 1.526e-05 */
+static const float load_torque_highest_J = 10.488533F;
+
 /* What a jump adds to the variance of load */
 static const float load_torque_jump_variance_load = 0.012682728F;
+
+/* A larger step has left the numbers */
+static const float load_torque_largest_step = 1e+18F;
+
+/* Above this variance, torque is not valid */
+static const float load_torque_variance_limit_torque = 6.8863825e-05F;
+
+/* Samples until the estimate is valid */
+static const int32_t load_torque_warm_up = 2;
+
+/* Samples for which a lost or outlying value is felt */
+static const int32_t load_torque_recovery = 1;
 
 /* The bounds of torque [N m] */
 static const float load_torque_torque_bounds[2] = {
@@ -152,492 +309,681 @@ static void load_torque_fn_put(volatile float *place, float x)
     *place = x;
 }
 
+/* What the functions below hand on to each other within one call. An optimising compiler keeps it in registers. */
+typedef struct {
+    bool voltage_usable;
+    bool current_usable;
+    bool speed_usable;
+    bool not_finite;
+    bool outside;
+    bool lost;
+    float at[6];
+    float u[1];
+    float rate[6];
+    float A[6][6];
+    float Au[6][1];
+    float F_i_omega;
+    float F_i_load;
+    float F_i_R;
+    float F_i_k;
+    float F_i_voltage_reading;
+    float F_omega_i;
+    float F_omega_load;
+    float F_omega_R;
+    float F_omega_k;
+    float F_omega_voltage_reading;
+    float F_i_i;
+    float F_omega_omega;
+    float W_i_J_part;
+    float W_omega_J_part;
+    float change[6];
+    float U_i_R;
+    float U_i_k;
+    float U_i_J;
+    float predicted[2];
+    float D_i;
+    float correction[6];
+    bool current_consistent;
+    float current_steady_part;
+    bool current_steady;
+    float D_omega;
+    bool speed_consistent;
+    bool speed_steady;
+    bool healthy;
+    bool saturated;
+    float target[1];
+    bool unsure;
+    bool warming;
+    bool alarmed;
+    float torque;
+    bool torque_at_bound;
+} load_torque_work;
+
+/* Check each sensor against its limits, and hold its last usable value. */
+static void load_torque_check_sensors(load_torque_state *state, const load_torque_sensors *sensors, load_torque_work *work)
+{
+    /* voltage */
+    const bool voltage_finite = load_torque_fn_abs(sensors->voltage) <= FLT_MAX;
+    const bool voltage_inside = (sensors->voltage >= load_torque_voltage_envelope[0])
+        && (sensors->voltage <= load_torque_voltage_envelope[1]);
+    work->voltage_usable = (sensors->voltage >= load_torque_voltage_plausible[0])
+        && (sensors->voltage <= load_torque_voltage_plausible[1]);
+    state->voltage_last = work->voltage_usable ? sensors->voltage : state->voltage_last;
+
+    /* current */
+    const bool current_finite = load_torque_fn_abs(sensors->current) <= FLT_MAX;
+    const bool current_inside = (sensors->current >= load_torque_current_envelope[0])
+        && (sensors->current <= load_torque_current_envelope[1]);
+    work->current_usable = (sensors->current >= load_torque_current_plausible[0])
+        && (sensors->current <= load_torque_current_plausible[1]);
+    state->current_last = work->current_usable ? sensors->current : state->current_last;
+
+    /* speed */
+    const bool speed_finite = load_torque_fn_abs(sensors->speed) <= FLT_MAX;
+    const bool speed_inside = (sensors->speed >= load_torque_speed_envelope[0])
+        && (sensors->speed <= load_torque_speed_envelope[1]);
+    work->speed_usable = (sensors->speed >= load_torque_speed_plausible[0])
+        && (sensors->speed <= load_torque_speed_plausible[1]);
+    state->speed_last = work->speed_usable ? sensors->speed : state->speed_last;
+
+    /* Any sensor */
+    work->not_finite = (!voltage_finite) || (!current_finite) || (!speed_finite);
+    work->outside = (voltage_finite && (!voltage_inside)) || (current_finite && (!current_inside))
+        || (speed_finite && (!speed_inside));
+    work->lost = (!work->voltage_usable) || (!work->current_usable) || (!work->speed_usable);
+}
+
+/* Start from the prior after a reset or a divergence. */
+static void load_torque_start(load_torque_state *state)
+{
+    const bool starting = state->age < 1;
+    if (starting) {
+        state->x[LOAD_TORQUE_X_i] = load_torque_initial_i;
+        state->x[LOAD_TORQUE_X_omega] = load_torque_initial_omega;
+        state->x[LOAD_TORQUE_X_load] = load_torque_initial_load;
+        state->x[LOAD_TORQUE_X_R] = 0.0F;
+        state->x[LOAD_TORQUE_X_k] = 0.0F;
+        state->x[LOAD_TORQUE_X_J] = 0.0F;
+        state->D[LOAD_TORQUE_X_i] = load_torque_prior_variance_i;
+        state->D[LOAD_TORQUE_X_omega] = load_torque_prior_variance_omega;
+        state->D[LOAD_TORQUE_X_load] = load_torque_prior_variance_load;
+        state->D[LOAD_TORQUE_X_R] = load_torque_prior_variance_R;
+        state->D[LOAD_TORQUE_X_k] = load_torque_prior_variance_k;
+        state->D[LOAD_TORQUE_X_J] = load_torque_prior_variance_J;
+        state->U[LOAD_TORQUE_U_i_omega] = 0.0F;
+        state->U[LOAD_TORQUE_U_i_load] = 0.0F;
+        state->U[LOAD_TORQUE_U_omega_load] = 0.0F;
+        state->U[LOAD_TORQUE_U_i_R] = 0.0F;
+        state->U[LOAD_TORQUE_U_omega_R] = 0.0F;
+        state->U[LOAD_TORQUE_U_load_R] = 0.0F;
+        state->U[LOAD_TORQUE_U_i_k] = 0.0F;
+        state->U[LOAD_TORQUE_U_omega_k] = 0.0F;
+        state->U[LOAD_TORQUE_U_load_k] = 0.0F;
+        state->U[LOAD_TORQUE_U_R_k] = load_torque_prior_factor_R_k;
+        state->U[LOAD_TORQUE_U_i_J] = 0.0F;
+        state->U[LOAD_TORQUE_U_omega_J] = 0.0F;
+        state->U[LOAD_TORQUE_U_load_J] = 0.0F;
+        state->U[LOAD_TORQUE_U_R_J] = load_torque_prior_factor_R_J;
+        state->U[LOAD_TORQUE_U_k_J] = load_torque_prior_factor_k_J;
+        state->innovation_sum[LOAD_TORQUE_Y_current] = 0.0F;
+        state->innovation_sum[LOAD_TORQUE_Y_speed] = 0.0F;
+        state->running_mean[LOAD_TORQUE_Y_current] = 0.0F;
+        state->running_mean[LOAD_TORQUE_Y_speed] = 0.0F;
+        state->last_input[LOAD_TORQUE_READ_voltage] = state->voltage_last;
+    }
+}
+
+/* The rates of the states, and their Jacobian times the step. */
+static void load_torque_linearised_rates(load_torque_work *work)
+{
+    const float u = work->u[LOAD_TORQUE_IN_u];
+    const float i_2 = work->at[LOAD_TORQUE_X_i];
+    const float R = work->at[LOAD_TORQUE_X_R];
+    const float omega = work->at[LOAD_TORQUE_X_omega];
+    const float k_2 = work->at[LOAD_TORQUE_X_k];
+    const float load = work->at[LOAD_TORQUE_X_load];
+    const float J = work->at[LOAD_TORQUE_X_J];
+
+    /* d(i)/dt = (u - R*i - k*omega)/L */
+    const float rate_i_part = 1.0F / load_torque_L;
+    work->rate[LOAD_TORQUE_X_i] = rate_i_part * ((-(i_2 * R)) - (omega * k_2) + u);
+
+    /* d(omega)/dt = (k*i - viscous*omega - load)/J */
+    const float rate_omega_part = ((i_2 * k_2) - (load_torque_viscous * omega) - load) / J;
+    work->rate[LOAD_TORQUE_X_omega] = rate_omega_part;
+
+    /* The Jacobian */
+    const float A_i_omega_part = load_torque_sample_time * rate_i_part;
+    work->A[LOAD_TORQUE_X_i][LOAD_TORQUE_X_i] = -(R * A_i_omega_part);
+    work->A[LOAD_TORQUE_X_i][LOAD_TORQUE_X_omega] = -(k_2 * A_i_omega_part);
+    work->A[LOAD_TORQUE_X_i][LOAD_TORQUE_X_R] = -(i_2 * A_i_omega_part);
+    work->A[LOAD_TORQUE_X_i][LOAD_TORQUE_X_k] = -(omega * A_i_omega_part);
+    work->Au[LOAD_TORQUE_X_i][LOAD_TORQUE_READ_voltage] = A_i_omega_part;
+    const float A_omega_J_part = load_torque_sample_time / J;
+    work->A[LOAD_TORQUE_X_omega][LOAD_TORQUE_X_i] = k_2 * A_omega_J_part;
+    work->A[LOAD_TORQUE_X_omega][LOAD_TORQUE_X_omega] = -(load_torque_viscous * A_omega_J_part);
+    work->A[LOAD_TORQUE_X_omega][LOAD_TORQUE_X_load] = -A_omega_J_part;
+    work->A[LOAD_TORQUE_X_omega][LOAD_TORQUE_X_k] = i_2 * A_omega_J_part;
+    work->A[LOAD_TORQUE_X_omega][LOAD_TORQUE_X_J] = -(rate_omega_part * A_omega_J_part);
+}
+
+/* Move the estimate on by one sample, with 1 exponential Euler step. */
+static void load_torque_predict(const load_torque_state *state, load_torque_work *work)
+{
+    work->at[LOAD_TORQUE_X_i] = state->x[LOAD_TORQUE_X_i];
+    work->at[LOAD_TORQUE_X_omega] = state->x[LOAD_TORQUE_X_omega];
+    work->at[LOAD_TORQUE_X_load] = state->x[LOAD_TORQUE_X_load];
+    work->at[LOAD_TORQUE_X_R] = load_torque_R + state->x[LOAD_TORQUE_X_R];
+    work->at[LOAD_TORQUE_X_k] = load_torque_k + state->x[LOAD_TORQUE_X_k];
+    work->at[LOAD_TORQUE_X_J] = load_torque_J + (1.5258789e-05F * state->x[LOAD_TORQUE_X_J]);
+    work->u[LOAD_TORQUE_IN_u] = state->last_input[LOAD_TORQUE_READ_voltage];
+    load_torque_linearised_rates(work);
+    const float rate_i = work->rate[LOAD_TORQUE_X_i];
+    const float rate_omega = work->rate[LOAD_TORQUE_X_omega];
+    work->F_i_omega = (load_torque_weight_i_i * work->A[LOAD_TORQUE_X_i][LOAD_TORQUE_X_omega])
+        + (load_torque_weight_i_omega * work->A[LOAD_TORQUE_X_omega][LOAD_TORQUE_X_omega]);
+    work->F_i_load = load_torque_weight_i_omega * work->A[LOAD_TORQUE_X_omega][LOAD_TORQUE_X_load];
+    work->F_i_R = load_torque_weight_i_i * work->A[LOAD_TORQUE_X_i][LOAD_TORQUE_X_R];
+    work->F_i_k = (load_torque_weight_i_i * work->A[LOAD_TORQUE_X_i][LOAD_TORQUE_X_k])
+        + (load_torque_weight_i_omega * work->A[LOAD_TORQUE_X_omega][LOAD_TORQUE_X_k]);
+    const float F_i_J = load_torque_weight_i_omega * work->A[LOAD_TORQUE_X_omega][LOAD_TORQUE_X_J];
+    work->F_i_voltage_reading = load_torque_weight_i_i * work->Au[LOAD_TORQUE_X_i][LOAD_TORQUE_READ_voltage];
+    work->F_omega_i = (load_torque_weight_omega_i * work->A[LOAD_TORQUE_X_i][LOAD_TORQUE_X_i])
+        + (load_torque_weight_omega_omega * work->A[LOAD_TORQUE_X_omega][LOAD_TORQUE_X_i]);
+    work->F_omega_load = load_torque_weight_omega_omega * work->A[LOAD_TORQUE_X_omega][LOAD_TORQUE_X_load];
+    work->F_omega_R = load_torque_weight_omega_i * work->A[LOAD_TORQUE_X_i][LOAD_TORQUE_X_R];
+    work->F_omega_k = (load_torque_weight_omega_i * work->A[LOAD_TORQUE_X_i][LOAD_TORQUE_X_k])
+        + (load_torque_weight_omega_omega * work->A[LOAD_TORQUE_X_omega][LOAD_TORQUE_X_k]);
+    const float F_omega_J = load_torque_weight_omega_omega * work->A[LOAD_TORQUE_X_omega][LOAD_TORQUE_X_J];
+    work->F_omega_voltage_reading = load_torque_weight_omega_i
+        * work->Au[LOAD_TORQUE_X_i][LOAD_TORQUE_READ_voltage];
+    work->F_i_i = (load_torque_weight_i_i * work->A[LOAD_TORQUE_X_i][LOAD_TORQUE_X_i])
+        + (load_torque_weight_i_omega * work->A[LOAD_TORQUE_X_omega][LOAD_TORQUE_X_i]) + 1.0F;
+    work->F_omega_omega = (load_torque_weight_omega_i * work->A[LOAD_TORQUE_X_i][LOAD_TORQUE_X_omega])
+        + (load_torque_weight_omega_omega * work->A[LOAD_TORQUE_X_omega][LOAD_TORQUE_X_omega]) + 1.0F;
+
+    /* The input load is a Gauss-Markov process */
+    work->W_i_J_part = 1.5258789e-05F * F_i_J;
+    work->W_omega_J_part = 1.5258789e-05F * F_omega_J;
+
+    /* What the step adds, within each variable's limits */
+    work->change[LOAD_TORQUE_X_i] = load_torque_sample_time
+        * ((load_torque_weight_i_i * rate_i) + (load_torque_weight_i_omega * rate_omega));
+    work->change[LOAD_TORQUE_X_omega] = load_torque_sample_time
+        * ((load_torque_weight_omega_i * rate_i) + (load_torque_weight_omega_omega * rate_omega));
+}
+
+/* P = F P F' + G W G' + Q, where W is the noise of the inputs. */
+static void load_torque_propagate_covariance(load_torque_state *state, load_torque_work *work)
+{
+    const float noise_voltage = work->voltage_usable ? load_torque_noise_variance_voltage
+        : load_torque_lost_variance_voltage;
+    const float Q_i = work->change[LOAD_TORQUE_X_i] * load_torque_relative_variance_i
+        * work->change[LOAD_TORQUE_X_i];
+    const float Q_omega = work->change[LOAD_TORQUE_X_omega] * load_torque_relative_variance_omega
+        * work->change[LOAD_TORQUE_X_omega];
+    const float D_i_part = load_torque_prior_variance_i * load_torque_variance_ceiling;
+    const float D_omega_part = load_torque_prior_variance_omega * load_torque_variance_ceiling;
+    const float D_load_part = load_torque_prior_variance_load * load_torque_variance_ceiling;
+
+    /* W = [F U, G] */
+    const float W_i_omega = work->F_i_omega + (state->U[LOAD_TORQUE_U_i_omega] * work->F_i_i);
+    const float W_i_load = (state->U[LOAD_TORQUE_U_i_load] * work->F_i_i)
+        + (state->U[LOAD_TORQUE_U_omega_load] * work->F_i_omega) + work->F_i_load;
+    const float W_omega_omega = work->F_omega_omega + (state->U[LOAD_TORQUE_U_i_omega] * work->F_omega_i);
+    const float W_omega_load = (state->U[LOAD_TORQUE_U_i_load] * work->F_omega_i)
+        + (state->U[LOAD_TORQUE_U_omega_load] * work->F_omega_omega) + work->F_omega_load;
+    work->U_i_R = (state->U[LOAD_TORQUE_U_i_R] * work->F_i_i) + (state->U[LOAD_TORQUE_U_omega_R] * work->F_i_omega)
+        + (state->U[LOAD_TORQUE_U_load_R] * work->F_i_load) + work->F_i_R;
+    work->U_i_k = (state->U[LOAD_TORQUE_U_i_k] * work->F_i_i) + (state->U[LOAD_TORQUE_U_omega_k] * work->F_i_omega)
+        + (state->U[LOAD_TORQUE_U_load_k] * work->F_i_load) + (state->U[LOAD_TORQUE_U_R_k] * work->F_i_R)
+        + work->F_i_k;
+    work->U_i_J = (state->U[LOAD_TORQUE_U_i_J] * work->F_i_i) + (state->U[LOAD_TORQUE_U_omega_J] * work->F_i_omega)
+        + (state->U[LOAD_TORQUE_U_load_J] * work->F_i_load) + (state->U[LOAD_TORQUE_U_R_J] * work->F_i_R)
+        + (state->U[LOAD_TORQUE_U_k_J] * work->F_i_k) + work->W_i_J_part;
+    state->U[LOAD_TORQUE_U_omega_R] = (state->U[LOAD_TORQUE_U_i_R] * work->F_omega_i)
+        + (state->U[LOAD_TORQUE_U_omega_R] * work->F_omega_omega)
+        + (state->U[LOAD_TORQUE_U_load_R] * work->F_omega_load) + work->F_omega_R;
+    state->U[LOAD_TORQUE_U_omega_k] = (state->U[LOAD_TORQUE_U_i_k] * work->F_omega_i)
+        + (state->U[LOAD_TORQUE_U_omega_k] * work->F_omega_omega)
+        + (state->U[LOAD_TORQUE_U_load_k] * work->F_omega_load) + (state->U[LOAD_TORQUE_U_R_k] * work->F_omega_R)
+        + work->F_omega_k;
+    state->U[LOAD_TORQUE_U_omega_J] = (state->U[LOAD_TORQUE_U_i_J] * work->F_omega_i)
+        + (state->U[LOAD_TORQUE_U_omega_J] * work->F_omega_omega)
+        + (state->U[LOAD_TORQUE_U_load_J] * work->F_omega_load) + (state->U[LOAD_TORQUE_U_R_J] * work->F_omega_R)
+        + (state->U[LOAD_TORQUE_U_k_J] * work->F_omega_k) + work->W_omega_J_part;
+
+    /* Make the rows of W above load orthogonal to it, with the weights D and Q */
+    const float variance_load = state->D[LOAD_TORQUE_X_load] + load_torque_process_variance_load
+        + (load_torque_prior_variance_load * load_torque_variance_floor);
+    state->U[LOAD_TORQUE_U_i_load] = state->D[LOAD_TORQUE_X_load] * W_i_load / variance_load;
+    const float W_i_load_2 = W_i_load - state->U[LOAD_TORQUE_U_i_load];
+    state->U[LOAD_TORQUE_U_omega_load] = state->D[LOAD_TORQUE_X_load] * W_omega_load / variance_load;
+    const float W_omega_load_2 = W_omega_load - state->U[LOAD_TORQUE_U_omega_load];
+
+    /* Make the rows of W above omega orthogonal to it, with the weights D and Q */
+    const float weighted_omega_i = state->D[LOAD_TORQUE_X_i] * work->F_omega_i;
+    const float weighted_omega_omega = state->D[LOAD_TORQUE_X_omega] * W_omega_omega;
+    const float weighted_omega_load = state->D[LOAD_TORQUE_X_load] * W_omega_load_2;
+    const float weighted_omega_voltage = work->F_omega_voltage_reading * noise_voltage;
+    const float variance_omega_part = load_torque_process_variance_load * state->U[LOAD_TORQUE_U_omega_load];
+    const float variance_omega = (work->F_omega_i * weighted_omega_i) + (W_omega_omega * weighted_omega_omega)
+        + (W_omega_load_2 * weighted_omega_load) + (work->F_omega_voltage_reading * weighted_omega_voltage)
+        + Q_omega + (state->U[LOAD_TORQUE_U_omega_load] * variance_omega_part)
+        + (load_torque_prior_variance_omega * load_torque_variance_floor);
+    state->U[LOAD_TORQUE_U_i_omega] = ((work->F_i_i * weighted_omega_i) + (W_i_omega * weighted_omega_omega)
+        + (W_i_load_2 * weighted_omega_load) + (work->F_i_voltage_reading * weighted_omega_voltage)
+        + (state->U[LOAD_TORQUE_U_i_load] * variance_omega_part))
+        / variance_omega;
+    const float W_i_i = work->F_i_i - (work->F_omega_i * state->U[LOAD_TORQUE_U_i_omega]);
+    const float W_i_omega_2 = W_i_omega - (W_omega_omega * state->U[LOAD_TORQUE_U_i_omega]);
+    const float W_i_load_3 = W_i_load_2 - (W_omega_load_2 * state->U[LOAD_TORQUE_U_i_omega]);
+    const float W_i_voltage = work->F_i_voltage_reading
+        - (work->F_omega_voltage_reading * state->U[LOAD_TORQUE_U_i_omega]);
+    const float W_i_noise_load = (state->U[LOAD_TORQUE_U_omega_load] * state->U[LOAD_TORQUE_U_i_omega])
+        - state->U[LOAD_TORQUE_U_i_load];
+
+    /* Make the rows of W above i orthogonal to it, with the weights D and Q */
+    const float weighted_i_i = state->D[LOAD_TORQUE_X_i] * W_i_i;
+    const float weighted_i_omega = state->D[LOAD_TORQUE_X_omega] * W_i_omega_2;
+    const float weighted_i_load = state->D[LOAD_TORQUE_X_load] * W_i_load_3;
+    const float weighted_i_voltage = noise_voltage * W_i_voltage;
+    const float weighted_i_noise_load = load_torque_process_variance_load * W_i_noise_load;
+    const float variance_i = (W_i_i * weighted_i_i) + (W_i_omega_2 * weighted_i_omega)
+        + (W_i_load_3 * weighted_i_load) + (W_i_voltage * weighted_i_voltage) + Q_i
+        + (Q_omega * state->U[LOAD_TORQUE_U_i_omega] * state->U[LOAD_TORQUE_U_i_omega])
+        + (W_i_noise_load * weighted_i_noise_load) + (load_torque_prior_variance_i * load_torque_variance_floor);
+
+    /* The new D, within its ceiling */
+    state->D[LOAD_TORQUE_X_i] = (variance_i < D_i_part) ? variance_i : D_i_part;
+    state->D[LOAD_TORQUE_X_omega] = (variance_omega < D_omega_part) ? variance_omega : D_omega_part;
+    state->D[LOAD_TORQUE_X_load] = (variance_load < D_load_part) ? variance_load : D_load_part;
+
+    /* A parameter is a random walk that never passes its prior */
+    const float D_R_part = state->D[LOAD_TORQUE_X_R] + load_torque_process_variance_R;
+    state->D[LOAD_TORQUE_X_R] = (D_R_part < load_torque_prior_variance_R) ? D_R_part : load_torque_prior_variance_R;
+    const float D_k_part = state->D[LOAD_TORQUE_X_k] + load_torque_process_variance_k;
+    state->D[LOAD_TORQUE_X_k] = (D_k_part < load_torque_prior_variance_k) ? D_k_part : load_torque_prior_variance_k;
+    const float D_J_part = state->D[LOAD_TORQUE_X_J] + load_torque_process_variance_J;
+    state->D[LOAD_TORQUE_X_J] = (D_J_part < load_torque_prior_variance_J) ? D_J_part : load_torque_prior_variance_J;
+}
+
+/* What the sensors should read, and the Jacobian H of that. */
+static void load_torque_sensor_model(load_torque_work *work)
+{
+    const float i_2 = work->at[LOAD_TORQUE_X_i];
+    const float omega = work->at[LOAD_TORQUE_X_omega];
+
+    /* sensor current = i */
+    const float current = i_2;
+
+    /* sensor speed = omega */
+    const float speed = omega;
+    work->predicted[LOAD_TORQUE_Y_current] = current;
+    work->predicted[LOAD_TORQUE_Y_speed] = speed;
+}
+
+/* Evaluate the sensors' model at the predicted estimate. */
+static void load_torque_predict_readings(const load_torque_state *state, load_torque_work *work)
+{
+    work->at[LOAD_TORQUE_X_i] = state->x[LOAD_TORQUE_X_i] + work->change[LOAD_TORQUE_X_i];
+    work->at[LOAD_TORQUE_X_omega] = state->x[LOAD_TORQUE_X_omega] + work->change[LOAD_TORQUE_X_omega];
+    load_torque_sensor_model(work);
+}
+
+/* Add K (reading - prediction) of current to the correction. K = P H' / S with S = H P H' + R, and P -= K S K'. */
+static void load_torque_update_current(load_torque_state *state, load_torque_work *work)
+{
+    const float residual_part = state->current_last - work->predicted[LOAD_TORQUE_Y_current];
+    const float residual = work->current_usable ? residual_part : 0.0F;
+    const float DUH_omega = state->U[LOAD_TORQUE_U_i_omega] * state->D[LOAD_TORQUE_X_omega];
+    const float DUH_load = state->U[LOAD_TORQUE_U_i_load] * state->D[LOAD_TORQUE_X_load];
+    const float DUH_R = work->U_i_R * state->D[LOAD_TORQUE_X_R];
+    const float DUH_k = work->U_i_k * state->D[LOAD_TORQUE_X_k];
+    const float DUH_J = work->U_i_J * state->D[LOAD_TORQUE_X_J];
+    const float PH_i_part = state->U[LOAD_TORQUE_U_i_omega] * DUH_omega;
+    const float PH_i = state->D[LOAD_TORQUE_X_i] + PH_i_part;
+    const float PH_i_part_2 = state->U[LOAD_TORQUE_U_i_load] * DUH_load;
+    const float PH_i_2 = PH_i + PH_i_part_2;
+    const float HPH = PH_i_2 + (work->U_i_R * DUH_R) + (work->U_i_k * DUH_k) + (work->U_i_J * DUH_J);
+    const float R_part = load_torque_noise_variance_current + (load_torque_underweighting * HPH);
+    const float R = work->current_usable ? R_part : load_torque_absent_variance;
+
+    /* The part of the innovation's variance that i brings */
+    const float S_i = state->D[LOAD_TORQUE_X_i] + R;
+    work->D_i = R / S_i * state->D[LOAD_TORQUE_X_i];
+
+    /* The part of the innovation's variance that omega brings */
+    const float S_omega = PH_i_part + S_i;
+    state->D[LOAD_TORQUE_X_omega] = S_i / S_omega * state->D[LOAD_TORQUE_X_omega];
+    const float pull_omega = state->U[LOAD_TORQUE_U_i_omega] / S_i;
+    state->U[LOAD_TORQUE_U_i_omega] = state->U[LOAD_TORQUE_U_i_omega] - (state->D[LOAD_TORQUE_X_i] * pull_omega);
+
+    /* The part of the innovation's variance that load brings */
+    const float S_load = PH_i_part_2 + S_omega;
+    state->D[LOAD_TORQUE_X_load] = S_omega / S_load * state->D[LOAD_TORQUE_X_load];
+    const float pull_load = state->U[LOAD_TORQUE_U_i_load] / S_omega;
+    state->U[LOAD_TORQUE_U_i_load] = state->U[LOAD_TORQUE_U_i_load] - (PH_i * pull_load);
+    const float PH_omega = DUH_omega + (state->U[LOAD_TORQUE_U_omega_load] * DUH_load);
+    state->U[LOAD_TORQUE_U_omega_load] = state->U[LOAD_TORQUE_U_omega_load] - (DUH_omega * pull_load);
+
+    /* The part of the innovation's variance that R brings */
+    const float excited_R = ((work->U_i_R * work->U_i_R) < (load_torque_dead_zone_R * S_load)) ? 0.0F : DUH_R;
+    const float S_R_part = work->U_i_R * excited_R;
+    const float S_R = S_load + S_R_part;
+    state->D[LOAD_TORQUE_X_R] = S_load / S_R * state->D[LOAD_TORQUE_X_R];
+    const float pull_R = work->U_i_R / S_load;
+    const float PH_i_3 = PH_i_2 + S_R_part;
+    state->U[LOAD_TORQUE_U_i_R] = work->U_i_R - (PH_i_2 * pull_R);
+    const float PH_omega_2 = PH_omega + (state->U[LOAD_TORQUE_U_omega_R] * excited_R);
+    state->U[LOAD_TORQUE_U_omega_R] = state->U[LOAD_TORQUE_U_omega_R] - (PH_omega * pull_R);
+    const float PH_load = DUH_load + (state->U[LOAD_TORQUE_U_load_R] * excited_R);
+    state->U[LOAD_TORQUE_U_load_R] = state->U[LOAD_TORQUE_U_load_R] - (DUH_load * pull_R);
+
+    /* The part of the innovation's variance that k brings */
+    const float excited_k = ((work->U_i_k * work->U_i_k) < (load_torque_dead_zone_k * S_load)) ? 0.0F : DUH_k;
+    const float S_k_part = work->U_i_k * excited_k;
+    const float S_k = S_R + S_k_part;
+    state->D[LOAD_TORQUE_X_k] = S_R / S_k * state->D[LOAD_TORQUE_X_k];
+    const float pull_k = work->U_i_k / S_R;
+    const float PH_i_4 = PH_i_3 + S_k_part;
+    state->U[LOAD_TORQUE_U_i_k] = work->U_i_k - (PH_i_3 * pull_k);
+    const float PH_omega_3 = PH_omega_2 + (state->U[LOAD_TORQUE_U_omega_k] * excited_k);
+    state->U[LOAD_TORQUE_U_omega_k] = state->U[LOAD_TORQUE_U_omega_k] - (PH_omega_2 * pull_k);
+    const float PH_load_2 = PH_load + (state->U[LOAD_TORQUE_U_load_k] * excited_k);
+    state->U[LOAD_TORQUE_U_load_k] = state->U[LOAD_TORQUE_U_load_k] - (PH_load * pull_k);
+    const float PH_R = excited_R + (state->U[LOAD_TORQUE_U_R_k] * excited_k);
+    state->U[LOAD_TORQUE_U_R_k] = state->U[LOAD_TORQUE_U_R_k] - (excited_R * pull_k);
+
+    /* The part of the innovation's variance that J brings */
+    const float excited_J = ((work->U_i_J * work->U_i_J) < (load_torque_dead_zone_J * S_load)) ? 0.0F : DUH_J;
+    const float S_J_part = work->U_i_J * excited_J;
+    const float S_J = S_k + S_J_part;
+    state->D[LOAD_TORQUE_X_J] = S_k / S_J * state->D[LOAD_TORQUE_X_J];
+    const float pull_J = work->U_i_J / S_k;
+    const float PH_i_5 = PH_i_4 + S_J_part;
+    state->U[LOAD_TORQUE_U_i_J] = work->U_i_J - (PH_i_4 * pull_J);
+    const float PH_omega_4 = PH_omega_3 + (state->U[LOAD_TORQUE_U_omega_J] * excited_J);
+    state->U[LOAD_TORQUE_U_omega_J] = state->U[LOAD_TORQUE_U_omega_J] - (PH_omega_3 * pull_J);
+    const float PH_load_3 = PH_load_2 + (state->U[LOAD_TORQUE_U_load_J] * excited_J);
+    state->U[LOAD_TORQUE_U_load_J] = state->U[LOAD_TORQUE_U_load_J] - (PH_load_2 * pull_J);
+    const float PH_R_2 = PH_R + (state->U[LOAD_TORQUE_U_R_J] * excited_J);
+    state->U[LOAD_TORQUE_U_R_J] = state->U[LOAD_TORQUE_U_R_J] - (PH_R * pull_J);
+    const float PH_k = excited_k + (state->U[LOAD_TORQUE_U_k_J] * excited_J);
+    state->U[LOAD_TORQUE_U_k_J] = state->U[LOAD_TORQUE_U_k_J] - (excited_k * pull_J);
+
+    /* The innovation, given the earlier sensors. An outlier beyond the gate counts for less */
+    const float innovation_over_S = residual / S_J;
+    const float nis = residual * innovation_over_S;
+    const bool ordinary = nis < load_torque_gate_current;
+    const float weight = load_torque_gate_current / (ordinary ? load_torque_gate_current : nis) * innovation_over_S;
+    work->correction[LOAD_TORQUE_X_i] = PH_i_5 * weight;
+    work->correction[LOAD_TORQUE_X_omega] = PH_omega_4 * weight;
+    work->correction[LOAD_TORQUE_X_load] = PH_load_3 * weight;
+    work->correction[LOAD_TORQUE_X_R] = PH_R_2 * weight;
+    work->correction[LOAD_TORQUE_X_k] = PH_k * weight;
+    work->correction[LOAD_TORQUE_X_J] = excited_J * weight;
+
+    /* Watch the innovations */
+    state->running_mean[LOAD_TORQUE_Y_current] = state->running_mean[LOAD_TORQUE_Y_current]
+        + ((work->current_usable ? load_torque_smoothing : 0.0F)
+            * ((ordinary ? nis : load_torque_gate_current) - state->running_mean[LOAD_TORQUE_Y_current]));
+    work->current_consistent = state->running_mean[LOAD_TORQUE_Y_current] < load_torque_nis_limit_current;
+    const float innovation_sum = residual
+        + (state->innovation_sum[LOAD_TORQUE_Y_current] * load_torque_jump_memory);
+    work->current_steady_part = load_torque_jump_threshold
+        / (1.0F - (load_torque_jump_memory * load_torque_jump_memory));
+    work->current_steady = (innovation_sum * innovation_sum) < (S_J * work->current_steady_part);
+    state->innovation_sum[LOAD_TORQUE_Y_current] = work->current_steady ? innovation_sum : 0.0F;
+}
+
+/* Add K (reading - prediction) of speed to the correction. K = P H' / S with S = H P H' + R, and P -= K S K'. */
+static void load_torque_update_speed(load_torque_state *state, load_torque_work *work)
+{
+    const float residual_part = state->speed_last - work->predicted[LOAD_TORQUE_Y_speed];
+    const float residual = work->speed_usable ? residual_part : 0.0F;
+    const float DUH_load = state->D[LOAD_TORQUE_X_load] * state->U[LOAD_TORQUE_U_omega_load];
+    const float DUH_R = state->D[LOAD_TORQUE_X_R] * state->U[LOAD_TORQUE_U_omega_R];
+    const float DUH_k = state->D[LOAD_TORQUE_X_k] * state->U[LOAD_TORQUE_U_omega_k];
+    const float DUH_J = state->D[LOAD_TORQUE_X_J] * state->U[LOAD_TORQUE_U_omega_J];
+    const float PH_omega_part = state->U[LOAD_TORQUE_U_omega_load] * DUH_load;
+    const float PH_omega = state->D[LOAD_TORQUE_X_omega] + PH_omega_part;
+    const float HPH = PH_omega + (state->U[LOAD_TORQUE_U_omega_R] * DUH_R)
+        + (state->U[LOAD_TORQUE_U_omega_k] * DUH_k) + (state->U[LOAD_TORQUE_U_omega_J] * DUH_J);
+    const float R_part = load_torque_noise_variance_speed + (load_torque_underweighting * HPH);
+    const float R = work->speed_usable ? R_part : load_torque_absent_variance;
+
+    /* The part of the innovation's variance that omega brings */
+    const float S_omega = state->D[LOAD_TORQUE_X_omega] + R;
+    work->D_omega = R / S_omega * state->D[LOAD_TORQUE_X_omega];
+    const float PH_i = state->D[LOAD_TORQUE_X_omega] * state->U[LOAD_TORQUE_U_i_omega];
+
+    /* The part of the innovation's variance that load brings */
+    const float S_load = PH_omega_part + S_omega;
+    state->D[LOAD_TORQUE_X_load] = S_omega / S_load * state->D[LOAD_TORQUE_X_load];
+    const float pull_load = state->U[LOAD_TORQUE_U_omega_load] / S_omega;
+    const float PH_i_2 = PH_i + (state->U[LOAD_TORQUE_U_i_load] * DUH_load);
+    state->U[LOAD_TORQUE_U_i_load] = state->U[LOAD_TORQUE_U_i_load] - (PH_i * pull_load);
+    state->U[LOAD_TORQUE_U_omega_load] = state->U[LOAD_TORQUE_U_omega_load]
+        - (state->D[LOAD_TORQUE_X_omega] * pull_load);
+
+    /* The part of the innovation's variance that R brings */
+    const float excited_R = ((state->U[LOAD_TORQUE_U_omega_R]
+        * state->U[LOAD_TORQUE_U_omega_R]) < (load_torque_dead_zone_R * S_load))
+        ? 0.0F : DUH_R;
+    const float S_R_part = state->U[LOAD_TORQUE_U_omega_R] * excited_R;
+    const float S_R = S_load + S_R_part;
+    state->D[LOAD_TORQUE_X_R] = S_load / S_R * state->D[LOAD_TORQUE_X_R];
+    const float pull_R = state->U[LOAD_TORQUE_U_omega_R] / S_load;
+    const float PH_i_3 = PH_i_2 + (state->U[LOAD_TORQUE_U_i_R] * excited_R);
+    state->U[LOAD_TORQUE_U_i_R] = state->U[LOAD_TORQUE_U_i_R] - (PH_i_2 * pull_R);
+    const float PH_omega_2 = PH_omega + S_R_part;
+    state->U[LOAD_TORQUE_U_omega_R] = state->U[LOAD_TORQUE_U_omega_R] - (PH_omega * pull_R);
+    const float PH_load = DUH_load + (state->U[LOAD_TORQUE_U_load_R] * excited_R);
+    state->U[LOAD_TORQUE_U_load_R] = state->U[LOAD_TORQUE_U_load_R] - (DUH_load * pull_R);
+
+    /* The part of the innovation's variance that k brings */
+    const float excited_k = ((state->U[LOAD_TORQUE_U_omega_k]
+        * state->U[LOAD_TORQUE_U_omega_k]) < (load_torque_dead_zone_k * S_load))
+        ? 0.0F : DUH_k;
+    const float S_k_part = state->U[LOAD_TORQUE_U_omega_k] * excited_k;
+    const float S_k = S_R + S_k_part;
+    state->D[LOAD_TORQUE_X_k] = S_R / S_k * state->D[LOAD_TORQUE_X_k];
+    const float pull_k = state->U[LOAD_TORQUE_U_omega_k] / S_R;
+    const float PH_i_4 = PH_i_3 + (state->U[LOAD_TORQUE_U_i_k] * excited_k);
+    state->U[LOAD_TORQUE_U_i_k] = state->U[LOAD_TORQUE_U_i_k] - (PH_i_3 * pull_k);
+    const float PH_omega_3 = PH_omega_2 + S_k_part;
+    state->U[LOAD_TORQUE_U_omega_k] = state->U[LOAD_TORQUE_U_omega_k] - (PH_omega_2 * pull_k);
+    const float PH_load_2 = PH_load + (state->U[LOAD_TORQUE_U_load_k] * excited_k);
+    state->U[LOAD_TORQUE_U_load_k] = state->U[LOAD_TORQUE_U_load_k] - (PH_load * pull_k);
+    const float PH_R = excited_R + (state->U[LOAD_TORQUE_U_R_k] * excited_k);
+    state->U[LOAD_TORQUE_U_R_k] = state->U[LOAD_TORQUE_U_R_k] - (excited_R * pull_k);
+
+    /* The part of the innovation's variance that J brings */
+    const float excited_J = ((state->U[LOAD_TORQUE_U_omega_J]
+        * state->U[LOAD_TORQUE_U_omega_J]) < (load_torque_dead_zone_J * S_load))
+        ? 0.0F : DUH_J;
+    const float S_J_part = state->U[LOAD_TORQUE_U_omega_J] * excited_J;
+    const float S_J = S_k + S_J_part;
+    state->D[LOAD_TORQUE_X_J] = S_k / S_J * state->D[LOAD_TORQUE_X_J];
+    const float pull_J = state->U[LOAD_TORQUE_U_omega_J] / S_k;
+    const float PH_i_5 = PH_i_4 + (state->U[LOAD_TORQUE_U_i_J] * excited_J);
+    state->U[LOAD_TORQUE_U_i_J] = state->U[LOAD_TORQUE_U_i_J] - (PH_i_4 * pull_J);
+    const float PH_omega_4 = PH_omega_3 + S_J_part;
+    state->U[LOAD_TORQUE_U_omega_J] = state->U[LOAD_TORQUE_U_omega_J] - (PH_omega_3 * pull_J);
+    const float PH_load_3 = PH_load_2 + (state->U[LOAD_TORQUE_U_load_J] * excited_J);
+    state->U[LOAD_TORQUE_U_load_J] = state->U[LOAD_TORQUE_U_load_J] - (PH_load_2 * pull_J);
+    const float PH_R_2 = PH_R + (state->U[LOAD_TORQUE_U_R_J] * excited_J);
+    state->U[LOAD_TORQUE_U_R_J] = state->U[LOAD_TORQUE_U_R_J] - (PH_R * pull_J);
+    const float PH_k = excited_k + (state->U[LOAD_TORQUE_U_k_J] * excited_J);
+    state->U[LOAD_TORQUE_U_k_J] = state->U[LOAD_TORQUE_U_k_J] - (excited_k * pull_J);
+
+    /* The innovation, given the earlier sensors. An outlier beyond the gate counts for less */
+    const float innovation = residual - work->correction[LOAD_TORQUE_X_omega];
+    const float innovation_over_S = innovation / S_J;
+    const float nis = innovation * innovation_over_S;
+    const bool ordinary = nis < load_torque_gate_speed;
+    const float weight = load_torque_gate_speed / (ordinary ? load_torque_gate_speed : nis) * innovation_over_S;
+    work->correction[LOAD_TORQUE_X_i] = work->correction[LOAD_TORQUE_X_i] + (PH_i_5 * weight);
+    work->correction[LOAD_TORQUE_X_omega] = work->correction[LOAD_TORQUE_X_omega] + (PH_omega_4 * weight);
+    work->correction[LOAD_TORQUE_X_load] = work->correction[LOAD_TORQUE_X_load] + (PH_load_3 * weight);
+    work->correction[LOAD_TORQUE_X_R] = work->correction[LOAD_TORQUE_X_R] + (PH_R_2 * weight);
+    work->correction[LOAD_TORQUE_X_k] = work->correction[LOAD_TORQUE_X_k] + (PH_k * weight);
+    work->correction[LOAD_TORQUE_X_J] = work->correction[LOAD_TORQUE_X_J] + (excited_J * weight);
+
+    /* Watch the innovations */
+    state->running_mean[LOAD_TORQUE_Y_speed] = state->running_mean[LOAD_TORQUE_Y_speed]
+        + ((work->speed_usable ? load_torque_smoothing : 0.0F)
+            * ((ordinary ? nis : load_torque_gate_speed) - state->running_mean[LOAD_TORQUE_Y_speed]));
+    work->speed_consistent = state->running_mean[LOAD_TORQUE_Y_speed] < load_torque_nis_limit_speed;
+    const float innovation_sum = innovation
+        + (state->innovation_sum[LOAD_TORQUE_Y_speed] * load_torque_jump_memory);
+    work->speed_steady = (innovation_sum * innovation_sum) < (work->current_steady_part * S_J);
+    state->innovation_sum[LOAD_TORQUE_Y_speed] = work->speed_steady ? innovation_sum : 0.0F;
+}
+
+/* Add the change and the correction to the estimate, and watch for divergence. */
+static void load_torque_correct(load_torque_state *state, load_torque_work *work)
+{
+    const float step_i = work->change[LOAD_TORQUE_X_i] + work->correction[LOAD_TORQUE_X_i];
+    const float step_omega = work->change[LOAD_TORQUE_X_omega] + work->correction[LOAD_TORQUE_X_omega];
+    state->x[LOAD_TORQUE_X_i] = state->x[LOAD_TORQUE_X_i] + step_i;
+    state->x[LOAD_TORQUE_X_omega] = state->x[LOAD_TORQUE_X_omega] + step_omega;
+    state->x[LOAD_TORQUE_X_load] = state->x[LOAD_TORQUE_X_load] + work->correction[LOAD_TORQUE_X_load];
+    const float new_R = state->x[LOAD_TORQUE_X_R] + work->correction[LOAD_TORQUE_X_R];
+    const bool R_above = new_R > load_torque_lowest_R;
+    const bool R_below = new_R < load_torque_highest_R;
+    state->x[LOAD_TORQUE_X_R] = R_above ? (R_below ? new_R : load_torque_highest_R) : load_torque_lowest_R;
+    const float new_k = state->x[LOAD_TORQUE_X_k] + work->correction[LOAD_TORQUE_X_k];
+    const bool k_above = new_k > load_torque_lowest_k;
+    const bool k_below = new_k < load_torque_highest_k;
+    state->x[LOAD_TORQUE_X_k] = k_above ? (k_below ? new_k : load_torque_highest_k) : load_torque_lowest_k;
+    const float new_J = state->x[LOAD_TORQUE_X_J] + work->correction[LOAD_TORQUE_X_J];
+    const bool J_above = new_J > load_torque_lowest_J;
+    const bool J_below = new_J < load_torque_highest_J;
+    state->x[LOAD_TORQUE_X_J] = J_above ? (J_below ? new_J : load_torque_highest_J) : load_torque_lowest_J;
+
+    /* After a jump, the variables that may have jumped are learnt afresh */
+    const bool no_jump = work->current_steady && work->speed_steady;
+    state->D[LOAD_TORQUE_X_load] = state->D[LOAD_TORQUE_X_load] + (no_jump ? 0.0F : load_torque_jump_variance_load);
+
+    /* Start again if the innovations do not fit, or the step is not a number */
+    work->healthy = (load_torque_fn_abs(step_i + step_omega + work->correction[LOAD_TORQUE_X_load]
+        + work->correction[LOAD_TORQUE_X_R] + work->correction[LOAD_TORQUE_X_k]
+        + work->correction[LOAD_TORQUE_X_J]) < load_torque_largest_step)
+        && work->current_consistent && work->speed_consistent;
+    state->age = work->healthy ? 1 : 0;
+    state->last_input[LOAD_TORQUE_READ_voltage] = state->voltage_last;
+    work->saturated = !(R_above && R_below && k_above && k_below && J_above && J_below);
+}
+
+/* The targets, and their Jacobian C. */
+static void load_torque_target_model(load_torque_work *work)
+{
+    const float load = work->at[LOAD_TORQUE_X_load];
+
+    /* estimate torque = load */
+    const float torque = load;
+    work->target[LOAD_TORQUE_Z_torque] = torque;
+}
+
+/* The targets at the new estimate, and whether the filter is sure of them. */
+static void load_torque_read_targets(const load_torque_state *state, load_torque_work *work)
+{
+    work->at[LOAD_TORQUE_X_load] = state->x[LOAD_TORQUE_X_load];
+    load_torque_target_model(work);
+    const float variance_torque = state->D[LOAD_TORQUE_X_load]
+        + (state->D[LOAD_TORQUE_X_R] * state->U[LOAD_TORQUE_U_load_R] * state->U[LOAD_TORQUE_U_load_R])
+        + (state->D[LOAD_TORQUE_X_k] * state->U[LOAD_TORQUE_U_load_k] * state->U[LOAD_TORQUE_U_load_k])
+        + (state->D[LOAD_TORQUE_X_J] * state->U[LOAD_TORQUE_U_load_J] * state->U[LOAD_TORQUE_U_load_J]);
+    work->unsure = !(variance_torque < load_torque_variance_limit_torque);
+}
+
+/* Count the samples since a start, a lost value or an excursion. */
+static void load_torque_count_samples(load_torque_state *state, load_torque_work *work)
+{
+    const int32_t settled_now = work->healthy ? state->settled : 0;
+    work->warming = settled_now < load_torque_warm_up;
+    work->alarmed = state->alarm > 0;
+    const int32_t settled_next_part = ((settled_now > load_torque_recovery) ? settled_now : load_torque_recovery)
+        - load_torque_recovery;
+    const int32_t settled_next_part_2 = load_torque_warm_up - 1;
+    state->settled = work->lost ? settled_next_part
+        : (1 + ((settled_now < settled_next_part_2) ? settled_now : settled_next_part_2));
+    state->alarm = work->outside ? load_torque_recovery : (((state->alarm > 1) ? state->alarm : 1) - 1);
+}
+
+/* Keep each estimate within its bounds. */
+static void load_torque_bound_estimates(load_torque_work *work)
+{
+    const bool torque_part = work->target[LOAD_TORQUE_Z_torque] > load_torque_torque_bounds[0];
+    const bool torque_part_2 = work->target[LOAD_TORQUE_Z_torque] < load_torque_torque_bounds[1];
+    work->torque = torque_part ? (torque_part_2 ? work->target[LOAD_TORQUE_Z_torque] : load_torque_torque_bounds[1])
+        : load_torque_torque_bounds[0];
+    work->torque_at_bound = !(torque_part && torque_part_2);
+}
+
 void load_torque_init(load_torque_state *state)
 {
     load_torque_fn_put(&state->voltage_last, 0.0F);
     load_torque_fn_put(&state->current_last, 0.0F);
     load_torque_fn_put(&state->speed_last, 0.0F);
-    load_torque_fn_put(&state->running, 0.0F);
-    load_torque_fn_put(&state->x_i, 0.0F);
-    load_torque_fn_put(&state->x_omega, 0.0F);
-    load_torque_fn_put(&state->x_load, 0.0F);
-    load_torque_fn_put(&state->x_R, 0.0F);
-    load_torque_fn_put(&state->x_k, 0.0F);
-    load_torque_fn_put(&state->x_J, 0.0F);
-    load_torque_fn_put(&state->D_i, 0.0F);
-    load_torque_fn_put(&state->D_omega, 0.0F);
-    load_torque_fn_put(&state->D_load, 0.0F);
-    load_torque_fn_put(&state->D_R, 0.0F);
-    load_torque_fn_put(&state->D_k, 0.0F);
-    load_torque_fn_put(&state->D_J, 0.0F);
-    load_torque_fn_put(&state->U_i_omega, 0.0F);
-    load_torque_fn_put(&state->U_i_load, 0.0F);
-    load_torque_fn_put(&state->U_omega_load, 0.0F);
-    load_torque_fn_put(&state->U_i_R, 0.0F);
-    load_torque_fn_put(&state->U_omega_R, 0.0F);
-    load_torque_fn_put(&state->U_load_R, 0.0F);
-    load_torque_fn_put(&state->U_i_k, 0.0F);
-    load_torque_fn_put(&state->U_omega_k, 0.0F);
-    load_torque_fn_put(&state->U_load_k, 0.0F);
-    load_torque_fn_put(&state->U_R_k, 0.0F);
-    load_torque_fn_put(&state->U_i_J, 0.0F);
-    load_torque_fn_put(&state->U_omega_J, 0.0F);
-    load_torque_fn_put(&state->U_load_J, 0.0F);
-    load_torque_fn_put(&state->U_R_J, 0.0F);
-    load_torque_fn_put(&state->U_k_J, 0.0F);
-    load_torque_fn_put(&state->voltage_before, 0.0F);
-    load_torque_fn_put(&state->current_leaning, 0.0F);
-    load_torque_fn_put(&state->speed_leaning, 0.0F);
-    load_torque_fn_put(&state->current_surprise, 0.0F);
-    load_torque_fn_put(&state->speed_surprise, 0.0F);
-    load_torque_fn_put(&state->settled, 0.0F);
-    load_torque_fn_put(&state->alarm, 0.0F);
+    state->age = 0;
+    for (int32_t i = 0; i < 6; i++) {
+        load_torque_fn_put(&state->x[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 6; i++) {
+        load_torque_fn_put(&state->D[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 15; i++) {
+        load_torque_fn_put(&state->U[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 1; i++) {
+        load_torque_fn_put(&state->last_input[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 2; i++) {
+        load_torque_fn_put(&state->innovation_sum[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 2; i++) {
+        load_torque_fn_put(&state->running_mean[i], 0.0F);
+    }
+    state->settled = 0;
+    state->alarm = 0;
 }
 
 load_torque_status load_torque_step(load_torque_state *state, const load_torque_sensors *sensors, load_torque_estimates *estimates)
 {
     load_torque_status status = LOAD_TORQUE_VALID;
 
-    /* Check voltage, and hold its last usable value */
-    const bool voltage_finite = load_torque_fn_abs(sensors->voltage) <= FLT_MAX;
-    const bool voltage_inside = (load_torque_voltage_envelope[0] <= sensors->voltage) && (sensors->voltage <= load_torque_voltage_envelope[1]);
-    const bool voltage_usable = (load_torque_voltage_plausible[0] <= sensors->voltage) && (sensors->voltage <= load_torque_voltage_plausible[1]);
-    const float voltage_held = voltage_usable ? sensors->voltage : state->voltage_last;
-    state->voltage_last = voltage_held;
+    load_torque_work work;
 
-    /* Check current, and hold its last usable value */
-    const bool current_finite = load_torque_fn_abs(sensors->current) <= FLT_MAX;
-    const bool current_inside = (load_torque_current_envelope[0] <= sensors->current) && (sensors->current <= load_torque_current_envelope[1]);
-    const bool current_usable = (load_torque_current_plausible[0] <= sensors->current) && (sensors->current <= load_torque_current_plausible[1]);
-    const float current_held = current_usable ? sensors->current : state->current_last;
-    state->current_last = current_held;
-
-    /* Check speed, and hold its last usable value */
-    const bool speed_finite = load_torque_fn_abs(sensors->speed) <= FLT_MAX;
-    const bool speed_inside = (load_torque_speed_envelope[0] <= sensors->speed) && (sensors->speed <= load_torque_speed_envelope[1]);
-    const bool speed_usable = (load_torque_speed_plausible[0] <= sensors->speed) && (sensors->speed <= load_torque_speed_plausible[1]);
-    const float speed_held = speed_usable ? sensors->speed : state->speed_last;
-    state->speed_last = speed_held;
-    const bool outside_part = (current_finite && (!current_inside)) || (speed_finite && (!speed_inside));
-    const bool outside = outside_part || (voltage_finite && (!voltage_inside));
-    const bool lost = ((!current_usable) || (!speed_usable)) || (!voltage_usable);
-
-    /* Start from the prior after a reset or a divergence */
-    const bool is_running = state->running > 0.0F;
-    const float x_i_now = is_running ? state->x_i : 3.5124068F;
-    const float x_omega_now = is_running ? state->x_omega : 154.15149F;
-    const float x_load_now = is_running ? state->x_load : 0.1949448F;
-    const float x_R_now = is_running ? state->x_R : 0.0F;
-    const float x_k_now = is_running ? state->x_k : 0.0F;
-    const float x_J_now = is_running ? state->x_J : 0.0F;
-    const float D_i_now = is_running ? state->D_i : load_torque_prior_variance_i;
-    const float D_omega_now = is_running ? state->D_omega : load_torque_prior_variance_omega;
-    const float D_load_now = is_running ? state->D_load : load_torque_prior_variance_load;
-    const float D_R_now = is_running ? state->D_R : load_torque_prior_variance_R;
-    const float D_k_now = is_running ? state->D_k : load_torque_prior_variance_k;
-    const float D_J_now = is_running ? state->D_J : load_torque_prior_variance_J;
-    const float U_i_omega_now = is_running ? state->U_i_omega : 0.0F;
-    const float U_i_load_now = is_running ? state->U_i_load : 0.0F;
-    const float U_omega_load_now = is_running ? state->U_omega_load : 0.0F;
-    const float U_i_R_now = is_running ? state->U_i_R : 0.0F;
-    const float U_omega_R_now = is_running ? state->U_omega_R : 0.0F;
-    const float U_load_R_now = is_running ? state->U_load_R : 0.0F;
-    const float U_i_k_now = is_running ? state->U_i_k : 0.0F;
-    const float U_omega_k_now = is_running ? state->U_omega_k : 0.0F;
-    const float U_load_k_now = is_running ? state->U_load_k : 0.0F;
-    const float U_R_k_now = is_running ? state->U_R_k : 0.016244331F;
-    const float U_i_J_now = is_running ? state->U_i_J : 0.0F;
-    const float U_omega_J_now = is_running ? state->U_omega_J : 0.0F;
-    const float U_load_J_now = is_running ? state->U_load_J : 0.0F;
-    const float U_R_J_now = is_running ? state->U_R_J : 1.19021415e-05F;
-    const float U_k_J_now = is_running ? state->U_k_J : 6.383089e-07F;
-    const float voltage_before_now = is_running ? state->voltage_before : voltage_held;
-    state->voltage_before = voltage_held;
-    const float voltage_variance = voltage_usable ? load_torque_noise_variance_voltage : 270.56573F;
-
-    /* Predict over one sample, with 1 exponential Euler step */
-    const float R = 0.8F + x_R_now;
-    const float k_2 = 0.06F + x_k_now;
-    const float J = 0.0002F + (1.5258789e-05F * x_J_now);
-    const float change = (2.5F * voltage_before_now) + ((-(2.5F * (x_i_now * R))) - (2.5F * (x_omega_now * k_2)));
-    const float change_2_part = 0.001F * (((x_i_now * k_2) - (2e-05F * x_omega_now)) - x_load_now);
-    const float change_2 = change_2_part / J;
-    const float slope_part = 2.5F * R;
-    const float slope_2_part = 2.5F * k_2;
-    const float slope_3_part = 2.5F * x_i_now;
-    const float slope_4_part = 2.5F * x_omega_now;
-    const float slope_5 = (0.001F * k_2) / J;
-    const float slope_6_part = 2e-08F / J;
-    const float slope_7_part = 0.001F / J;
-    const float slope_8 = (0.001F * x_i_now) / J;
-    const float slope_9_part = change_2_part / (J * J);
-    const float weighted = (0.42929405F * change) - (0.042437244F * change_2);
-    const float weighted_2 = (0.99509573F * change_2) + (0.08487449F * change);
-    const float weighted_3 = (-(0.042437244F * slope_5)) - (0.42929405F * slope_part);
-    const float weighted_4 = (0.99509573F * slope_5) - (0.08487449F * slope_part);
-    const float weighted_5 = (0.042437244F * slope_6_part) - (0.42929405F * slope_2_part);
-    const float weighted_6 = (-(0.99509573F * slope_6_part)) - (0.08487449F * slope_2_part);
-    const float weighted_7 = 0.042437244F * slope_7_part;
-    const float weighted_8_part = 0.99509573F * slope_7_part;
-    const float weighted_9_part = 0.42929405F * slope_3_part;
-    const float weighted_10_part = 0.08487449F * slope_3_part;
-    const float weighted_11 = (-(0.042437244F * slope_8)) - (0.42929405F * slope_4_part);
-    const float weighted_12 = (0.99509573F * slope_8) - (0.08487449F * slope_4_part);
-    const float weighted_13 = 0.042437244F * slope_9_part;
-    const float F = 1.0F + weighted_3;
-    const float F_2 = 1.0F + weighted_6;
-    const float F_3 = 1.5258789e-05F * weighted_13;
-    const float i_prior = x_i_now + weighted;
-    const float omega_prior = x_omega_now + weighted_2;
-
-    /* Propagate the covariance U D U' */
-    const float process_variance = 0.031622775F * (weighted * weighted);
-    const float process_variance_2 = 0.031622775F * (weighted_2 * weighted_2);
-    const float FU = weighted_5 + (U_i_omega_now * F);
-    const float FU_2 = (U_i_load_now * F) + (weighted_7 + (U_omega_load_now * weighted_5));
-    const float FU_3_part = (U_load_R_now * weighted_7) + (U_omega_R_now * weighted_5);
-    const float FU_3 = (U_i_R_now * F) + (FU_3_part - weighted_9_part);
-    const float FU_4_part = (U_load_k_now * weighted_7) - (U_R_k_now * weighted_9_part);
-    const float FU_4 = (U_i_k_now * F) + (weighted_11 + ((U_omega_k_now * weighted_5) + FU_4_part));
-    const float FU_5_part = (U_k_J_now * weighted_11) - (U_R_J_now * weighted_9_part);
-    const float FU_5_part_2 = (U_omega_J_now * weighted_5) + ((U_load_J_now * weighted_7) + FU_5_part);
-    const float FU_5 = (U_i_J_now * F) + (F_3 + FU_5_part_2);
-    const float FU_6 = F_2 + (U_i_omega_now * weighted_4);
-    const float FU_7 = (U_omega_load_now * F_2) + ((U_i_load_now * weighted_4) - weighted_8_part);
-    const float FU_8_part = (U_i_R_now * weighted_4) - (U_load_R_now * weighted_8_part);
-    const float FU_8 = (U_omega_R_now * F_2) + (FU_8_part - weighted_10_part);
-    const float FU_9_part = (U_i_k_now * weighted_4) - (U_R_k_now * weighted_10_part);
-    const float FU_9_part_2 = weighted_12 + (FU_9_part - (U_load_k_now * weighted_8_part));
-    const float FU_9 = (U_omega_k_now * F_2) + FU_9_part_2;
-    const float FU_10_part = (U_i_J_now * weighted_4) - (U_R_J_now * weighted_10_part);
-    const float FU_10_part_2 = ((U_k_J_now * weighted_12) + FU_10_part) - (U_load_J_now * weighted_8_part);
-    const float FU_10_part_3 = FU_10_part_2 - (1.5258789e-05F * (0.99509573F * slope_9_part));
-    const float FU_10 = (U_omega_J_now * F_2) + FU_10_part_3;
-    const float load_variance = 1.2682728e-16F + (load_torque_process_variance_load + D_load_now);
-    const float D_load_prior = (load_variance < 1.2682728F) ? load_variance : 1.2682728F;
-    const float U_i_load_prior = (D_load_now * FU_2) / load_variance;
-    const float rest = FU_2 - U_i_load_prior;
-    const float U_omega_load_prior = (D_load_now * FU_7) / load_variance;
-    const float rest_3 = FU_7 - U_omega_load_prior;
-    const float weighted_15 = D_i_now * weighted_4;
-    const float weighted_16 = D_omega_now * FU_6;
-    const float weighted_17 = D_load_now * rest_3;
-    const float weighted_18 = 0.21218623F * voltage_variance;
-    const float weighted_19_part = load_torque_process_variance_load * U_omega_load_prior;
-    const float omega_variance_part = (rest_3 * weighted_17) + ((0.21218623F * weighted_18) + (FU_6 * weighted_16));
-    const float omega_variance_part_2 = (U_omega_load_prior * weighted_19_part) + omega_variance_part;
-    const float omega_variance_part_3 = process_variance_2 + ((weighted_4 * weighted_15) + omega_variance_part_2);
-    const float omega_variance = 1.2162975e-10F + omega_variance_part_3;
-    const float D_omega_prior = (omega_variance < 1.2162975e+06F) ? omega_variance : 1.2162975e+06F;
-    const float U_i_omega_prior_part = (rest * weighted_17) + ((F * weighted_15) + (FU * weighted_16));
-    const float U_i_omega_prior_part_2 = (U_i_load_prior * weighted_19_part) + U_i_omega_prior_part;
-    const float U_i_omega_prior = ((1.0732352F * weighted_18) + U_i_omega_prior_part_2) / omega_variance;
-    const float rest_5 = F - (weighted_4 * U_i_omega_prior);
-    const float rest_6 = FU - (FU_6 * U_i_omega_prior);
-    const float rest_7 = rest - (rest_3 * U_i_omega_prior);
-    const float rest_8 = 1.0732352F - (0.21218623F * U_i_omega_prior);
-    const float rest_10 = (U_omega_load_prior * U_i_omega_prior) - U_i_load_prior;
-    const float weighted_20 = D_i_now * rest_5;
-    const float weighted_21 = D_omega_now * rest_6;
-    const float weighted_22 = D_load_now * rest_7;
-    const float weighted_23 = voltage_variance * rest_8;
-    const float weighted_25 = load_torque_process_variance_load * rest_10;
-    const float i_variance_part = (rest_6 * weighted_21) + ((rest_10 * weighted_25) + (rest_5 * weighted_20));
-    const float i_variance_part_2 = (rest_8 * weighted_23) + ((rest_7 * weighted_22) + i_variance_part);
-    const float i_variance_part_3 = (U_i_omega_prior * (process_variance_2 * U_i_omega_prior)) + i_variance_part_2;
-    const float i_variance = 1.2337001e-13F + (process_variance + i_variance_part_3);
-    const float D_i_prior = (i_variance < 1233.7002F) ? i_variance : 1233.7002F;
-    const float D_R_prior_free = load_torque_process_variance_R + D_R_now;
-    const float D_R_prior = (D_R_prior_free < load_torque_prior_variance_R) ? D_R_prior_free : load_torque_prior_variance_R;
-    const float D_k_prior_free = load_torque_process_variance_k + D_k_now;
-    const float D_k_prior = (D_k_prior_free < load_torque_prior_variance_k) ? D_k_prior_free : load_torque_prior_variance_k;
-    const float D_J_prior_free = load_torque_process_variance_J + D_J_now;
-    const float D_J_prior = (D_J_prior_free < load_torque_prior_variance_J) ? D_J_prior_free : load_torque_prior_variance_J;
-
-    /* Correct with current */
-    const float current_error = current_held - i_prior;
-    const float weighted_26 = D_omega_prior * U_i_omega_prior;
-    const float weighted_27 = D_load_prior * U_i_load_prior;
-    const float weighted_28 = FU_3 * D_R_prior;
-    const float weighted_29 = FU_4 * D_k_prior;
-    const float weighted_30 = FU_5 * D_J_prior;
-    const float weighted_31 = U_i_omega_prior * weighted_26;
-    const float weighted_32 = U_i_load_prior * weighted_27;
-    const float weighted_33 = FU_3 * weighted_28;
-    const float weighted_34 = FU_4 * weighted_29;
-    const float weighted_35 = FU_5 * weighted_30;
-    const float HPH_part = weighted_34 + (weighted_33 + (weighted_31 + weighted_32));
-    const float HPH = D_i_prior + (weighted_35 + HPH_part);
-    const float current_variance_part = load_torque_noise_variance_current + (0.31622776F * HPH);
-    const float current_variance = current_usable ? current_variance_part : 1e+24F;
-    const float current_variance_2 = D_i_prior + current_variance;
-    const float ratio = current_variance / current_variance_2;
-    const float D_i_2 = D_i_prior * ratio;
-    state->D_i = D_i_2;
-    const float current_variance_4 = weighted_31 + current_variance_2;
-    const float ratio_2 = current_variance_2 / current_variance_4;
-    const float D_omega_2 = D_omega_prior * ratio_2;
-    const float pull_2 = U_i_omega_prior / current_variance_2;
-    const float U_i_omega_2 = U_i_omega_prior - (D_i_prior * pull_2);
-    state->U_i_omega = U_i_omega_2;
-    const float gain_i = D_i_prior + weighted_31;
-    const float current_variance_6 = weighted_32 + current_variance_4;
-    const float ratio_3 = current_variance_4 / current_variance_6;
-    const float D_load_2 = D_load_prior * ratio_3;
-    const float pull_3 = U_i_load_prior / current_variance_4;
-    const float U_i_load_2 = U_i_load_prior - (gain_i * pull_3);
-    const float gain_i_2 = weighted_32 + gain_i;
-    const float U_omega_load_2 = U_omega_load_prior - (weighted_26 * pull_3);
-    const float gain_omega = weighted_26 + (U_omega_load_prior * weighted_27);
-    const float excited = ((FU_3 * FU_3) < (2.341638F * current_variance_6)) ? 0.0F : weighted_28;
-    const float share = FU_3 * excited;
-    const float current_variance_8 = current_variance_6 + share;
-    const float ratio_4 = current_variance_6 / current_variance_8;
-    const float D_R_2 = D_R_prior * ratio_4;
-    const float pull_4 = FU_3 / current_variance_6;
-    const float U_i_R_2 = FU_3 - (gain_i_2 * pull_4);
-    const float gain_i_3 = gain_i_2 + share;
-    const float U_omega_R_2 = FU_8 - (gain_omega * pull_4);
-    const float gain_omega_2 = gain_omega + (FU_8 * excited);
-    const float U_load_R_2 = U_load_R_now - (weighted_27 * pull_4);
-    const float gain_load = weighted_27 + (U_load_R_now * excited);
-    const float excited_2 = ((FU_4 * FU_4) < (1663.5071F * current_variance_6)) ? 0.0F : weighted_29;
-    const float share_2 = FU_4 * excited_2;
-    const float current_variance_9 = current_variance_8 + share_2;
-    const float ratio_5 = current_variance_8 / current_variance_9;
-    const float D_k_2 = D_k_prior * ratio_5;
-    const float pull_5 = FU_4 / current_variance_8;
-    const float U_i_k_2 = FU_4 - (gain_i_3 * pull_5);
-    const float gain_i_4 = gain_i_3 + share_2;
-    const float U_omega_k_2 = FU_9 - (gain_omega_2 * pull_5);
-    const float gain_omega_3 = gain_omega_2 + (FU_9 * excited_2);
-    const float U_load_k_2 = U_load_k_now - (gain_load * pull_5);
-    const float gain_load_2 = gain_load + (U_load_k_now * excited_2);
-    const float U_R_k_2 = U_R_k_now - (excited * pull_5);
-    const float gain_R = excited + (U_R_k_now * excited_2);
-    const float excited_3 = ((FU_5 * FU_5) < (0.008722164F * current_variance_6)) ? 0.0F : weighted_30;
-    const float share_3 = FU_5 * excited_3;
-    const float current_variance_10 = current_variance_9 + share_3;
-    const float ratio_6 = current_variance_9 / current_variance_10;
-    const float D_J_2 = D_J_prior * ratio_6;
-    const float pull_6 = FU_5 / current_variance_9;
-    const float U_i_J_2 = FU_5 - (gain_i_4 * pull_6);
-    const float gain_i_5 = gain_i_4 + share_3;
-    const float U_omega_J_2 = FU_10 - (gain_omega_3 * pull_6);
-    const float gain_omega_4 = gain_omega_3 + (FU_10 * excited_3);
-    const float U_load_J_2 = U_load_J_now - (gain_load_2 * pull_6);
-    const float gain_load_3 = gain_load_2 + (U_load_J_now * excited_3);
-    const float U_R_J_2 = U_R_J_now - (gain_R * pull_6);
-    const float gain_R_2 = gain_R + (U_R_J_now * excited_3);
-    const float U_k_J_2 = U_k_J_now - (excited_2 * pull_6);
-    const float gain_k = excited_2 + (U_k_J_now * excited_3);
-    const float current_innovation = current_usable ? current_error : 0.0F;
-    const float current_leaning_now = is_running ? state->current_leaning : 0.0F;
-    const float current_leaning_2 = current_innovation + (0.9209431F * current_leaning_now);
-    const bool current_level = (current_leaning_2 * current_leaning_2) < (68.482376F * current_variance_10);
-    const float current_step = current_innovation / current_variance_10;
-    const float current_surprise_now = current_innovation * current_step;
-    const bool current_ordinary = current_surprise_now < 171.0281F;
-    const float current_weight = 171.0281F / (current_ordinary ? 171.0281F : current_surprise_now);
-    const float current_weighted_step = current_step * current_weight;
-    const float i_correction = gain_i_5 * current_weighted_step;
-    const float omega_correction = gain_omega_4 * current_weighted_step;
-    const float load_correction = gain_load_3 * current_weighted_step;
-    const float R_correction = gain_R_2 * current_weighted_step;
-    const float k_correction = gain_k * current_weighted_step;
-    const float J_correction = excited_3 * current_weighted_step;
-    const float current_surprise_now_2 = is_running ? state->current_surprise : 0.0F;
-    const float current_rise = (current_ordinary ? current_surprise_now : 171.0281F) - current_surprise_now_2;
-    const float current_mean = current_surprise_now_2 + (current_rise * (current_usable ? 0.03125F : 0.0F));
-    state->current_surprise = current_mean;
-
-    /* Correct with speed */
-    const float speed_error = speed_held - omega_prior;
-    const float weighted_36 = D_load_2 * U_omega_load_2;
-    const float weighted_37 = D_R_2 * U_omega_R_2;
-    const float weighted_38 = D_k_2 * U_omega_k_2;
-    const float weighted_39 = D_J_2 * U_omega_J_2;
-    const float weighted_40 = U_omega_load_2 * weighted_36;
-    const float weighted_41 = U_omega_R_2 * weighted_37;
-    const float weighted_42 = U_omega_k_2 * weighted_38;
-    const float weighted_43 = U_omega_J_2 * weighted_39;
-    const float HPH_2_part = weighted_43 + (weighted_42 + (weighted_40 + weighted_41));
-    const float HPH_2 = D_omega_2 + HPH_2_part;
-    const float speed_variance_part = load_torque_noise_variance_speed + (0.31622776F * HPH_2);
-    const float speed_variance = speed_usable ? speed_variance_part : 1e+24F;
-    const float speed_variance_2 = D_omega_2 + speed_variance;
-    const float ratio_7 = speed_variance / speed_variance_2;
-    const float D_omega_3 = D_omega_2 * ratio_7;
-    state->D_omega = D_omega_3;
-    const float gain_i_6 = D_omega_2 * U_i_omega_2;
-    const float speed_variance_4 = weighted_40 + speed_variance_2;
-    const float ratio_8 = speed_variance_2 / speed_variance_4;
-    const float D_load_3 = D_load_2 * ratio_8;
-    const float pull_8 = U_omega_load_2 / speed_variance_2;
-    const float U_i_load_3 = U_i_load_2 - (gain_i_6 * pull_8);
-    state->U_i_load = U_i_load_3;
-    const float gain_i_7 = gain_i_6 + (U_i_load_2 * weighted_36);
-    const float U_omega_load_3 = U_omega_load_2 - (D_omega_2 * pull_8);
-    state->U_omega_load = U_omega_load_3;
-    const float gain_omega_5 = D_omega_2 + weighted_40;
-    const bool excited_4_part = (U_omega_R_2 * U_omega_R_2) < (2.341638F * speed_variance_4);
-    const float excited_4 = excited_4_part ? 0.0F : weighted_37;
-    const float share_4 = U_omega_R_2 * excited_4;
-    const float speed_variance_6 = speed_variance_4 + share_4;
-    const float ratio_9 = speed_variance_4 / speed_variance_6;
-    const float D_R_3 = D_R_2 * ratio_9;
-    state->D_R = D_R_3;
-    const float pull_9 = U_omega_R_2 / speed_variance_4;
-    const float U_i_R_3 = U_i_R_2 - (gain_i_7 * pull_9);
-    state->U_i_R = U_i_R_3;
-    const float gain_i_8 = gain_i_7 + (U_i_R_2 * excited_4);
-    const float U_omega_R_3 = U_omega_R_2 - (gain_omega_5 * pull_9);
-    state->U_omega_R = U_omega_R_3;
-    const float gain_omega_6 = gain_omega_5 + share_4;
-    const float U_load_R_3 = U_load_R_2 - (weighted_36 * pull_9);
-    state->U_load_R = U_load_R_3;
-    const float gain_load_4 = weighted_36 + (U_load_R_2 * excited_4);
-    const bool excited_5_part = (U_omega_k_2 * U_omega_k_2) < (1663.5071F * speed_variance_4);
-    const float excited_5 = excited_5_part ? 0.0F : weighted_38;
-    const float share_5 = U_omega_k_2 * excited_5;
-    const float speed_variance_7 = speed_variance_6 + share_5;
-    const float ratio_10 = speed_variance_6 / speed_variance_7;
-    const float D_k_3 = D_k_2 * ratio_10;
-    state->D_k = D_k_3;
-    const float pull_10 = U_omega_k_2 / speed_variance_6;
-    const float U_i_k_3 = U_i_k_2 - (gain_i_8 * pull_10);
-    state->U_i_k = U_i_k_3;
-    const float gain_i_9 = gain_i_8 + (U_i_k_2 * excited_5);
-    const float U_omega_k_3 = U_omega_k_2 - (gain_omega_6 * pull_10);
-    state->U_omega_k = U_omega_k_3;
-    const float gain_omega_7 = gain_omega_6 + share_5;
-    const float U_load_k_3 = U_load_k_2 - (gain_load_4 * pull_10);
-    state->U_load_k = U_load_k_3;
-    const float gain_load_5 = gain_load_4 + (U_load_k_2 * excited_5);
-    const float U_R_k_3 = U_R_k_2 - (excited_4 * pull_10);
-    state->U_R_k = U_R_k_3;
-    const float gain_R_3 = excited_4 + (U_R_k_2 * excited_5);
-    const bool excited_6_part = (U_omega_J_2 * U_omega_J_2) < (0.008722164F * speed_variance_4);
-    const float excited_6 = excited_6_part ? 0.0F : weighted_39;
-    const float share_6 = U_omega_J_2 * excited_6;
-    const float speed_variance_8 = speed_variance_7 + share_6;
-    const float ratio_11 = speed_variance_7 / speed_variance_8;
-    const float D_J_3 = D_J_2 * ratio_11;
-    state->D_J = D_J_3;
-    const float pull_11 = U_omega_J_2 / speed_variance_7;
-    const float U_i_J_3 = U_i_J_2 - (gain_i_9 * pull_11);
-    state->U_i_J = U_i_J_3;
-    const float gain_i_10 = gain_i_9 + (U_i_J_2 * excited_6);
-    const float U_omega_J_3 = U_omega_J_2 - (gain_omega_7 * pull_11);
-    state->U_omega_J = U_omega_J_3;
-    const float gain_omega_8 = gain_omega_7 + share_6;
-    const float U_load_J_3 = U_load_J_2 - (gain_load_5 * pull_11);
-    state->U_load_J = U_load_J_3;
-    const float gain_load_6 = gain_load_5 + (U_load_J_2 * excited_6);
-    const float U_R_J_3 = U_R_J_2 - (gain_R_3 * pull_11);
-    state->U_R_J = U_R_J_3;
-    const float gain_R_4 = gain_R_3 + (U_R_J_2 * excited_6);
-    const float U_k_J_3 = U_k_J_2 - (excited_5 * pull_11);
-    state->U_k_J = U_k_J_3;
-    const float gain_k_2 = excited_5 + (U_k_J_2 * excited_6);
-    const float speed_innovation = (speed_usable ? speed_error : 0.0F) - omega_correction;
-    const float speed_leaning_now = is_running ? state->speed_leaning : 0.0F;
-    const float speed_leaning_2 = speed_innovation + (0.9209431F * speed_leaning_now);
-    const bool speed_level = (speed_leaning_2 * speed_leaning_2) < (68.482376F * speed_variance_8);
-    const float speed_step = speed_innovation / speed_variance_8;
-    const float speed_surprise_now = speed_innovation * speed_step;
-    const bool speed_ordinary = speed_surprise_now < 168.69763F;
-    const float speed_weight = 168.69763F / (speed_ordinary ? 168.69763F : speed_surprise_now);
-    const float speed_weighted_step = speed_step * speed_weight;
-    const float i_correction_2 = i_correction + (gain_i_10 * speed_weighted_step);
-    const float omega_correction_2 = omega_correction + (gain_omega_8 * speed_weighted_step);
-    const float load_correction_2 = load_correction + (gain_load_6 * speed_weighted_step);
-    const float R_correction_2 = R_correction + (gain_R_4 * speed_weighted_step);
-    const float k_correction_2 = k_correction + (gain_k_2 * speed_weighted_step);
-    const float J_correction_2 = J_correction + (excited_6 * speed_weighted_step);
-    const float speed_surprise_now_2 = is_running ? state->speed_surprise : 0.0F;
-    const float speed_rise = (speed_ordinary ? speed_surprise_now : 168.69763F) - speed_surprise_now_2;
-    const float speed_mean = speed_surprise_now_2 + (speed_rise * (speed_usable ? 0.03125F : 0.0F));
-    state->speed_surprise = speed_mean;
-    const float D_load_opened_part = (current_level && speed_level) ? 0.0F : load_torque_jump_variance_load;
-    const float D_load_opened = D_load_3 + D_load_opened_part;
-    state->D_load = D_load_opened;
-
-    /* Move the estimate, and start again if the filter has diverged */
-    const float whole_change = weighted + i_correction_2;
-    const float whole_change_2 = weighted_2 + omega_correction_2;
-    const float i_new = x_i_now + whole_change;
-    state->x_i = i_new;
-    const float omega_new = x_omega_now + whole_change_2;
-    state->x_omega = omega_new;
-    const float load_new = x_load_now + load_correction_2;
-    state->x_load = load_new;
-    const float R_new = x_R_now + R_correction_2;
-    const bool R_limited_part = R_new < 0.6401283F;
-    const bool R_limited_part_2 = R_new > (-0.6401283F);
-    const float R_limited = R_limited_part_2 ? (R_limited_part ? R_new : 0.6401283F) : (-0.6401283F);
-    state->x_R = R_limited;
-    const float k_new = x_k_now + k_correction_2;
-    const bool k_limited_part = k_new < 0.024016766F;
-    const bool k_limited_part_2 = k_new > (-0.024016766F);
-    const float k_limited = k_limited_part_2 ? (k_limited_part ? k_new : 0.024016766F) : (-0.024016766F);
-    state->x_k = k_limited;
-    const float J_new = x_J_now + J_correction_2;
-    const bool J_limited_part = J_new < 10.488533F;
-    const bool J_limited_part_2 = J_new > (-10.488533F);
-    const float J_limited = J_limited_part_2 ? (J_limited_part ? J_new : 10.488533F) : (-10.488533F);
-    state->x_J = J_limited;
-    const float total_change_part = whole_change + (load_correction_2 + (R_correction_2 + k_correction_2));
-    const float total_change = J_correction_2 + (whole_change_2 + total_change_part);
-    const bool healthy = ((current_mean < 19.2413F) && (speed_mean < 16.927223F)) && (load_torque_fn_abs(total_change) < 1e+18F);
-    const float running_next = healthy ? 1.0F : 0.0F;
-    state->running = running_next;
-    const float current_leaning_next = current_level ? current_leaning_2 : 0.0F;
-    state->current_leaning = current_leaning_next;
-    const float speed_leaning_next = speed_level ? speed_leaning_2 : 0.0F;
-    state->speed_leaning = speed_leaning_next;
-
-    /* The targets, and whether the filter is sure enough of them */
-    const float weighted_44 = D_R_3 * U_load_R_3;
-    const float weighted_45 = D_k_3 * U_load_k_3;
-    const float weighted_46 = D_J_3 * U_load_J_3;
-    const float target_variance_part = D_load_opened + ((U_load_R_3 * weighted_44) + (U_load_k_3 * weighted_45));
-    const float target_variance = (U_load_J_3 * weighted_46) + target_variance_part;
-
-    /* Count the samples since a reset, a lost sample or an excursion */
-    const float settled_now = healthy ? state->settled : 0.0F;
-    const bool warming = settled_now < 2.0F;
-    const bool alarmed = state->alarm > 0.0F;
-    const float settled_next_part = settled_now - 1.0F;
-    const float settled_next_part_2 = 1.0F + settled_now;
-    const float settled_next = lost ? ((settled_now > 1.0F) ? settled_next_part : 0.0F) : (warming ? settled_next_part_2 : settled_now);
-    state->settled = settled_next;
-    const float alarm_next_part = state->alarm - 1.0F;
-    const float alarm_next = outside ? 1.0F : (alarmed ? alarm_next_part : state->alarm);
-    state->alarm = alarm_next;
-
-    /* Keep each estimate within its bounds */
-    const bool torque_part = load_new < load_torque_torque_bounds[1];
-    const bool torque_part_2 = load_torque_torque_bounds[0] < load_new;
-    const float torque = torque_part_2 ? (torque_part ? load_new : load_torque_torque_bounds[1]) : load_torque_torque_bounds[0];
-
-    /* Status */
-    const bool status_part = (J_limited_part_2 && R_limited_part_2) && k_limited_part_2;
-    const bool status_part_2 = ((status_part && J_limited_part) && R_limited_part) && k_limited_part;
-    const bool status_part_3 = ((alarmed || outside) || (!status_part_2)) || (!(torque_part && torque_part_2));
-    const bool status_part_4 = ((!voltage_finite) || (!current_finite)) || (!speed_finite);
+    load_torque_check_sensors(state, sensors, &work);
+    load_torque_start(state);
+    load_torque_predict(state, &work);
+    load_torque_propagate_covariance(state, &work);
+    load_torque_predict_readings(state, &work);
+    load_torque_update_current(state, &work);
+    load_torque_update_speed(state, &work);
+    load_torque_correct(state, &work);
+    load_torque_read_targets(state, &work);
+    load_torque_count_samples(state, &work);
+    load_torque_bound_estimates(&work);
 
     /* Results */
-    estimates->torque = torque;
-    if (warming || (!(target_variance < 6.8863825e-05F))) {
+    estimates->torque = work.torque;
+    if (work.warming || work.unsure) {
         status |= LOAD_TORQUE_WARMING_UP;
     }
-    if (status_part_3) {
+    if (work.outside || work.alarmed || work.saturated || work.torque_at_bound) {
         status |= LOAD_TORQUE_OUTSIDE_ENVELOPE;
     }
-    if (status_part_4) {
+    if (work.not_finite) {
         status |= LOAD_TORQUE_NOT_FINITE;
     }
+
+    /* Keep the rest for the next step */
+    state->D[LOAD_TORQUE_X_i] = work.D_i;
+    state->D[LOAD_TORQUE_X_omega] = work.D_omega;
 
     return status;
 }

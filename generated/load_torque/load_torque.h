@@ -10,15 +10,17 @@
  * sensor current = i
  * sensor speed = omega
  * estimate torque = load
+ *
+ * Each step integrates the rates with 1 exponential Euler step,
+ * then adds K * (reading - prediction) for each sensor that corrects,
+ * where K = P H' / (H P H' + R) with P = U D U'.
  * L is not estimated, and stays at 0.0004.
  * viscous is not estimated, and stays at 2e-05.
  * current bias is not estimated, and stays at 0.
  * The input load is estimated as a random walk.
- * Each step integrates the rates with 1 exponential Euler step,
- * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
- *     U'.
+ * The Jacobian F of a step is that of the scheme, to second order in the step h, where A is that of the rates.
  *
- * One step takes 514 operations in float. The state takes 152 bytes.
+ * One step takes 509 operations in float. The state takes 152 bytes.
  */
 #ifndef ESTIGEN_H_load_torque
 #define ESTIGEN_H_load_torque
@@ -62,41 +64,15 @@ typedef struct {
     float voltage_last; /* The last usable voltage */
     float current_last; /* The last usable current */
     float speed_last; /* The last usable speed */
-    float running; /* Counts the first samples. At zero the filter starts from its prior */
-    float x_i; /* The estimate of i */
-    float x_omega; /* The estimate of omega */
-    float x_load; /* The estimate of load */
-    float x_R; /* The estimate of R, less its nominal value */
-    float x_k; /* The estimate of k, less its nominal value */
-    float x_J; /* The estimate of J, less its nominal value, in units of 1.52588e-05 */
-    float D_i; /* The variance of i, given the later estimates */
-    float D_omega; /* The variance of omega, given the later estimates */
-    float D_load; /* The variance of load, given the later estimates */
-    float D_R; /* The variance of R, given the later estimates */
-    float D_k; /* The variance of k, given the later estimates */
-    float D_J; /* The variance of J, given the later estimates */
-    float U_i_omega; /* How the error of i follows that of omega */
-    float U_i_load; /* How the error of i follows that of load */
-    float U_omega_load; /* How the error of omega follows that of load */
-    float U_i_R; /* How the error of i follows that of R */
-    float U_omega_R; /* How the error of omega follows that of R */
-    float U_load_R; /* How the error of load follows that of R */
-    float U_i_k; /* How the error of i follows that of k */
-    float U_omega_k; /* How the error of omega follows that of k */
-    float U_load_k; /* How the error of load follows that of k */
-    float U_R_k; /* How the error of R follows that of k */
-    float U_i_J; /* How the error of i follows that of J */
-    float U_omega_J; /* How the error of omega follows that of J */
-    float U_load_J; /* How the error of load follows that of J */
-    float U_R_J; /* How the error of R follows that of J */
-    float U_k_J; /* How the error of k follows that of J */
-    float voltage_before; /* The value of voltage in the last step */
-    float current_leaning; /* A fading sum of the innovations of current */
-    float speed_leaning; /* A fading sum of the innovations of speed */
-    float current_surprise; /* The running mean of the normalised squared innovation of current */
-    float speed_surprise; /* The running mean of the normalised squared innovation of speed */
-    float settled; /* Samples of warm-up done */
-    float alarm; /* Samples for which an excursion still affects the estimate */
+    int32_t age; /* Samples since the start, for as long as that matters */
+    float x[6]; /* The estimate; a parameter less its nominal value; J in units of 1.52588e-05 (i, omega, load, R, k, J) */
+    float D[6]; /* The diagonal factor of the covariance P = U D U' (i, omega, load, R, k, J) */
+    float U[15]; /* The unit triangular factor of P, above its diagonal (i omega, i load, omega load, i R, omega R, load R, i k, omega k, load k, R k, i J, omega J, load J, R J, k J) */
+    float last_input[1]; /* The measured inputs of the last step (voltage) */
+    float innovation_sum[2]; /* A fading sum of the innovations (current, speed) */
+    float running_mean[2]; /* The running mean of the normalised innovation squared (current, speed) */
+    int32_t settled; /* Samples of warm-up done */
+    int32_t alarm; /* Samples for which an excursion still affects the estimate */
 } load_torque_state;
 
 /* Start afresh. Call it before the first step. */

@@ -11,11 +11,13 @@
  * sensor y = x1
  * estimate x2_hat = x2
  * estimate x3_hat = x3
- * Each step integrates the rates with 1 fourth-order Runge-Kutta step,
- * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
- *     U'.
  *
- * One step takes 466 operations in float. The state takes 128 bytes.
+ * Each step integrates the rates with 1 fourth-order Runge-Kutta step,
+ * then adds K * (reading - prediction) for each sensor that corrects,
+ * where K = P H' / (H P H' + R) with P = U D U'.
+ * The Jacobian F of a step is that of the scheme, to second order in the step h, where A is that of the rates.
+ *
+ * One step takes 460 operations in float. The state takes 128 bytes.
  */
 #include "lorenz.h"
 
@@ -42,6 +44,24 @@
 #pragma GCC optimize("no-unsafe-math-optimizations", "no-associative-math", "no-reciprocal-math", "fp-contract=off")
 #endif
 
+enum {
+    LORENZ_X_x2, LORENZ_X_x3, LORENZ_X_x1, LORENZ_X_sigma, LORENZ_X_rho, LORENZ_X_beta
+};
+
+enum {
+    LORENZ_U_x2_x3, LORENZ_U_x2_x1, LORENZ_U_x3_x1, LORENZ_U_x2_sigma, LORENZ_U_x3_sigma, LORENZ_U_x1_sigma,
+    LORENZ_U_x2_rho, LORENZ_U_x3_rho, LORENZ_U_x1_rho, LORENZ_U_sigma_rho, LORENZ_U_x2_beta, LORENZ_U_x3_beta,
+    LORENZ_U_x1_beta, LORENZ_U_sigma_beta, LORENZ_U_rho_beta
+};
+
+enum {
+    LORENZ_Y_y
+};
+
+enum {
+    LORENZ_Z_x2_hat, LORENZ_Z_x3_hat
+};
+
 /* The envelope of y */
 static const float lorenz_y_envelope[2] = {
     -26.44495F, 26.98821F,
@@ -52,23 +72,44 @@ static const float lorenz_y_plausible[2] = {
     -560.7766F, 561.3198F,
 };
 
-/* The variance of x2 at a start */
+/* Nominal value */
+static const float lorenz_sigma = 10.0F;
+
+/* Nominal value */
+static const float lorenz_rho = 28.0F;
+
+/* Nominal value */
+static const float lorenz_beta = 3.34F;
+
+/* The estimate of x2 at a start */
+static const float lorenz_initial_x2 = 0.23164114F;
+
+/* The estimate of x3 at a start */
+static const float lorenz_initial_x3 = 24.255182F;
+
+/* The estimate of x1 at a start */
+static const float lorenz_initial_x1 = 0.21808867F;
+
+/* The entry of D for x2 at a start */
 static const float lorenz_prior_variance_x2 = 106.301575F;
 
-/* The variance of x3 at a start */
+/* The entry of D for x3 at a start */
 static const float lorenz_prior_variance_x3 = 587.85376F;
 
-/* The variance of x1 at a start */
+/* The entry of D for x1 at a start */
 static const float lorenz_prior_variance_x1 = 85.89509F;
 
-/* The variance of sigma at a start */
+/* The entry of D for sigma at a start */
 static const float lorenz_prior_variance_sigma = 1.000101F;
 
-/* The variance of rho at a start */
+/* The entry of D for rho at a start */
 static const float lorenz_prior_variance_rho = 7.8407917F;
 
-/* The variance of beta at a start */
+/* The entry of D for beta at a start */
 static const float lorenz_prior_variance_beta = 0.11156727F;
+
+/* Seconds between steps [s] */
+static const float lorenz_sample_time = 0.01F;
 
 /* The variance that a step adds to sigma */
 static const float lorenz_process_variance_sigma = 2.4940174e-08F;
@@ -79,8 +120,71 @@ static const float lorenz_process_variance_rho = 1.9553097e-07F;
 /* The variance that a step adds to beta */
 static const float lorenz_process_variance_beta = 2.782226e-09F;
 
+/* The least entry of D, as a share of its prior */
+static const float lorenz_variance_floor = 1e-14F;
+
+/* The largest entry of D, as a multiple of its prior */
+static const float lorenz_variance_ceiling = 100.0F;
+
 /* The variance of the noise on y */
 static const float lorenz_noise_variance_y = 0.21552221F;
+
+/* The share of H P H' that is added to R */
+static const float lorenz_underweighting = 0.31622776F;
+
+/* The variance of a sensor without a value */
+static const float lorenz_absent_variance = 1e+24F;
+
+/* Below this times S, (H U)^2 teaches sigma nothing */
+static const float lorenz_dead_zone_sigma = 0.002365555F;
+
+/* Below this times S, (H U)^2 teaches rho nothing */
+static const float lorenz_dead_zone_rho = 0.00030172893F;
+
+/* Below this times S, (H U)^2 teaches beta nothing */
+static const float lorenz_dead_zone_beta = 0.021205088F;
+
+/* A larger NIS of y is an outlier */
+static const float lorenz_gate_y = 87.89345F;
+
+/* The weight of a sample in a running mean */
+static const float lorenz_smoothing = 0.03125F;
+
+/* A larger mean NIS of y is divergence */
+static const float lorenz_nis_limit_y = 11.979903F;
+
+/* The lowest estimate of sigma */
+static const float lorenz_lowest_sigma = -8.0004F;
+
+/* The highest estimate of sigma */
+static const float lorenz_highest_sigma = 8.0004F;
+
+/* The lowest estimate of rho */
+static const float lorenz_lowest_rho = -22.40112F;
+
+/* The highest estimate of rho */
+static const float lorenz_highest_rho = 22.40112F;
+
+/* The lowest estimate of beta */
+static const float lorenz_lowest_beta = -2.6721337F;
+
+/* The highest estimate of beta */
+static const float lorenz_highest_beta = 2.6721337F;
+
+/* A larger step has left the numbers */
+static const float lorenz_largest_step = 1e+18F;
+
+/* Above this variance, x2_hat is not valid */
+static const float lorenz_variance_limit_x2_hat = 0.4907685F;
+
+/* Above this variance, x3_hat is not valid */
+static const float lorenz_variance_limit_x3_hat = 10.788249F;
+
+/* Samples until the estimate is valid */
+static const int32_t lorenz_warm_up = 2;
+
+/* Samples for which a lost or outlying value is felt */
+static const int32_t lorenz_recovery = 1;
 
 /* The bounds of x2_hat */
 static const float lorenz_x2_hat_bounds[2] = {
@@ -122,408 +226,637 @@ static void lorenz_fn_put(volatile float *place, float x)
     *place = x;
 }
 
+/* What the functions below hand on to each other within one call. An optimising compiler keeps it in registers. */
+typedef struct {
+    bool y_usable;
+    bool not_finite;
+    bool outside;
+    float at[6];
+    float rate[6];
+    float at_x2;
+    float at_x3;
+    float at_x1;
+    float A[6][6];
+    float at_x2_2;
+    float at_x3_2;
+    float at_x1_2;
+    float F_x2_x3;
+    float F_x2_x1;
+    float F_x2_sigma;
+    float F_x2_rho;
+    float F_x2_beta;
+    float F_x3_x2;
+    float F_x3_x1;
+    float F_x3_sigma;
+    float F_x3_rho;
+    float F_x3_beta;
+    float F_x1_x2;
+    float F_x1_x3;
+    float F_x1_sigma;
+    float F_x1_rho;
+    float F_x2_x2;
+    float F_x3_x3;
+    float F_x1_x1;
+    float change[6];
+    float U_x2_sigma;
+    float U_x2_rho;
+    float U_x2_beta;
+    float U_x3_sigma;
+    float U_x3_rho;
+    float U_x3_beta;
+    float predicted[1];
+    float D_x1;
+    float correction[6];
+    bool y_consistent;
+    bool healthy;
+    bool saturated;
+    float target[2];
+    bool unsure;
+    bool warming;
+    bool alarmed;
+    float x2_hat;
+    bool x2_hat_at_bound;
+    float x3_hat;
+    bool x3_hat_at_bound;
+} lorenz_work;
+
+/* Check each sensor against its limits, and hold its last usable value. */
+static void lorenz_check_sensors(lorenz_state *state, const lorenz_sensors *sensors, lorenz_work *work)
+{
+    /* y */
+    const bool y_finite = lorenz_fn_abs(sensors->y) <= FLT_MAX;
+    const bool y_inside = (sensors->y >= lorenz_y_envelope[0]) && (sensors->y <= lorenz_y_envelope[1]);
+    work->y_usable = (sensors->y >= lorenz_y_plausible[0]) && (sensors->y <= lorenz_y_plausible[1]);
+    state->y_last = work->y_usable ? sensors->y : state->y_last;
+    work->not_finite = !y_finite;
+    work->outside = y_finite && (!y_inside);
+}
+
+/* Start from the prior after a reset or a divergence. */
+static void lorenz_start(lorenz_state *state)
+{
+    const bool starting = state->age < 1;
+    if (starting) {
+        state->x[LORENZ_X_x2] = lorenz_initial_x2;
+        state->x[LORENZ_X_x3] = lorenz_initial_x3;
+        state->x[LORENZ_X_x1] = lorenz_initial_x1;
+        state->x[LORENZ_X_sigma] = 0.0F;
+        state->x[LORENZ_X_rho] = 0.0F;
+        state->x[LORENZ_X_beta] = 0.0F;
+        state->D[LORENZ_X_x2] = lorenz_prior_variance_x2;
+        state->D[LORENZ_X_x3] = lorenz_prior_variance_x3;
+        state->D[LORENZ_X_x1] = lorenz_prior_variance_x1;
+        state->D[LORENZ_X_sigma] = lorenz_prior_variance_sigma;
+        state->D[LORENZ_X_rho] = lorenz_prior_variance_rho;
+        state->D[LORENZ_X_beta] = lorenz_prior_variance_beta;
+        state->U[LORENZ_U_x2_x3] = 0.0F;
+        state->U[LORENZ_U_x2_x1] = 0.0F;
+        state->U[LORENZ_U_x3_x1] = 0.0F;
+        state->U[LORENZ_U_x2_sigma] = 0.0F;
+        state->U[LORENZ_U_x3_sigma] = 0.0F;
+        state->U[LORENZ_U_x1_sigma] = 0.0F;
+        state->U[LORENZ_U_x2_rho] = 0.0F;
+        state->U[LORENZ_U_x3_rho] = 0.0F;
+        state->U[LORENZ_U_x1_rho] = 0.0F;
+        state->U[LORENZ_U_sigma_rho] = 0.0F;
+        state->U[LORENZ_U_x2_beta] = 0.0F;
+        state->U[LORENZ_U_x3_beta] = 0.0F;
+        state->U[LORENZ_U_x1_beta] = 0.0F;
+        state->U[LORENZ_U_sigma_beta] = 0.0F;
+        state->U[LORENZ_U_rho_beta] = 0.0F;
+        state->running_mean[LORENZ_Y_y] = 0.0F;
+    }
+}
+
+/* The rates of the states. */
+static void lorenz_rates(lorenz_work *work)
+{
+    const float x1 = work->at[LORENZ_X_x1];
+    const float rho = work->at[LORENZ_X_rho];
+    const float x3 = work->at[LORENZ_X_x3];
+    const float x2 = work->at[LORENZ_X_x2];
+    const float beta = work->at[LORENZ_X_beta];
+    const float sigma = work->at[LORENZ_X_sigma];
+
+    /* d(x2)/dt = x1*(rho - x3) - x2 */
+    work->rate[LORENZ_X_x2] = (x1 * (rho - x3)) - x2;
+
+    /* d(x3)/dt = x1*x2 - beta*x3 */
+    work->rate[LORENZ_X_x3] = (x2 * x1) - (x3 * beta);
+
+    /* d(x1)/dt = sigma*(x2 - x1) */
+    work->rate[LORENZ_X_x1] = sigma * (x2 - x1);
+}
+
+/* The rates of the states, and their Jacobian times the step. */
+static void lorenz_linearised_rates(lorenz_work *work)
+{
+    const float rho = work->at[LORENZ_X_rho];
+    const float at_x3 = work->at_x3;
+    const float at_x1 = work->at_x1;
+    const float at_x2 = work->at_x2;
+    const float beta = work->at[LORENZ_X_beta];
+    const float sigma = work->at[LORENZ_X_sigma];
+
+    /* d(x2)/dt = x1*(rho - x3) - x2 */
+    const float rate_x2_part = rho - at_x3;
+    work->rate[LORENZ_X_x2] = (at_x1 * rate_x2_part) - at_x2;
+
+    /* d(x3)/dt = x1*x2 - beta*x3 */
+    work->rate[LORENZ_X_x3] = (at_x2 * at_x1) - (beta * at_x3);
+
+    /* d(x1)/dt = sigma*(x2 - x1) */
+    const float rate_x1_part = at_x2 - at_x1;
+    work->rate[LORENZ_X_x1] = sigma * rate_x1_part;
+
+    /* The Jacobian */
+    const float A_x2_x3_part = lorenz_sample_time * at_x1;
+    work->A[LORENZ_X_x2][LORENZ_X_x2] = -lorenz_sample_time;
+    work->A[LORENZ_X_x2][LORENZ_X_x3] = -A_x2_x3_part;
+    work->A[LORENZ_X_x2][LORENZ_X_x1] = lorenz_sample_time * rate_x2_part;
+    work->A[LORENZ_X_x2][LORENZ_X_rho] = A_x2_x3_part;
+    work->A[LORENZ_X_x3][LORENZ_X_x2] = A_x2_x3_part;
+    work->A[LORENZ_X_x3][LORENZ_X_x3] = -(beta * lorenz_sample_time);
+    work->A[LORENZ_X_x3][LORENZ_X_x1] = lorenz_sample_time * at_x2;
+    work->A[LORENZ_X_x3][LORENZ_X_beta] = -(lorenz_sample_time * at_x3);
+    const float A_x1_x1_part = sigma * lorenz_sample_time;
+    work->A[LORENZ_X_x1][LORENZ_X_x2] = A_x1_x1_part;
+    work->A[LORENZ_X_x1][LORENZ_X_x1] = -A_x1_x1_part;
+    work->A[LORENZ_X_x1][LORENZ_X_sigma] = lorenz_sample_time * rate_x1_part;
+}
+
+/* The rates of the states. */
+static void lorenz_rates_2(lorenz_work *work)
+{
+    const float at_x1 = work->at_x1_2;
+    const float rho = work->at[LORENZ_X_rho];
+    const float at_x3 = work->at_x3_2;
+    const float at_x2 = work->at_x2_2;
+    const float beta = work->at[LORENZ_X_beta];
+    const float sigma = work->at[LORENZ_X_sigma];
+
+    /* d(x2)/dt = x1*(rho - x3) - x2 */
+    work->rate[LORENZ_X_x2] = (at_x1 * (rho - at_x3)) - at_x2;
+
+    /* d(x3)/dt = x1*x2 - beta*x3 */
+    work->rate[LORENZ_X_x3] = (at_x2 * at_x1) - (beta * at_x3);
+
+    /* d(x1)/dt = sigma*(x2 - x1) */
+    work->rate[LORENZ_X_x1] = sigma * (at_x2 - at_x1);
+}
+
+/* The rates of the states. */
+static void lorenz_rates_3(lorenz_work *work)
+{
+    const float x1 = work->at[LORENZ_X_x1];
+    const float rho = work->at[LORENZ_X_rho];
+    const float x3 = work->at[LORENZ_X_x3];
+    const float x2 = work->at[LORENZ_X_x2];
+    const float beta = work->at[LORENZ_X_beta];
+    const float sigma = work->at[LORENZ_X_sigma];
+
+    /* d(x2)/dt = x1*(rho - x3) - x2 */
+    work->rate[LORENZ_X_x2] = (x1 * (rho - x3)) - x2;
+
+    /* d(x3)/dt = x1*x2 - beta*x3 */
+    work->rate[LORENZ_X_x3] = (x2 * x1) - (beta * x3);
+
+    /* d(x1)/dt = sigma*(x2 - x1) */
+    work->rate[LORENZ_X_x1] = sigma * (x2 - x1);
+}
+
+/* Move the estimate on by one sample, with 1 fourth-order Runge-Kutta step. */
+static void lorenz_predict(const lorenz_state *state, lorenz_work *work)
+{
+    work->at[LORENZ_X_x2] = state->x[LORENZ_X_x2];
+    work->at[LORENZ_X_x3] = state->x[LORENZ_X_x3];
+    work->at[LORENZ_X_x1] = state->x[LORENZ_X_x1];
+    work->at[LORENZ_X_sigma] = lorenz_sigma + state->x[LORENZ_X_sigma];
+    work->at[LORENZ_X_rho] = lorenz_rho + state->x[LORENZ_X_rho];
+    work->at[LORENZ_X_beta] = lorenz_beta + state->x[LORENZ_X_beta];
+    lorenz_rates(work);
+    const float rate_x2 = work->rate[LORENZ_X_x2];
+    const float rate_x3 = work->rate[LORENZ_X_x3];
+    const float rate_x1 = work->rate[LORENZ_X_x1];
+    const float at_x2_part = 0.5F * lorenz_sample_time;
+    work->at_x2 = work->at[LORENZ_X_x2] + (rate_x2 * at_x2_part);
+    work->at_x3 = work->at[LORENZ_X_x3] + (rate_x3 * at_x2_part);
+    work->at_x1 = work->at[LORENZ_X_x1] + (rate_x1 * at_x2_part);
+    lorenz_linearised_rates(work);
+    const float rate_x2_2 = work->rate[LORENZ_X_x2];
+    const float rate_x3_2 = work->rate[LORENZ_X_x3];
+    const float rate_x1_2 = work->rate[LORENZ_X_x1];
+    work->at_x2_2 = work->at[LORENZ_X_x2] + (at_x2_part * rate_x2_2);
+    work->at_x3_2 = work->at[LORENZ_X_x3] + (at_x2_part * rate_x3_2);
+    work->at_x1_2 = work->at[LORENZ_X_x1] + (at_x2_part * rate_x1_2);
+    lorenz_rates_2(work);
+    const float rate_x2_3 = work->rate[LORENZ_X_x2];
+    const float rate_x3_3 = work->rate[LORENZ_X_x3];
+    const float rate_x1_3 = work->rate[LORENZ_X_x1];
+    work->at[LORENZ_X_x2] = work->at[LORENZ_X_x2] + (lorenz_sample_time * rate_x2_3);
+    work->at[LORENZ_X_x3] = work->at[LORENZ_X_x3] + (lorenz_sample_time * rate_x3_3);
+    work->at[LORENZ_X_x1] = work->at[LORENZ_X_x1] + (lorenz_sample_time * rate_x1_3);
+    lorenz_rates_3(work);
+    const float rate_x2_4 = work->rate[LORENZ_X_x2];
+    const float rate_x3_4 = work->rate[LORENZ_X_x3];
+    const float rate_x1_4 = work->rate[LORENZ_X_x1];
+    const float change_x2_part = 0.16666667F * lorenz_sample_time;
+    const float change_x2_part_2 = 0.33333334F * lorenz_sample_time;
+    const float F_x2_x2_part = 0.5F * work->A[LORENZ_X_x2][LORENZ_X_x3];
+    const float F_x2_x2_part_2 = 0.5F * work->A[LORENZ_X_x2][LORENZ_X_x1];
+    const float F_x3_x2_part = 0.5F * work->A[LORENZ_X_x3][LORENZ_X_x2];
+    const float F_x3_x2_part_2 = 0.5F * work->A[LORENZ_X_x3][LORENZ_X_x1];
+    const float F_x1_x2_part = 0.5F * work->A[LORENZ_X_x1][LORENZ_X_x2];
+    const float F_x2_x2_part_3 = 1.0F + (0.5F * work->A[LORENZ_X_x2][LORENZ_X_x2]);
+    const float F_x3_x2_part_3 = 1.0F + (0.5F * work->A[LORENZ_X_x3][LORENZ_X_x3]);
+    const float F_x1_x2_part_2 = 1.0F + (0.5F * work->A[LORENZ_X_x1][LORENZ_X_x1]);
+    work->F_x2_x3 = (work->A[LORENZ_X_x2][LORENZ_X_x3] * F_x2_x2_part_3)
+        + (work->A[LORENZ_X_x3][LORENZ_X_x3] * F_x2_x2_part);
+    work->F_x2_x1 = (work->A[LORENZ_X_x2][LORENZ_X_x1] * F_x2_x2_part_3)
+        + (work->A[LORENZ_X_x3][LORENZ_X_x1] * F_x2_x2_part) + (work->A[LORENZ_X_x1][LORENZ_X_x1] * F_x2_x2_part_2);
+    work->F_x2_sigma = work->A[LORENZ_X_x1][LORENZ_X_sigma] * F_x2_x2_part_2;
+    work->F_x2_rho = work->A[LORENZ_X_x2][LORENZ_X_rho] * F_x2_x2_part_3;
+    work->F_x2_beta = work->A[LORENZ_X_x3][LORENZ_X_beta] * F_x2_x2_part;
+    work->F_x3_x2 = (work->A[LORENZ_X_x2][LORENZ_X_x2] * F_x3_x2_part)
+        + (work->A[LORENZ_X_x3][LORENZ_X_x2] * F_x3_x2_part_3)
+        + (work->A[LORENZ_X_x1][LORENZ_X_x2] * F_x3_x2_part_2);
+    work->F_x3_x1 = (work->A[LORENZ_X_x2][LORENZ_X_x1] * F_x3_x2_part)
+        + (work->A[LORENZ_X_x3][LORENZ_X_x1] * F_x3_x2_part_3)
+        + (work->A[LORENZ_X_x1][LORENZ_X_x1] * F_x3_x2_part_2);
+    work->F_x3_sigma = work->A[LORENZ_X_x1][LORENZ_X_sigma] * F_x3_x2_part_2;
+    work->F_x3_rho = work->A[LORENZ_X_x2][LORENZ_X_rho] * F_x3_x2_part;
+    work->F_x3_beta = work->A[LORENZ_X_x3][LORENZ_X_beta] * F_x3_x2_part_3;
+    work->F_x1_x2 = (work->A[LORENZ_X_x2][LORENZ_X_x2] * F_x1_x2_part)
+        + (work->A[LORENZ_X_x1][LORENZ_X_x2] * F_x1_x2_part_2);
+    work->F_x1_x3 = work->A[LORENZ_X_x2][LORENZ_X_x3] * F_x1_x2_part;
+    work->F_x1_sigma = work->A[LORENZ_X_x1][LORENZ_X_sigma] * F_x1_x2_part_2;
+    work->F_x1_rho = work->A[LORENZ_X_x2][LORENZ_X_rho] * F_x1_x2_part;
+    work->F_x2_x2 = (work->A[LORENZ_X_x2][LORENZ_X_x2] * F_x2_x2_part_3)
+        + (work->A[LORENZ_X_x3][LORENZ_X_x2] * F_x2_x2_part) + (work->A[LORENZ_X_x1][LORENZ_X_x2] * F_x2_x2_part_2)
+        + 1.0F;
+    work->F_x3_x3 = (work->A[LORENZ_X_x2][LORENZ_X_x3] * F_x3_x2_part)
+        + (work->A[LORENZ_X_x3][LORENZ_X_x3] * F_x3_x2_part_3) + 1.0F;
+    work->F_x1_x1 = (work->A[LORENZ_X_x2][LORENZ_X_x1] * F_x1_x2_part)
+        + (work->A[LORENZ_X_x1][LORENZ_X_x1] * F_x1_x2_part_2) + 1.0F;
+
+    /* What the step adds, within each variable's limits */
+    work->change[LORENZ_X_x2] = ((rate_x2 + rate_x2_4) * change_x2_part)
+        + ((rate_x2_2 + rate_x2_3) * change_x2_part_2);
+    work->change[LORENZ_X_x3] = ((rate_x3 + rate_x3_4) * change_x2_part)
+        + ((rate_x3_2 + rate_x3_3) * change_x2_part_2);
+    work->change[LORENZ_X_x1] = ((rate_x1 + rate_x1_4) * change_x2_part)
+        + ((rate_x1_2 + rate_x1_3) * change_x2_part_2);
+}
+
+/* P = F P F' + G W G' + Q, where W is the noise of the inputs. */
+static void lorenz_propagate_covariance(lorenz_state *state, lorenz_work *work)
+{
+    const float D_x2_part = lorenz_prior_variance_x2 * lorenz_variance_ceiling;
+    const float D_x3_part = lorenz_prior_variance_x3 * lorenz_variance_ceiling;
+    const float D_x1_part = lorenz_prior_variance_x1 * lorenz_variance_ceiling;
+
+    /* W = [F U, G] */
+    const float W_x2_x3 = work->F_x2_x3 + (state->U[LORENZ_U_x2_x3] * work->F_x2_x2);
+    const float W_x2_x1 = (state->U[LORENZ_U_x2_x1] * work->F_x2_x2) + (state->U[LORENZ_U_x3_x1] * work->F_x2_x3)
+        + work->F_x2_x1;
+    const float W_x3_x3 = work->F_x3_x3 + (state->U[LORENZ_U_x2_x3] * work->F_x3_x2);
+    const float W_x3_x1 = (state->U[LORENZ_U_x2_x1] * work->F_x3_x2) + (state->U[LORENZ_U_x3_x1] * work->F_x3_x3)
+        + work->F_x3_x1;
+    const float W_x1_x3 = work->F_x1_x3 + (state->U[LORENZ_U_x2_x3] * work->F_x1_x2);
+    const float W_x1_x1 = (state->U[LORENZ_U_x2_x1] * work->F_x1_x2) + (state->U[LORENZ_U_x3_x1] * work->F_x1_x3)
+        + work->F_x1_x1;
+    work->U_x2_sigma = (state->U[LORENZ_U_x2_sigma] * work->F_x2_x2) + (state->U[LORENZ_U_x3_sigma] * work->F_x2_x3)
+        + (state->U[LORENZ_U_x1_sigma] * work->F_x2_x1) + work->F_x2_sigma;
+    work->U_x2_rho = (state->U[LORENZ_U_x2_rho] * work->F_x2_x2) + (state->U[LORENZ_U_x3_rho] * work->F_x2_x3)
+        + (state->U[LORENZ_U_x1_rho] * work->F_x2_x1) + (state->U[LORENZ_U_sigma_rho] * work->F_x2_sigma)
+        + work->F_x2_rho;
+    work->U_x2_beta = (state->U[LORENZ_U_x2_beta] * work->F_x2_x2) + (state->U[LORENZ_U_x3_beta] * work->F_x2_x3)
+        + (state->U[LORENZ_U_x1_beta] * work->F_x2_x1) + (state->U[LORENZ_U_sigma_beta] * work->F_x2_sigma)
+        + (state->U[LORENZ_U_rho_beta] * work->F_x2_rho) + work->F_x2_beta;
+    work->U_x3_sigma = (state->U[LORENZ_U_x2_sigma] * work->F_x3_x2) + (state->U[LORENZ_U_x3_sigma] * work->F_x3_x3)
+        + (state->U[LORENZ_U_x1_sigma] * work->F_x3_x1) + work->F_x3_sigma;
+    work->U_x3_rho = (state->U[LORENZ_U_x2_rho] * work->F_x3_x2) + (state->U[LORENZ_U_x3_rho] * work->F_x3_x3)
+        + (state->U[LORENZ_U_x1_rho] * work->F_x3_x1) + (state->U[LORENZ_U_sigma_rho] * work->F_x3_sigma)
+        + work->F_x3_rho;
+    work->U_x3_beta = (state->U[LORENZ_U_x2_beta] * work->F_x3_x2) + (state->U[LORENZ_U_x3_beta] * work->F_x3_x3)
+        + (state->U[LORENZ_U_x1_beta] * work->F_x3_x1) + (state->U[LORENZ_U_sigma_beta] * work->F_x3_sigma)
+        + (state->U[LORENZ_U_rho_beta] * work->F_x3_rho) + work->F_x3_beta;
+    state->U[LORENZ_U_x1_sigma] = (state->U[LORENZ_U_x2_sigma] * work->F_x1_x2)
+        + (state->U[LORENZ_U_x3_sigma] * work->F_x1_x3) + (state->U[LORENZ_U_x1_sigma] * work->F_x1_x1)
+        + work->F_x1_sigma;
+    state->U[LORENZ_U_x1_rho] = (state->U[LORENZ_U_x2_rho] * work->F_x1_x2)
+        + (state->U[LORENZ_U_x3_rho] * work->F_x1_x3) + (state->U[LORENZ_U_x1_rho] * work->F_x1_x1)
+        + (state->U[LORENZ_U_sigma_rho] * work->F_x1_sigma) + work->F_x1_rho;
+    state->U[LORENZ_U_x1_beta] = (state->U[LORENZ_U_x2_beta] * work->F_x1_x2)
+        + (state->U[LORENZ_U_x3_beta] * work->F_x1_x3) + (state->U[LORENZ_U_x1_beta] * work->F_x1_x1)
+        + (state->U[LORENZ_U_sigma_beta] * work->F_x1_sigma) + (state->U[LORENZ_U_rho_beta] * work->F_x1_rho);
+
+    /* Make the rows of W above x1 orthogonal to it, with the weights D and Q */
+    const float weighted_x1_x2 = state->D[LORENZ_X_x2] * work->F_x1_x2;
+    const float weighted_x1_x3 = state->D[LORENZ_X_x3] * W_x1_x3;
+    const float weighted_x1_x1 = state->D[LORENZ_X_x1] * W_x1_x1;
+    const float variance_x1 = (work->F_x1_x2 * weighted_x1_x2) + (W_x1_x3 * weighted_x1_x3)
+        + (W_x1_x1 * weighted_x1_x1) + (lorenz_prior_variance_x1 * lorenz_variance_floor);
+    state->U[LORENZ_U_x2_x1] = ((work->F_x2_x2 * weighted_x1_x2) + (W_x2_x3 * weighted_x1_x3)
+        + (W_x2_x1 * weighted_x1_x1))
+        / variance_x1;
+    const float W_x2_x2 = work->F_x2_x2 - (work->F_x1_x2 * state->U[LORENZ_U_x2_x1]);
+    const float W_x2_x3_2 = W_x2_x3 - (W_x1_x3 * state->U[LORENZ_U_x2_x1]);
+    const float W_x2_x1_2 = W_x2_x1 - (W_x1_x1 * state->U[LORENZ_U_x2_x1]);
+    state->U[LORENZ_U_x3_x1] = ((work->F_x3_x2 * weighted_x1_x2) + (W_x3_x3 * weighted_x1_x3)
+        + (W_x3_x1 * weighted_x1_x1))
+        / variance_x1;
+    const float W_x3_x2 = work->F_x3_x2 - (work->F_x1_x2 * state->U[LORENZ_U_x3_x1]);
+    const float W_x3_x3_2 = W_x3_x3 - (W_x1_x3 * state->U[LORENZ_U_x3_x1]);
+    const float W_x3_x1_2 = W_x3_x1 - (W_x1_x1 * state->U[LORENZ_U_x3_x1]);
+
+    /* Make the rows of W above x3 orthogonal to it, with the weights D and Q */
+    const float weighted_x3_x2 = state->D[LORENZ_X_x2] * W_x3_x2;
+    const float weighted_x3_x3 = state->D[LORENZ_X_x3] * W_x3_x3_2;
+    const float weighted_x3_x1 = state->D[LORENZ_X_x1] * W_x3_x1_2;
+    const float variance_x3 = (W_x3_x2 * weighted_x3_x2) + (W_x3_x3_2 * weighted_x3_x3)
+        + (W_x3_x1_2 * weighted_x3_x1) + (lorenz_prior_variance_x3 * lorenz_variance_floor);
+    state->U[LORENZ_U_x2_x3] = ((W_x2_x2 * weighted_x3_x2) + (W_x2_x3_2 * weighted_x3_x3)
+        + (W_x2_x1_2 * weighted_x3_x1))
+        / variance_x3;
+    const float W_x2_x2_2 = W_x2_x2 - (W_x3_x2 * state->U[LORENZ_U_x2_x3]);
+    const float W_x2_x3_3 = W_x2_x3_2 - (W_x3_x3_2 * state->U[LORENZ_U_x2_x3]);
+    const float W_x2_x1_3 = W_x2_x1_2 - (W_x3_x1_2 * state->U[LORENZ_U_x2_x3]);
+
+    /* Make the rows of W above x2 orthogonal to it, with the weights D and Q */
+    const float weighted_x2_x2 = state->D[LORENZ_X_x2] * W_x2_x2_2;
+    const float weighted_x2_x3 = state->D[LORENZ_X_x3] * W_x2_x3_3;
+    const float weighted_x2_x1 = state->D[LORENZ_X_x1] * W_x2_x1_3;
+    const float variance_x2 = (W_x2_x2_2 * weighted_x2_x2) + (W_x2_x3_3 * weighted_x2_x3)
+        + (W_x2_x1_3 * weighted_x2_x1) + (lorenz_prior_variance_x2 * lorenz_variance_floor);
+
+    /* The new D, within its ceiling */
+    state->D[LORENZ_X_x2] = (variance_x2 < D_x2_part) ? variance_x2 : D_x2_part;
+    state->D[LORENZ_X_x3] = (variance_x3 < D_x3_part) ? variance_x3 : D_x3_part;
+    state->D[LORENZ_X_x1] = (variance_x1 < D_x1_part) ? variance_x1 : D_x1_part;
+
+    /* A parameter is a random walk that never passes its prior */
+    const float D_sigma_part = state->D[LORENZ_X_sigma] + lorenz_process_variance_sigma;
+    state->D[LORENZ_X_sigma] = (D_sigma_part < lorenz_prior_variance_sigma) ? D_sigma_part
+        : lorenz_prior_variance_sigma;
+    const float D_rho_part = state->D[LORENZ_X_rho] + lorenz_process_variance_rho;
+    state->D[LORENZ_X_rho] = (D_rho_part < lorenz_prior_variance_rho) ? D_rho_part : lorenz_prior_variance_rho;
+    const float D_beta_part = state->D[LORENZ_X_beta] + lorenz_process_variance_beta;
+    state->D[LORENZ_X_beta] = (D_beta_part < lorenz_prior_variance_beta) ? D_beta_part : lorenz_prior_variance_beta;
+}
+
+/* What the sensors should read, and the Jacobian H of that. */
+static void lorenz_sensor_model(lorenz_work *work)
+{
+    const float x1 = work->at[LORENZ_X_x1];
+
+    /* sensor y = x1 */
+    const float y = x1;
+    work->predicted[LORENZ_Y_y] = y;
+}
+
+/* Evaluate the sensors' model at the predicted estimate. */
+static void lorenz_predict_readings(const lorenz_state *state, lorenz_work *work)
+{
+    work->at[LORENZ_X_x1] = state->x[LORENZ_X_x1] + work->change[LORENZ_X_x1];
+    lorenz_sensor_model(work);
+}
+
+/* Add K (reading - prediction) of y to the correction. K = P H' / S with S = H P H' + R, and P -= K S K'. */
+static void lorenz_update_y(lorenz_state *state, lorenz_work *work)
+{
+    const float residual_part = state->y_last - work->predicted[LORENZ_Y_y];
+    const float residual = work->y_usable ? residual_part : 0.0F;
+    const float DUH_sigma = state->U[LORENZ_U_x1_sigma] * state->D[LORENZ_X_sigma];
+    const float DUH_rho = state->U[LORENZ_U_x1_rho] * state->D[LORENZ_X_rho];
+    const float DUH_beta = state->U[LORENZ_U_x1_beta] * state->D[LORENZ_X_beta];
+    const float HPH = state->D[LORENZ_X_x1] + (state->U[LORENZ_U_x1_sigma] * DUH_sigma)
+        + (state->U[LORENZ_U_x1_rho] * DUH_rho) + (state->U[LORENZ_U_x1_beta] * DUH_beta);
+    const float R_part = lorenz_noise_variance_y + (lorenz_underweighting * HPH);
+    const float R = work->y_usable ? R_part : lorenz_absent_variance;
+
+    /* The part of the innovation's variance that x1 brings */
+    const float S_x1 = state->D[LORENZ_X_x1] + R;
+    work->D_x1 = R / S_x1 * state->D[LORENZ_X_x1];
+    const float PH_x2 = state->U[LORENZ_U_x2_x1] * state->D[LORENZ_X_x1];
+    const float PH_x3 = state->U[LORENZ_U_x3_x1] * state->D[LORENZ_X_x1];
+
+    /* The part of the innovation's variance that sigma brings */
+    const float excited_sigma = ((state->U[LORENZ_U_x1_sigma]
+        * state->U[LORENZ_U_x1_sigma]) < (lorenz_dead_zone_sigma * S_x1))
+        ? 0.0F : DUH_sigma;
+    const float S_sigma_part = state->U[LORENZ_U_x1_sigma] * excited_sigma;
+    const float S_sigma = S_x1 + S_sigma_part;
+    state->D[LORENZ_X_sigma] = S_x1 / S_sigma * state->D[LORENZ_X_sigma];
+    const float pull_sigma = state->U[LORENZ_U_x1_sigma] / S_x1;
+    const float PH_x2_2 = PH_x2 + (work->U_x2_sigma * excited_sigma);
+    state->U[LORENZ_U_x2_sigma] = work->U_x2_sigma - (PH_x2 * pull_sigma);
+    const float PH_x3_2 = PH_x3 + (work->U_x3_sigma * excited_sigma);
+    state->U[LORENZ_U_x3_sigma] = work->U_x3_sigma - (PH_x3 * pull_sigma);
+    const float PH_x1 = state->D[LORENZ_X_x1] + S_sigma_part;
+    state->U[LORENZ_U_x1_sigma] = state->U[LORENZ_U_x1_sigma] - (state->D[LORENZ_X_x1] * pull_sigma);
+
+    /* The part of the innovation's variance that rho brings */
+    const float excited_rho = ((state->U[LORENZ_U_x1_rho] * state->U[LORENZ_U_x1_rho]) < (lorenz_dead_zone_rho
+        * S_x1))
+        ? 0.0F : DUH_rho;
+    const float S_rho_part = state->U[LORENZ_U_x1_rho] * excited_rho;
+    const float S_rho = S_sigma + S_rho_part;
+    state->D[LORENZ_X_rho] = S_sigma / S_rho * state->D[LORENZ_X_rho];
+    const float pull_rho = state->U[LORENZ_U_x1_rho] / S_sigma;
+    const float PH_x2_3 = PH_x2_2 + (work->U_x2_rho * excited_rho);
+    state->U[LORENZ_U_x2_rho] = work->U_x2_rho - (PH_x2_2 * pull_rho);
+    const float PH_x3_3 = PH_x3_2 + (work->U_x3_rho * excited_rho);
+    state->U[LORENZ_U_x3_rho] = work->U_x3_rho - (PH_x3_2 * pull_rho);
+    const float PH_x1_2 = PH_x1 + S_rho_part;
+    state->U[LORENZ_U_x1_rho] = state->U[LORENZ_U_x1_rho] - (PH_x1 * pull_rho);
+    const float PH_sigma = excited_sigma + (state->U[LORENZ_U_sigma_rho] * excited_rho);
+    state->U[LORENZ_U_sigma_rho] = state->U[LORENZ_U_sigma_rho] - (excited_sigma * pull_rho);
+
+    /* The part of the innovation's variance that beta brings */
+    const float excited_beta = ((state->U[LORENZ_U_x1_beta] * state->U[LORENZ_U_x1_beta]) < (lorenz_dead_zone_beta
+        * S_x1))
+        ? 0.0F : DUH_beta;
+    const float S_beta_part = state->U[LORENZ_U_x1_beta] * excited_beta;
+    const float S_beta = S_rho + S_beta_part;
+    state->D[LORENZ_X_beta] = S_rho / S_beta * state->D[LORENZ_X_beta];
+    const float pull_beta = state->U[LORENZ_U_x1_beta] / S_rho;
+    const float PH_x2_4 = PH_x2_3 + (work->U_x2_beta * excited_beta);
+    state->U[LORENZ_U_x2_beta] = work->U_x2_beta - (PH_x2_3 * pull_beta);
+    const float PH_x3_4 = PH_x3_3 + (work->U_x3_beta * excited_beta);
+    state->U[LORENZ_U_x3_beta] = work->U_x3_beta - (PH_x3_3 * pull_beta);
+    const float PH_x1_3 = PH_x1_2 + S_beta_part;
+    state->U[LORENZ_U_x1_beta] = state->U[LORENZ_U_x1_beta] - (PH_x1_2 * pull_beta);
+    const float PH_sigma_2 = PH_sigma + (state->U[LORENZ_U_sigma_beta] * excited_beta);
+    state->U[LORENZ_U_sigma_beta] = state->U[LORENZ_U_sigma_beta] - (PH_sigma * pull_beta);
+    const float PH_rho = excited_rho + (state->U[LORENZ_U_rho_beta] * excited_beta);
+    state->U[LORENZ_U_rho_beta] = state->U[LORENZ_U_rho_beta] - (excited_rho * pull_beta);
+
+    /* The innovation, given the earlier sensors. An outlier beyond the gate counts for less */
+    const float innovation_over_S = residual / S_beta;
+    const float nis = residual * innovation_over_S;
+    const bool ordinary = nis < lorenz_gate_y;
+    const float weight = lorenz_gate_y / (ordinary ? lorenz_gate_y : nis) * innovation_over_S;
+    work->correction[LORENZ_X_x2] = PH_x2_4 * weight;
+    work->correction[LORENZ_X_x3] = PH_x3_4 * weight;
+    work->correction[LORENZ_X_x1] = PH_x1_3 * weight;
+    work->correction[LORENZ_X_sigma] = PH_sigma_2 * weight;
+    work->correction[LORENZ_X_rho] = PH_rho * weight;
+    work->correction[LORENZ_X_beta] = excited_beta * weight;
+
+    /* Watch the innovations */
+    state->running_mean[LORENZ_Y_y] = state->running_mean[LORENZ_Y_y]
+        + ((work->y_usable ? lorenz_smoothing : 0.0F)
+            * ((ordinary ? nis : lorenz_gate_y) - state->running_mean[LORENZ_Y_y]));
+    work->y_consistent = state->running_mean[LORENZ_Y_y] < lorenz_nis_limit_y;
+}
+
+/* Add the change and the correction to the estimate, and watch for divergence. */
+static void lorenz_correct(lorenz_state *state, lorenz_work *work)
+{
+    const float step_x2 = work->change[LORENZ_X_x2] + work->correction[LORENZ_X_x2];
+    const float step_x3 = work->change[LORENZ_X_x3] + work->correction[LORENZ_X_x3];
+    const float step_x1 = work->change[LORENZ_X_x1] + work->correction[LORENZ_X_x1];
+    state->x[LORENZ_X_x2] = state->x[LORENZ_X_x2] + step_x2;
+    state->x[LORENZ_X_x3] = state->x[LORENZ_X_x3] + step_x3;
+    state->x[LORENZ_X_x1] = state->x[LORENZ_X_x1] + step_x1;
+    const float new_sigma = state->x[LORENZ_X_sigma] + work->correction[LORENZ_X_sigma];
+    const bool sigma_above = new_sigma > lorenz_lowest_sigma;
+    const bool sigma_below = new_sigma < lorenz_highest_sigma;
+    state->x[LORENZ_X_sigma] = sigma_above ? (sigma_below ? new_sigma : lorenz_highest_sigma) : lorenz_lowest_sigma;
+    const float new_rho = state->x[LORENZ_X_rho] + work->correction[LORENZ_X_rho];
+    const bool rho_above = new_rho > lorenz_lowest_rho;
+    const bool rho_below = new_rho < lorenz_highest_rho;
+    state->x[LORENZ_X_rho] = rho_above ? (rho_below ? new_rho : lorenz_highest_rho) : lorenz_lowest_rho;
+    const float new_beta = state->x[LORENZ_X_beta] + work->correction[LORENZ_X_beta];
+    const bool beta_above = new_beta > lorenz_lowest_beta;
+    const bool beta_below = new_beta < lorenz_highest_beta;
+    state->x[LORENZ_X_beta] = beta_above ? (beta_below ? new_beta : lorenz_highest_beta) : lorenz_lowest_beta;
+
+    /* Start again if the innovations do not fit, or the step is not a number */
+    work->healthy = (lorenz_fn_abs(step_x2 + step_x3 + step_x1 + work->correction[LORENZ_X_sigma]
+        + work->correction[LORENZ_X_rho] + work->correction[LORENZ_X_beta]) < lorenz_largest_step)
+        && work->y_consistent;
+    state->age = work->healthy ? 1 : 0;
+    work->saturated = !(sigma_above && sigma_below && rho_above && rho_below && beta_above && beta_below);
+}
+
+/* The targets, and their Jacobian C. */
+static void lorenz_target_model(lorenz_work *work)
+{
+    const float x2 = work->at[LORENZ_X_x2];
+    const float x3 = work->at[LORENZ_X_x3];
+
+    /* estimate x2_hat = x2 */
+    const float x2_hat = x2;
+
+    /* estimate x3_hat = x3 */
+    const float x3_hat = x3;
+    work->target[LORENZ_Z_x2_hat] = x2_hat;
+    work->target[LORENZ_Z_x3_hat] = x3_hat;
+}
+
+/* The targets at the new estimate, and whether the filter is sure of them. */
+static void lorenz_read_targets(const lorenz_state *state, lorenz_work *work)
+{
+    work->at[LORENZ_X_x2] = state->x[LORENZ_X_x2];
+    work->at[LORENZ_X_x3] = state->x[LORENZ_X_x3];
+    lorenz_target_model(work);
+    const float variance_x2_hat = state->D[LORENZ_X_x2]
+        + (state->U[LORENZ_U_x2_x3] * state->D[LORENZ_X_x3] * state->U[LORENZ_U_x2_x3])
+        + (state->U[LORENZ_U_x2_x1] * work->D_x1 * state->U[LORENZ_U_x2_x1])
+        + (state->D[LORENZ_X_sigma] * state->U[LORENZ_U_x2_sigma] * state->U[LORENZ_U_x2_sigma])
+        + (state->D[LORENZ_X_rho] * state->U[LORENZ_U_x2_rho] * state->U[LORENZ_U_x2_rho])
+        + (state->D[LORENZ_X_beta] * state->U[LORENZ_U_x2_beta] * state->U[LORENZ_U_x2_beta]);
+    const float variance_x3_hat = state->D[LORENZ_X_x3]
+        + (state->U[LORENZ_U_x3_x1] * work->D_x1 * state->U[LORENZ_U_x3_x1])
+        + (state->D[LORENZ_X_sigma] * state->U[LORENZ_U_x3_sigma] * state->U[LORENZ_U_x3_sigma])
+        + (state->D[LORENZ_X_rho] * state->U[LORENZ_U_x3_rho] * state->U[LORENZ_U_x3_rho])
+        + (state->D[LORENZ_X_beta] * state->U[LORENZ_U_x3_beta] * state->U[LORENZ_U_x3_beta]);
+    work->unsure = !((variance_x2_hat < lorenz_variance_limit_x2_hat)
+        && (variance_x3_hat < lorenz_variance_limit_x3_hat));
+}
+
+/* Count the samples since a start, a lost value or an excursion. */
+static void lorenz_count_samples(lorenz_state *state, lorenz_work *work)
+{
+    const int32_t settled_now = work->healthy ? state->settled : 0;
+    work->warming = settled_now < lorenz_warm_up;
+    work->alarmed = state->alarm > 0;
+    const int32_t settled_next_part = lorenz_warm_up - 1;
+    const int32_t settled_next_part_2 = 1 + ((settled_now < settled_next_part) ? settled_now : settled_next_part);
+    state->settled = work->y_usable ? settled_next_part_2
+        : (((settled_now > lorenz_recovery) ? settled_now : lorenz_recovery) - lorenz_recovery);
+    state->alarm = work->outside ? lorenz_recovery : (((state->alarm > 1) ? state->alarm : 1) - 1);
+}
+
+/* Keep each estimate within its bounds. */
+static void lorenz_bound_estimates(lorenz_work *work)
+{
+    const bool x2_hat_part = work->target[LORENZ_Z_x2_hat] > lorenz_x2_hat_bounds[0];
+    const bool x2_hat_part_2 = work->target[LORENZ_Z_x2_hat] < lorenz_x2_hat_bounds[1];
+    work->x2_hat = x2_hat_part ? (x2_hat_part_2 ? work->target[LORENZ_Z_x2_hat] : lorenz_x2_hat_bounds[1])
+        : lorenz_x2_hat_bounds[0];
+    work->x2_hat_at_bound = !(x2_hat_part && x2_hat_part_2);
+    const bool x3_hat_part = work->target[LORENZ_Z_x3_hat] > lorenz_x3_hat_bounds[0];
+    const bool x3_hat_part_2 = work->target[LORENZ_Z_x3_hat] < lorenz_x3_hat_bounds[1];
+    work->x3_hat = x3_hat_part ? (x3_hat_part_2 ? work->target[LORENZ_Z_x3_hat] : lorenz_x3_hat_bounds[1])
+        : lorenz_x3_hat_bounds[0];
+    work->x3_hat_at_bound = !(x3_hat_part && x3_hat_part_2);
+}
+
 void lorenz_init(lorenz_state *state)
 {
     lorenz_fn_put(&state->y_last, 0.0F);
-    lorenz_fn_put(&state->running, 0.0F);
-    lorenz_fn_put(&state->x_x2, 0.0F);
-    lorenz_fn_put(&state->x_x3, 0.0F);
-    lorenz_fn_put(&state->x_x1, 0.0F);
-    lorenz_fn_put(&state->x_sigma, 0.0F);
-    lorenz_fn_put(&state->x_rho, 0.0F);
-    lorenz_fn_put(&state->x_beta, 0.0F);
-    lorenz_fn_put(&state->D_x2, 0.0F);
-    lorenz_fn_put(&state->D_x3, 0.0F);
-    lorenz_fn_put(&state->D_x1, 0.0F);
-    lorenz_fn_put(&state->D_sigma, 0.0F);
-    lorenz_fn_put(&state->D_rho, 0.0F);
-    lorenz_fn_put(&state->D_beta, 0.0F);
-    lorenz_fn_put(&state->U_x2_x3, 0.0F);
-    lorenz_fn_put(&state->U_x2_x1, 0.0F);
-    lorenz_fn_put(&state->U_x3_x1, 0.0F);
-    lorenz_fn_put(&state->U_x2_sigma, 0.0F);
-    lorenz_fn_put(&state->U_x3_sigma, 0.0F);
-    lorenz_fn_put(&state->U_x1_sigma, 0.0F);
-    lorenz_fn_put(&state->U_x2_rho, 0.0F);
-    lorenz_fn_put(&state->U_x3_rho, 0.0F);
-    lorenz_fn_put(&state->U_x1_rho, 0.0F);
-    lorenz_fn_put(&state->U_sigma_rho, 0.0F);
-    lorenz_fn_put(&state->U_x2_beta, 0.0F);
-    lorenz_fn_put(&state->U_x3_beta, 0.0F);
-    lorenz_fn_put(&state->U_x1_beta, 0.0F);
-    lorenz_fn_put(&state->U_sigma_beta, 0.0F);
-    lorenz_fn_put(&state->U_rho_beta, 0.0F);
-    lorenz_fn_put(&state->y_surprise, 0.0F);
-    lorenz_fn_put(&state->settled, 0.0F);
-    lorenz_fn_put(&state->alarm, 0.0F);
+    state->age = 0;
+    for (int32_t i = 0; i < 6; i++) {
+        lorenz_fn_put(&state->x[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 6; i++) {
+        lorenz_fn_put(&state->D[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 15; i++) {
+        lorenz_fn_put(&state->U[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 1; i++) {
+        lorenz_fn_put(&state->running_mean[i], 0.0F);
+    }
+    state->settled = 0;
+    state->alarm = 0;
 }
 
 lorenz_status lorenz_step(lorenz_state *state, const lorenz_sensors *sensors, lorenz_estimates *estimates)
 {
     lorenz_status status = LORENZ_VALID;
 
-    /* Check y, and hold its last usable value */
-    const bool y_finite = lorenz_fn_abs(sensors->y) <= FLT_MAX;
-    const bool y_inside = (lorenz_y_envelope[0] <= sensors->y) && (sensors->y <= lorenz_y_envelope[1]);
-    const bool y_usable = (lorenz_y_plausible[0] <= sensors->y) && (sensors->y <= lorenz_y_plausible[1]);
-    const float y_held = y_usable ? sensors->y : state->y_last;
-    state->y_last = y_held;
-    const bool outside = y_finite && (!y_inside);
+    lorenz_work work;
 
-    /* Start from the prior after a reset or a divergence */
-    const bool is_running = state->running > 0.0F;
-    const float x_x2_now = is_running ? state->x_x2 : 0.23164114F;
-    const float x_x3_now = is_running ? state->x_x3 : 24.255182F;
-    const float x_x1_now = is_running ? state->x_x1 : 0.21808867F;
-    const float x_sigma_now = is_running ? state->x_sigma : 0.0F;
-    const float x_rho_now = is_running ? state->x_rho : 0.0F;
-    const float x_beta_now = is_running ? state->x_beta : 0.0F;
-    const float D_x2_now = is_running ? state->D_x2 : lorenz_prior_variance_x2;
-    const float D_x3_now = is_running ? state->D_x3 : lorenz_prior_variance_x3;
-    const float D_x1_now = is_running ? state->D_x1 : lorenz_prior_variance_x1;
-    const float D_sigma_now = is_running ? state->D_sigma : lorenz_prior_variance_sigma;
-    const float D_rho_now = is_running ? state->D_rho : lorenz_prior_variance_rho;
-    const float D_beta_now = is_running ? state->D_beta : lorenz_prior_variance_beta;
-    const float U_x2_x3_now = is_running ? state->U_x2_x3 : 0.0F;
-    const float U_x2_x1_now = is_running ? state->U_x2_x1 : 0.0F;
-    const float U_x3_x1_now = is_running ? state->U_x3_x1 : 0.0F;
-    const float U_x2_sigma_now = is_running ? state->U_x2_sigma : 0.0F;
-    const float U_x3_sigma_now = is_running ? state->U_x3_sigma : 0.0F;
-    const float U_x1_sigma_now = is_running ? state->U_x1_sigma : 0.0F;
-    const float U_x2_rho_now = is_running ? state->U_x2_rho : 0.0F;
-    const float U_x3_rho_now = is_running ? state->U_x3_rho : 0.0F;
-    const float U_x1_rho_now = is_running ? state->U_x1_rho : 0.0F;
-    const float U_sigma_rho_now = is_running ? state->U_sigma_rho : 0.0F;
-    const float U_x2_beta_now = is_running ? state->U_x2_beta : 0.0F;
-    const float U_x3_beta_now = is_running ? state->U_x3_beta : 0.0F;
-    const float U_x1_beta_now = is_running ? state->U_x1_beta : 0.0F;
-    const float U_sigma_beta_now = is_running ? state->U_sigma_beta : 0.0F;
-    const float U_rho_beta_now = is_running ? state->U_rho_beta : 0.0F;
-
-    /* Predict over one sample, with 1 fourth-order Runge-Kutta step */
-    const float sigma = 10.0F + x_sigma_now;
-    const float rho = 28.0F + x_rho_now;
-    const float beta = 3.34F + x_beta_now;
-    const float change = (0.01F * (x_x1_now * (rho - x_x3_now))) - (0.01F * x_x2_now);
-    const float change_2 = (0.01F * (x_x2_now * x_x1_now)) - (0.01F * (x_x3_now * beta));
-    const float change_3 = 0.01F * (sigma * (x_x2_now - x_x1_now));
-    const float stage = x_x2_now + (0.5F * change);
-    const float stage_2 = x_x3_now + (0.5F * change_2);
-    const float stage_3 = x_x1_now + (0.5F * change_3);
-    const float slope_6 = 0.01F * stage;
-    const float change_4 = (0.01F * (stage_3 * (rho - stage_2))) - slope_6;
-    const float change_5 = (0.01F * (stage * stage_3)) - (0.01F * (beta * stage_2));
-    const float change_6 = 0.01F * (sigma * (stage - stage_3));
-    const float stage_4 = x_x2_now + (0.5F * change_4);
-    const float stage_5 = x_x3_now + (0.5F * change_5);
-    const float stage_6 = x_x1_now + (0.5F * change_6);
-    const float change_7 = (0.01F * (stage_6 * (rho - stage_5))) - (0.01F * stage_4);
-    const float change_8 = (0.01F * (stage_4 * stage_6)) - (0.01F * (beta * stage_5));
-    const float change_9 = 0.01F * (sigma * (stage_4 - stage_6));
-    const float stage_7 = x_x2_now + change_7;
-    const float stage_8 = x_x3_now + change_8;
-    const float stage_9 = x_x1_now + change_9;
-    const float change_10 = (0.01F * (stage_9 * (rho - stage_8))) - (0.01F * stage_7);
-    const float change_11 = (0.01F * (stage_7 * stage_9)) - (0.01F * (beta * stage_8));
-    const float change_12 = 0.01F * (sigma * (stage_7 - stage_9));
-    const float stage_10 = change + change_10;
-    const float stage_11 = change_2 + change_11;
-    const float stage_12 = change_3 + change_12;
-    const float stage_13 = change_4 + change_7;
-    const float stage_14 = change_5 + change_8;
-    const float stage_15 = change_6 + change_9;
-    const float stage_16 = stage_10 + (2.0F * stage_13);
-    const float stage_17 = stage_11 + (2.0F * stage_14);
-    const float stage_18 = stage_12 + (2.0F * stage_15);
-    const float change_13 = 0.16666667F * stage_16;
-    const float change_14 = 0.16666667F * stage_17;
-    const float change_15 = 0.16666667F * stage_18;
-    const float slope_3 = 0.01F * stage_3;
-    const float slope_2_part = 0.01F * stage_2;
-    const float slope_2 = (0.01F * rho) - slope_2_part;
-    const float slope_5_part = 0.01F * beta;
-    const float slope_8 = 0.01F * sigma;
-    const float slope_10 = slope_6 - slope_3;
-    const float weight_3 = 0.5F * slope_3;
-    const float weight_2 = 0.5F * slope_2;
-    const float weight_4 = 1.0F - (0.5F * slope_5_part);
-    const float weight_5 = 0.5F * slope_6;
-    const float weight_6 = 0.5F * slope_8;
-    const float weight_7 = 1.0F - weight_6;
-    const float weighted_14 = slope_3 * weight_3;
-    const float weighted_part = slope_8 * weight_2;
-    const float weighted = (weighted_part - weighted_14) - 0.00995F;
-    const float weighted_2_part = slope_8 * weight_5;
-    const float weighted_2 = ((slope_3 * weight_4) + weighted_2_part) - (0.01F * weight_3);
-    const float weighted_3_part = slope_8 * weight_7;
-    const float weighted_3 = weighted_3_part - (0.01F * weight_6);
-    const float weighted_13 = 0.995F * slope_3;
-    const float weighted_4 = (slope_5_part * weight_3) - weighted_13;
-    const float weighted_5 = (-(slope_5_part * weight_4)) - weighted_14;
-    const float weighted_15 = slope_3 * weight_6;
-    const float weighted_7 = (0.995F * slope_2) + ((-(slope_6 * weight_3)) - weighted_part);
-    const float weighted_8 = (slope_2 * weight_3) + ((slope_6 * weight_4) - weighted_2_part);
-    const float weighted_9 = (slope_2 * weight_6) - weighted_3_part;
-    const float weighted_10 = slope_10 * weight_2;
-    const float weighted_11 = slope_10 * weight_5;
-    const float weighted_12 = slope_10 * weight_7;
-    const float weighted_16 = slope_2_part * weight_3;
-    const float F = 1.0F + weighted;
-    const float F_2 = 1.0F + weighted_5;
-    const float F_3 = 1.0F + weighted_9;
-    const float x1_prior = x_x1_now + change_15;
-
-    /* Propagate the covariance U D U' */
-    const float FU = weighted_4 + (U_x2_x3_now * F);
-    const float FU_2 = (U_x2_x1_now * F) + (weighted_7 + (U_x3_x1_now * weighted_4));
-    const float FU_3_part = (U_x1_sigma_now * weighted_7) + (U_x3_sigma_now * weighted_4);
-    const float FU_3 = (U_x2_sigma_now * F) + (weighted_10 + FU_3_part);
-    const float FU_4_part = (U_sigma_rho_now * weighted_10) + (U_x1_rho_now * weighted_7);
-    const float FU_4 = (U_x2_rho_now * F) + (weighted_13 + ((U_x3_rho_now * weighted_4) + FU_4_part));
-    const float FU_5_part = (U_rho_beta_now * weighted_13) + (U_sigma_beta_now * weighted_10);
-    const float FU_5_part_2 = (U_x3_beta_now * weighted_4) + ((U_x1_beta_now * weighted_7) + FU_5_part);
-    const float FU_5 = (U_x2_beta_now * F) + (weighted_16 + FU_5_part_2);
-    const float FU_6 = F_2 + (U_x2_x3_now * weighted_2);
-    const float FU_7 = (U_x3_x1_now * F_2) + (weighted_8 + (U_x2_x1_now * weighted_2));
-    const float FU_8_part = (U_x1_sigma_now * weighted_8) + (U_x2_sigma_now * weighted_2);
-    const float FU_8 = (U_x3_sigma_now * F_2) + (weighted_11 + FU_8_part);
-    const float FU_9_part = (U_sigma_rho_now * weighted_11) + (U_x1_rho_now * weighted_8);
-    const float FU_9 = (U_x3_rho_now * F_2) + (weighted_14 + ((U_x2_rho_now * weighted_2) + FU_9_part));
-    const float FU_10_part = (U_rho_beta_now * weighted_14) + (U_sigma_beta_now * weighted_11);
-    const float FU_10_part_2 = (U_x2_beta_now * weighted_2) + ((U_x1_beta_now * weighted_8) + FU_10_part);
-    const float FU_10 = (U_x3_beta_now * F_2) + (FU_10_part_2 - (slope_2_part * weight_4));
-    const float FU_11 = (U_x2_x3_now * weighted_3) - weighted_15;
-    const float FU_12 = (U_x2_x1_now * weighted_3) + (F_3 - (U_x3_x1_now * weighted_15));
-    const float FU_13_part = (U_x2_sigma_now * weighted_3) - (U_x3_sigma_now * weighted_15);
-    const float FU_13 = (U_x1_sigma_now * F_3) + (weighted_12 + FU_13_part);
-    const float FU_14_part = (U_sigma_rho_now * weighted_12) + (U_x2_rho_now * weighted_3);
-    const float FU_14_part_2 = weighted_15 + (FU_14_part - (U_x3_rho_now * weighted_15));
-    const float FU_14 = (U_x1_rho_now * F_3) + FU_14_part_2;
-    const float FU_15_part = (U_rho_beta_now * weighted_15) + (U_sigma_beta_now * weighted_12);
-    const float FU_15_part_2 = ((U_x2_beta_now * weighted_3) + FU_15_part) - (U_x3_beta_now * weighted_15);
-    const float FU_15 = (U_x1_beta_now * F_3) + FU_15_part_2;
-    const float weighted_18 = D_x2_now * weighted_3;
-    const float weighted_19 = D_x3_now * FU_11;
-    const float weighted_20 = D_x1_now * FU_12;
-    const float x1_variance_part = (weighted_3 * weighted_18) + ((FU_11 * weighted_19) + (FU_12 * weighted_20));
-    const float x1_variance = 8.589509e-13F + x1_variance_part;
-    const float D_x1_prior = (x1_variance < 8589.509F) ? x1_variance : 8589.509F;
-    const float U_x2_x1_prior_part = (F * weighted_18) + ((FU * weighted_19) + (FU_2 * weighted_20));
-    const float U_x2_x1_prior = U_x2_x1_prior_part / x1_variance;
-    state->U_x2_x1 = U_x2_x1_prior;
-    const float rest = F - (weighted_3 * U_x2_x1_prior);
-    const float rest_2 = FU - (FU_11 * U_x2_x1_prior);
-    const float rest_3 = FU_2 - (FU_12 * U_x2_x1_prior);
-    const float U_x3_x1_prior_part = (FU_6 * weighted_19) + ((FU_7 * weighted_20) + (weighted_2 * weighted_18));
-    const float U_x3_x1_prior = U_x3_x1_prior_part / x1_variance;
-    state->U_x3_x1 = U_x3_x1_prior;
-    const float rest_4 = weighted_2 - (weighted_3 * U_x3_x1_prior);
-    const float rest_5 = FU_6 - (FU_11 * U_x3_x1_prior);
-    const float rest_6 = FU_7 - (FU_12 * U_x3_x1_prior);
-    const float weighted_21 = D_x2_now * rest_4;
-    const float weighted_22 = D_x3_now * rest_5;
-    const float weighted_23 = D_x1_now * rest_6;
-    const float x3_variance_part = (rest_6 * weighted_23) + ((rest_4 * weighted_21) + (rest_5 * weighted_22));
-    const float x3_variance = 5.8785377e-12F + x3_variance_part;
-    const float D_x3_prior = (x3_variance < 58785.38F) ? x3_variance : 58785.38F;
-    state->D_x3 = D_x3_prior;
-    const float U_x2_x3_prior_part = (rest * weighted_21) + ((rest_2 * weighted_22) + (rest_3 * weighted_23));
-    const float U_x2_x3_prior = U_x2_x3_prior_part / x3_variance;
-    state->U_x2_x3 = U_x2_x3_prior;
-    const float rest_7 = rest - (rest_4 * U_x2_x3_prior);
-    const float rest_8 = rest_2 - (rest_5 * U_x2_x3_prior);
-    const float rest_9 = rest_3 - (rest_6 * U_x2_x3_prior);
-    const float weighted_24 = D_x2_now * rest_7;
-    const float weighted_25 = D_x3_now * rest_8;
-    const float weighted_26 = D_x1_now * rest_9;
-    const float x2_variance_part = (rest_9 * weighted_26) + ((rest_7 * weighted_24) + (rest_8 * weighted_25));
-    const float x2_variance = 1.0630157e-12F + x2_variance_part;
-    const float D_x2_prior = (x2_variance < 10630.157F) ? x2_variance : 10630.157F;
-    state->D_x2 = D_x2_prior;
-    const float D_sigma_prior_free = lorenz_process_variance_sigma + D_sigma_now;
-    const float D_sigma_prior = (D_sigma_prior_free < lorenz_prior_variance_sigma) ? D_sigma_prior_free : lorenz_prior_variance_sigma;
-    const float D_rho_prior_free = lorenz_process_variance_rho + D_rho_now;
-    const float D_rho_prior = (D_rho_prior_free < lorenz_prior_variance_rho) ? D_rho_prior_free : lorenz_prior_variance_rho;
-    const float D_beta_prior_free = lorenz_process_variance_beta + D_beta_now;
-    const float D_beta_prior = (D_beta_prior_free < lorenz_prior_variance_beta) ? D_beta_prior_free : lorenz_prior_variance_beta;
-
-    /* Correct with y */
-    const float y_error = y_held - x1_prior;
-    const float weighted_27 = FU_13 * D_sigma_prior;
-    const float weighted_28 = FU_14 * D_rho_prior;
-    const float weighted_29 = FU_15 * D_beta_prior;
-    const float weighted_30 = FU_13 * weighted_27;
-    const float weighted_31 = FU_14 * weighted_28;
-    const float weighted_32 = FU_15 * weighted_29;
-    const float HPH = D_x1_prior + (weighted_32 + (weighted_30 + weighted_31));
-    const float y_variance_part = lorenz_noise_variance_y + (0.31622776F * HPH);
-    const float y_variance = y_usable ? y_variance_part : 1e+24F;
-    const float y_variance_2 = D_x1_prior + y_variance;
-    const float ratio = y_variance / y_variance_2;
-    const float D_x1_2 = D_x1_prior * ratio;
-    state->D_x1 = D_x1_2;
-    const float gain_x2 = D_x1_prior * U_x2_x1_prior;
-    const float gain_x3 = D_x1_prior * U_x3_x1_prior;
-    const float excited = ((FU_13 * FU_13) < (0.002365555F * y_variance_2)) ? 0.0F : weighted_27;
-    const float share = FU_13 * excited;
-    const float y_variance_4 = y_variance_2 + share;
-    const float ratio_2 = y_variance_2 / y_variance_4;
-    const float D_sigma_2 = D_sigma_prior * ratio_2;
-    state->D_sigma = D_sigma_2;
-    const float pull_2 = FU_13 / y_variance_2;
-    const float U_x2_sigma_2 = FU_3 - (gain_x2 * pull_2);
-    state->U_x2_sigma = U_x2_sigma_2;
-    const float gain_x2_2 = gain_x2 + (FU_3 * excited);
-    const float U_x3_sigma_2 = FU_8 - (gain_x3 * pull_2);
-    state->U_x3_sigma = U_x3_sigma_2;
-    const float gain_x3_2 = gain_x3 + (FU_8 * excited);
-    const float U_x1_sigma_2 = FU_13 - (D_x1_prior * pull_2);
-    state->U_x1_sigma = U_x1_sigma_2;
-    const float gain_x1 = D_x1_prior + share;
-    const float excited_2 = ((FU_14 * FU_14) < (0.00030172893F * y_variance_2)) ? 0.0F : weighted_28;
-    const float share_2 = FU_14 * excited_2;
-    const float y_variance_5 = y_variance_4 + share_2;
-    const float ratio_3 = y_variance_4 / y_variance_5;
-    const float D_rho_2 = D_rho_prior * ratio_3;
-    state->D_rho = D_rho_2;
-    const float pull_3 = FU_14 / y_variance_4;
-    const float U_x2_rho_2 = FU_4 - (gain_x2_2 * pull_3);
-    state->U_x2_rho = U_x2_rho_2;
-    const float gain_x2_3 = gain_x2_2 + (FU_4 * excited_2);
-    const float U_x3_rho_2 = FU_9 - (gain_x3_2 * pull_3);
-    state->U_x3_rho = U_x3_rho_2;
-    const float gain_x3_3 = gain_x3_2 + (FU_9 * excited_2);
-    const float U_x1_rho_2 = FU_14 - (gain_x1 * pull_3);
-    state->U_x1_rho = U_x1_rho_2;
-    const float gain_x1_2 = gain_x1 + share_2;
-    const float U_sigma_rho_2 = U_sigma_rho_now - (excited * pull_3);
-    state->U_sigma_rho = U_sigma_rho_2;
-    const float gain_sigma = excited + (U_sigma_rho_now * excited_2);
-    const float excited_3 = ((FU_15 * FU_15) < (0.021205088F * y_variance_2)) ? 0.0F : weighted_29;
-    const float share_3 = FU_15 * excited_3;
-    const float y_variance_6 = y_variance_5 + share_3;
-    const float ratio_4 = y_variance_5 / y_variance_6;
-    const float D_beta_2 = D_beta_prior * ratio_4;
-    state->D_beta = D_beta_2;
-    const float pull_4 = FU_15 / y_variance_5;
-    const float U_x2_beta_2 = FU_5 - (gain_x2_3 * pull_4);
-    state->U_x2_beta = U_x2_beta_2;
-    const float gain_x2_4 = gain_x2_3 + (FU_5 * excited_3);
-    const float U_x3_beta_2 = FU_10 - (gain_x3_3 * pull_4);
-    state->U_x3_beta = U_x3_beta_2;
-    const float gain_x3_4 = gain_x3_3 + (FU_10 * excited_3);
-    const float U_x1_beta_2 = FU_15 - (gain_x1_2 * pull_4);
-    state->U_x1_beta = U_x1_beta_2;
-    const float gain_x1_3 = gain_x1_2 + share_3;
-    const float U_sigma_beta_2 = U_sigma_beta_now - (gain_sigma * pull_4);
-    state->U_sigma_beta = U_sigma_beta_2;
-    const float gain_sigma_2 = gain_sigma + (U_sigma_beta_now * excited_3);
-    const float U_rho_beta_2 = U_rho_beta_now - (excited_2 * pull_4);
-    state->U_rho_beta = U_rho_beta_2;
-    const float gain_rho = excited_2 + (U_rho_beta_now * excited_3);
-    const float y_innovation = y_usable ? y_error : 0.0F;
-    const float y_step = y_innovation / y_variance_6;
-    const float y_surprise_now = y_innovation * y_step;
-    const bool y_ordinary = y_surprise_now < 87.89345F;
-    const float y_weight = 87.89345F / (y_ordinary ? 87.89345F : y_surprise_now);
-    const float y_weighted_step = y_step * y_weight;
-    const float x2_correction = gain_x2_4 * y_weighted_step;
-    const float x3_correction = gain_x3_4 * y_weighted_step;
-    const float x1_correction = gain_x1_3 * y_weighted_step;
-    const float sigma_correction = gain_sigma_2 * y_weighted_step;
-    const float rho_correction = gain_rho * y_weighted_step;
-    const float beta_correction = excited_3 * y_weighted_step;
-    const float y_surprise_now_2 = is_running ? state->y_surprise : 0.0F;
-    const float y_rise = (y_ordinary ? y_surprise_now : 87.89345F) - y_surprise_now_2;
-    const float y_mean = y_surprise_now_2 + (y_rise * (y_usable ? 0.03125F : 0.0F));
-    state->y_surprise = y_mean;
-
-    /* Move the estimate, and start again if the filter has diverged */
-    const float whole_change = change_13 + x2_correction;
-    const float whole_change_2 = change_14 + x3_correction;
-    const float whole_change_3 = change_15 + x1_correction;
-    const float x2_new = x_x2_now + whole_change;
-    state->x_x2 = x2_new;
-    const float x3_new = x_x3_now + whole_change_2;
-    state->x_x3 = x3_new;
-    const float x1_new = x_x1_now + whole_change_3;
-    state->x_x1 = x1_new;
-    const float sigma_new = x_sigma_now + sigma_correction;
-    const bool sigma_limited_part = sigma_new < 8.0004F;
-    const bool sigma_limited_part_2 = sigma_new > (-8.0004F);
-    const float sigma_limited = sigma_limited_part_2 ? (sigma_limited_part ? sigma_new : 8.0004F) : (-8.0004F);
-    state->x_sigma = sigma_limited;
-    const float rho_new = x_rho_now + rho_correction;
-    const bool rho_limited_part = rho_new < 22.40112F;
-    const bool rho_limited_part_2 = rho_new > (-22.40112F);
-    const float rho_limited = rho_limited_part_2 ? (rho_limited_part ? rho_new : 22.40112F) : (-22.40112F);
-    state->x_rho = rho_limited;
-    const float beta_new = x_beta_now + beta_correction;
-    const bool beta_limited_part = beta_new < 2.6721337F;
-    const bool beta_limited_part_2 = beta_new > (-2.6721337F);
-    const float beta_limited = beta_limited_part_2 ? (beta_limited_part ? beta_new : 2.6721337F) : (-2.6721337F);
-    state->x_beta = beta_limited;
-    const float total_change_part = whole_change_2 + (whole_change + (sigma_correction + rho_correction));
-    const float total_change = beta_correction + (whole_change_3 + total_change_part);
-    const bool healthy = (y_mean < 11.979903F) && (lorenz_fn_abs(total_change) < 1e+18F);
-    const float running_next = healthy ? 1.0F : 0.0F;
-    state->running = running_next;
-
-    /* The targets, and whether the filter is sure enough of them */
-    const float weighted_33 = D_x3_prior * U_x2_x3_prior;
-    const float weighted_34 = U_x2_x1_prior * D_x1_2;
-    const float weighted_35 = D_sigma_2 * U_x2_sigma_2;
-    const float weighted_36 = D_rho_2 * U_x2_rho_2;
-    const float weighted_37 = D_beta_2 * U_x2_beta_2;
-    const float target_variance_part = (U_x2_rho_2 * weighted_36) + (U_x2_sigma_2 * weighted_35);
-    const float target_variance_part_2 = (U_x2_x3_prior * weighted_33) + ((U_x2_x1_prior * weighted_34) + target_variance_part);
-    const float target_variance = (U_x2_beta_2 * weighted_37) + (D_x2_prior + target_variance_part_2);
-    const float weighted_38 = U_x3_x1_prior * D_x1_2;
-    const float weighted_39 = D_sigma_2 * U_x3_sigma_2;
-    const float weighted_40 = D_rho_2 * U_x3_rho_2;
-    const float weighted_41 = D_beta_2 * U_x3_beta_2;
-    const float target_variance_2_part = (U_x3_rho_2 * weighted_40) + (U_x3_sigma_2 * weighted_39);
-    const float target_variance_2_part_2 = D_x3_prior + ((U_x3_x1_prior * weighted_38) + target_variance_2_part);
-    const float target_variance_2 = (U_x3_beta_2 * weighted_41) + target_variance_2_part_2;
-
-    /* Count the samples since a reset, a lost sample or an excursion */
-    const float settled_now = healthy ? state->settled : 0.0F;
-    const bool warming = settled_now < 2.0F;
-    const bool alarmed = state->alarm > 0.0F;
-    const float settled_next_part = settled_now - 1.0F;
-    const float settled_next_part_2 = 1.0F + settled_now;
-    const float settled_next = y_usable ? (warming ? settled_next_part_2 : settled_now) : ((settled_now > 1.0F) ? settled_next_part : 0.0F);
-    state->settled = settled_next;
-    const float alarm_next_part = state->alarm - 1.0F;
-    const float alarm_next = outside ? 1.0F : (alarmed ? alarm_next_part : state->alarm);
-    state->alarm = alarm_next;
-
-    /* Keep each estimate within its bounds */
-    const bool x2_hat_part = x2_new < lorenz_x2_hat_bounds[1];
-    const bool x2_hat_part_2 = lorenz_x2_hat_bounds[0] < x2_new;
-    const float x2_hat = x2_hat_part_2 ? (x2_hat_part ? x2_new : lorenz_x2_hat_bounds[1]) : lorenz_x2_hat_bounds[0];
-    const bool x3_hat_part = x3_new < lorenz_x3_hat_bounds[1];
-    const bool x3_hat_part_2 = lorenz_x3_hat_bounds[0] < x3_new;
-    const float x3_hat = x3_hat_part_2 ? (x3_hat_part ? x3_new : lorenz_x3_hat_bounds[1]) : lorenz_x3_hat_bounds[0];
-
-    /* Status */
-    const bool status_part = (target_variance < 0.4907685F) && (target_variance_2 < 10.788249F);
-    const bool status_part_2 = (rho_limited_part_2 && sigma_limited_part_2) && beta_limited_part_2;
-    const bool status_part_3 = ((status_part_2 && beta_limited_part) && rho_limited_part) && sigma_limited_part;
-    const bool status_part_4 = ((alarmed || outside) || (!status_part_3)) || (!(x2_hat_part && x2_hat_part_2));
+    lorenz_check_sensors(state, sensors, &work);
+    lorenz_start(state);
+    lorenz_predict(state, &work);
+    lorenz_propagate_covariance(state, &work);
+    lorenz_predict_readings(state, &work);
+    lorenz_update_y(state, &work);
+    lorenz_correct(state, &work);
+    lorenz_read_targets(state, &work);
+    lorenz_count_samples(state, &work);
+    lorenz_bound_estimates(&work);
 
     /* Results */
-    estimates->x2_hat = x2_hat;
-    estimates->x3_hat = x3_hat;
-    if (warming || (!status_part)) {
+    estimates->x2_hat = work.x2_hat;
+    estimates->x3_hat = work.x3_hat;
+    if (work.warming || work.unsure) {
         status |= LORENZ_WARMING_UP;
     }
-    if (status_part_4 || (!(x3_hat_part && x3_hat_part_2))) {
+    if (work.outside || work.alarmed || work.saturated || (work.x2_hat_at_bound || work.x3_hat_at_bound)) {
         status |= LORENZ_OUTSIDE_ENVELOPE;
     }
-    if (!y_finite) {
+    if (work.not_finite) {
         status |= LORENZ_NOT_FINITE;
     }
+
+    /* Keep the rest for the next step */
+    state->D[LORENZ_X_x1] = work.D_x1;
 
     return status;
 }

@@ -11,11 +11,13 @@
  * sensor y = x1
  * estimate x2_hat = x2
  * estimate x3_hat = x3
- * Each step integrates the rates with 1 fourth-order Runge-Kutta step,
- * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
- *     U'.
  *
- * One step takes 466 operations in float. The state takes 128 bytes.
+ * Each step integrates the rates with 1 fourth-order Runge-Kutta step,
+ * then adds K * (reading - prediction) for each sensor that corrects,
+ * where K = P H' / (H P H' + R) with P = U D U'.
+ * The Jacobian F of a step is that of the scheme, to second order in the step h, where A is that of the rates.
+ *
+ * One step takes 460 operations in float. The state takes 128 bytes.
  */
 #ifndef ESTIGEN_H_lorenz
 #define ESTIGEN_H_lorenz
@@ -57,37 +59,13 @@ typedef struct {
 /* The caller owns the state, and only the functions below change it. */
 typedef struct {
     float y_last; /* The last usable y */
-    float running; /* Counts the first samples. At zero the filter starts from its prior */
-    float x_x2; /* The estimate of x2 */
-    float x_x3; /* The estimate of x3 */
-    float x_x1; /* The estimate of x1 */
-    float x_sigma; /* The estimate of sigma, less its nominal value */
-    float x_rho; /* The estimate of rho, less its nominal value */
-    float x_beta; /* The estimate of beta, less its nominal value */
-    float D_x2; /* The variance of x2, given the later estimates */
-    float D_x3; /* The variance of x3, given the later estimates */
-    float D_x1; /* The variance of x1, given the later estimates */
-    float D_sigma; /* The variance of sigma, given the later estimates */
-    float D_rho; /* The variance of rho, given the later estimates */
-    float D_beta; /* The variance of beta, given the later estimates */
-    float U_x2_x3; /* How the error of x2 follows that of x3 */
-    float U_x2_x1; /* How the error of x2 follows that of x1 */
-    float U_x3_x1; /* How the error of x3 follows that of x1 */
-    float U_x2_sigma; /* How the error of x2 follows that of sigma */
-    float U_x3_sigma; /* How the error of x3 follows that of sigma */
-    float U_x1_sigma; /* How the error of x1 follows that of sigma */
-    float U_x2_rho; /* How the error of x2 follows that of rho */
-    float U_x3_rho; /* How the error of x3 follows that of rho */
-    float U_x1_rho; /* How the error of x1 follows that of rho */
-    float U_sigma_rho; /* How the error of sigma follows that of rho */
-    float U_x2_beta; /* How the error of x2 follows that of beta */
-    float U_x3_beta; /* How the error of x3 follows that of beta */
-    float U_x1_beta; /* How the error of x1 follows that of beta */
-    float U_sigma_beta; /* How the error of sigma follows that of beta */
-    float U_rho_beta; /* How the error of rho follows that of beta */
-    float y_surprise; /* The running mean of the normalised squared innovation of y */
-    float settled; /* Samples of warm-up done */
-    float alarm; /* Samples for which an excursion still affects the estimate */
+    int32_t age; /* Samples since the start, for as long as that matters */
+    float x[6]; /* The estimate; a parameter less its nominal value (x2, x3, x1, sigma, rho, beta) */
+    float D[6]; /* The diagonal factor of the covariance P = U D U' (x2, x3, x1, sigma, rho, beta) */
+    float U[15]; /* The unit triangular factor of P, above its diagonal (x2 x3, x2 x1, x3 x1, x2 sigma, x3 sigma, x1 sigma, x2 rho, x3 rho, x1 rho, sigma rho, x2 beta, x3 beta, x1 beta, sigma beta, rho beta) */
+    float running_mean[1]; /* The running mean of the normalised innovation squared (y) */
+    int32_t settled; /* Samples of warm-up done */
+    int32_t alarm; /* Samples for which an excursion still affects the estimate */
 } lorenz_state;
 
 /* Start afresh. Call it before the first step. */

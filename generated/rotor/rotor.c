@@ -16,12 +16,15 @@
  * sensor voltage_b = v_b
  * estimate angle = theta
  * estimate speed = omega
- * The input load is estimated as a random walk.
- * Each step integrates the rates with 1 fourth-order Runge-Kutta step,
- * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
- *     U'.
+ * No sensor or target depends on i_d, wanted, v_d, v_q, which the code leaves out.
  *
- * One step takes 1630 operations in float. The state takes 272 bytes.
+ * Each step integrates the rates with 1 fourth-order Runge-Kutta step,
+ * then adds K * (reading - prediction) for each sensor that corrects,
+ * where K = P H' / (H P H' + R) with P = U D U'.
+ * The input load is estimated as a random walk.
+ * The Jacobian F of a step is that of the scheme, to second order in the step h, where A is that of the rates.
+ *
+ * One step takes 1608 operations in float. The state takes 272 bytes.
  */
 #include "rotor.h"
 
@@ -47,6 +50,40 @@
 #elif defined(__GCC_IEC_559) && (__GCC_IEC_559 == 0) && (__GNUC__ < 12)
 #pragma GCC optimize("no-unsafe-math-optimizations", "no-associative-math", "no-reciprocal-math", "fp-contract=off")
 #endif
+
+enum {
+    ROTOR_X_omega, ROTOR_X_theta, ROTOR_X_i_a, ROTOR_X_i_b, ROTOR_X_load, ROTOR_X_R, ROTOR_X_L, ROTOR_X_flux,
+    ROTOR_X_J
+};
+
+enum {
+    ROTOR_SLOW_omega
+};
+
+enum {
+    ROTOR_U_omega_theta, ROTOR_U_omega_i_a, ROTOR_U_theta_i_a, ROTOR_U_omega_i_b, ROTOR_U_theta_i_b,
+    ROTOR_U_i_a_i_b, ROTOR_U_omega_load, ROTOR_U_theta_load, ROTOR_U_i_a_load, ROTOR_U_i_b_load, ROTOR_U_omega_R,
+    ROTOR_U_theta_R, ROTOR_U_i_a_R, ROTOR_U_i_b_R, ROTOR_U_load_R, ROTOR_U_omega_L, ROTOR_U_theta_L, ROTOR_U_i_a_L,
+    ROTOR_U_i_b_L, ROTOR_U_load_L, ROTOR_U_R_L, ROTOR_U_omega_flux, ROTOR_U_theta_flux, ROTOR_U_i_a_flux,
+    ROTOR_U_i_b_flux, ROTOR_U_load_flux, ROTOR_U_R_flux, ROTOR_U_L_flux, ROTOR_U_omega_J, ROTOR_U_theta_J,
+    ROTOR_U_i_a_J, ROTOR_U_i_b_J, ROTOR_U_load_J, ROTOR_U_R_J, ROTOR_U_L_J, ROTOR_U_flux_J
+};
+
+enum {
+    ROTOR_READ_voltage_a, ROTOR_READ_voltage_b
+};
+
+enum {
+    ROTOR_Y_current_a, ROTOR_Y_current_b
+};
+
+enum {
+    ROTOR_IN_v_a, ROTOR_IN_v_b
+};
+
+enum {
+    ROTOR_Z_angle, ROTOR_Z_speed
+};
 
 /* The envelope of current_a [A] */
 static const float rotor_current_a_envelope[2] = {
@@ -88,38 +125,76 @@ static const float rotor_voltage_b_plausible[2] = {
     -983.89716F, 984.00055F,
 };
 
-/* The variance of omega at a start */
+static const float rotor_pole_pairs = 4.0F;
+
+/* Nominal value [ohm] */
+static const float rotor_R = 0.4F;
+
+/* Nominal value [H] */
+static const float rotor_L = 0.0012F;
+
+/* Nominal value [V s] */
+static const float rotor_flux = 0.02F;
+
+/* Nominal value [kg m^2] */
+static const float rotor_J = 1e-04F;
+
+/* The estimate of omega at a start */
+static const float rotor_initial_omega = 702.7407F;
+
+/* The estimate of theta at a start */
+static const float rotor_initial_theta = -0.018033551F;
+
+/* The estimate of i_a at a start */
+static const float rotor_initial_i_a = 0.013061376F;
+
+/* The estimate of i_b at a start */
+static const float rotor_initial_i_b = -0.0015199455F;
+
+/* The estimate of load at a start */
+static const float rotor_initial_load = 0.20584007F;
+
+/* The entry of D for omega at a start */
 static const float rotor_prior_variance_omega = 162949.34F;
 
-/* The variance of theta at a start */
+/* The entry of D for theta at a start */
 static const float rotor_prior_variance_theta = 11.062637F;
 
-/* The variance of i_a at a start */
+/* The entry of D for i_a at a start */
 static const float rotor_prior_variance_i_a = 12.748928F;
 
-/* The variance of i_b at a start */
+/* The entry of D for i_b at a start */
 static const float rotor_prior_variance_i_b = 12.891115F;
 
-/* The variance of load at a start */
+/* The entry of D for load at a start */
 static const float rotor_prior_variance_load = 0.012824713F;
 
-/* The variance of R at a start */
+/* The entry of D for R at a start */
 static const float rotor_prior_variance_R = 0.00016001616F;
 
-/* The variance of L at a start, counted in units of 3.725e-09 */
+/* The entry of D for L at a start, counted in units of 3.725e-09 */
 static const float rotor_prior_variance_L = 0.096646525F;
 
-/* The variance of flux at a start */
+/* The entry of D for flux at a start */
 static const float rotor_prior_variance_flux = 1.000101e-07F;
 
-/* The variance of J at a start, counted in units of 5.821e-11 */
+/* The entry of D for J at a start, counted in units of 5.821e-11 */
 static const float rotor_prior_variance_J = 0.17181604F;
+
+/* Seconds between steps [s] */
+static const float rotor_sample_time = 1e-04F;
 
 /* The variance of the noise on voltage_a */
 static const float rotor_noise_variance_voltage_a = 0.01F;
 
+/* The variance of voltage_a while it is lost and held */
+static const float rotor_lost_variance_voltage_a = 3160.2725F;
+
 /* The variance of the noise on voltage_b */
 static const float rotor_noise_variance_voltage_b = 0.01F;
+
+/* The variance of voltage_b while it is lost and held */
+static const float rotor_lost_variance_voltage_b = 3157.2944F;
 
 /* The variance that a step adds to load */
 static const float rotor_process_variance_load = 1.2033661e-07F;
@@ -136,14 +211,98 @@ static const float rotor_process_variance_flux = 3.9988044e-16F;
 /* The variance that a step adds to J, counted in units of 5.821e-11 */
 static const float rotor_process_variance_J = 6.8698935e-10F;
 
+/* The least entry of D, as a share of its prior */
+static const float rotor_variance_floor = 1e-14F;
+
+/* The largest entry of D, as a multiple of its prior */
+static const float rotor_variance_ceiling = 100.0F;
+
 /* The variance of the noise on current_a */
 static const float rotor_noise_variance_current_a = 0.00045F;
+
+/* The share of H P H' that is added to R */
+static const float rotor_underweighting = 0.31622776F;
+
+/* The variance of a sensor without a value */
+static const float rotor_absent_variance = 1e+24F;
+
+/* Below this times S, (H U)^2 teaches R nothing */
+static const float rotor_dead_zone_R = 74.96244F;
+
+/* Below this times S, (H U)^2 teaches L nothing, counted in units of 2.684e+08 */
+static const float rotor_dead_zone_L = 0.124114156F;
+
+/* Below this times S, (H U)^2 teaches flux nothing */
+static const float rotor_dead_zone_flux = 119939.91F;
+
+/* Below this times S, (H U)^2 teaches J nothing, counted in units of 1.718e+10 */
+static const float rotor_dead_zone_J = 0.06981421F;
+
+/* A larger NIS of current_a is an outlier */
+static const float rotor_gate_current_a = 768.9055F;
+
+/* The weight of a sample in a running mean */
+static const float rotor_smoothing = 0.03125F;
+
+/* A larger mean NIS of current_a is divergence */
+static const float rotor_nis_limit_current_a = 73.42771F;
+
+/* The share that the innovations' sum keeps */
+static const float rotor_jump_memory = 0.9209431F;
+
+/* A larger normalised square of that sum is a jump */
+static const float rotor_jump_threshold = 22.64911F;
 
 /* The variance of the noise on current_b */
 static const float rotor_noise_variance_current_b = 0.0009000408F;
 
+/* A larger NIS of current_b is an outlier */
+static const float rotor_gate_current_b = 687.9242F;
+
+/* A larger mean NIS of current_b is divergence */
+static const float rotor_nis_limit_current_b = 125.00489F;
+
+/* The lowest estimate of R */
+static const float rotor_lowest_R = -0.320016F;
+
+/* The highest estimate of R */
+static const float rotor_highest_R = 0.320016F;
+
+/* The lowest estimate of L, counted in units of 6.104e-05 */
+static const float rotor_lowest_L = -7.864713F;
+
+/* The highest estimate of L, counted in units of 6.104e-05 */
+static const float rotor_highest_L = 7.864713F;
+
+/* The lowest estimate of flux */
+static const float rotor_lowest_flux = -0.0080004F;
+
+/* The highest estimate of flux */
+static const float rotor_highest_flux = 0.0080004F;
+
+/* The lowest estimate of J, counted in units of 7.629e-06 */
+static const float rotor_lowest_J = -10.486284F;
+
+/* The highest estimate of J, counted in units of 7.629e-06 */
+static const float rotor_highest_J = 10.486284F;
+
 /* What a jump adds to the variance of load */
 static const float rotor_jump_variance_load = 0.0012824713F;
+
+/* A larger step has left the numbers */
+static const float rotor_largest_step = 1e+18F;
+
+/* Above this variance, angle is not valid */
+static const float rotor_variance_limit_angle = 4.9790884e-05F;
+
+/* Above this variance, speed is not valid */
+static const float rotor_variance_limit_speed = 2.5400193F;
+
+/* Samples until the estimate is valid */
+static const int32_t rotor_warm_up = 2;
+
+/* Samples for which a lost or outlying value is felt */
+static const int32_t rotor_recovery = 1;
 
 /* The bounds of angle [rad] */
 static const float rotor_angle_bounds[2] = {
@@ -203,9 +362,10 @@ static float rotor_fn_cos(float x)
     const float series_2 = (square * series) - 0.00019841085F;
     const float series_3 = 0.008333333F + (square * series_2);
     const float series_4 = (square * series_3) - 0.16666667F;
-    const float fitted = rest_4 + (rest_4 * (square * series_4));
+    const float fitted = rest_4 + (square * series_4 * rest_4);
     const float wave = (fitted < (-1.0F)) ? (-1.0F) : ((fitted > 1.0F) ? 1.0F : fitted);
-    return ((count % 2) != 0) ? wave : (-wave);
+    const float value_part = ((count % 2) != 0) ? wave : (-wave);
+    return value_part;
 }
 
 /* floor(x). */
@@ -215,8 +375,9 @@ static float rotor_fn_floor(float x)
     const bool fractional = size < 8.388608e+06F;
     const float truncated = (float)((int32_t)(fractional ? size : 0.0F));
     const float whole = (x < 0.0F) ? (-truncated) : truncated;
-    const float part = whole - 1.0F;
-    return fractional ? ((x < whole) ? part : whole) : x;
+    const float value_part = whole - 1.0F;
+    const float value_part_2 = fractional ? ((x < whole) ? value_part : whole) : x;
+    return value_part_2;
 }
 
 /* sin(x), to within 3 ulp. */
@@ -237,10 +398,1255 @@ static float rotor_fn_sin(float x)
     const float series_2 = (square * series) - 0.00019841085F;
     const float series_3 = 0.008333333F + (square * series_2);
     const float series_4 = (square * series_3) - 0.16666667F;
-    const float fitted = rest_4 + (rest_4 * (square * series_4));
+    const float fitted = rest_4 + (square * series_4 * rest_4);
     const float wave = (fitted < (-1.0F)) ? (-1.0F) : ((fitted > 1.0F) ? 1.0F : fitted);
     const float of_size = ((count % 2) != 0) ? (-wave) : wave;
-    return (x < 0.0F) ? (-of_size) : of_size;
+    const float value_part = (x < 0.0F) ? (-of_size) : of_size;
+    return value_part;
+}
+
+/* What the functions below hand on to each other within one call. An optimising compiler keeps it in registers. */
+typedef struct {
+    bool current_a_usable;
+    bool current_b_usable;
+    bool voltage_a_usable;
+    bool voltage_b_usable;
+    bool not_finite;
+    bool outside;
+    bool lost;
+    float at[9];
+    float u[2];
+    float rate_omega_part;
+    float rate[9];
+    float at_omega;
+    float at_theta;
+    float at_i_a;
+    float at_i_b;
+    float A[9][9];
+    float Au[9][2];
+    float at_omega_2;
+    float at_theta_2;
+    float at_i_a_2;
+    float at_i_b_2;
+    float F_omega_theta;
+    float F_omega_i_a;
+    float F_omega_i_b;
+    float F_omega_R;
+    float F_omega_flux;
+    float F_omega_voltage_a_reading;
+    float F_omega_voltage_b_reading;
+    float F_theta_i_a;
+    float F_theta_i_b;
+    float F_theta_load;
+    float F_theta_flux;
+    float F_i_a_omega;
+    float F_i_a_theta;
+    float F_i_a_i_b;
+    float F_i_a_load;
+    float F_i_a_R;
+    float F_i_a_flux;
+    float F_i_a_voltage_a_reading;
+    float F_i_b_omega;
+    float F_i_b_theta;
+    float F_i_b_i_a;
+    float F_i_b_load;
+    float F_i_b_R;
+    float F_i_b_flux;
+    float F_i_b_voltage_b_reading;
+    float F_omega_omega;
+    float F_theta_theta;
+    float F_i_a_i_a;
+    float F_i_b_i_b;
+    float W_omega_L_part;
+    float W_omega_J_part;
+    float W_theta_J_part;
+    float W_i_a_L_part;
+    float W_i_a_J_part;
+    float W_i_b_L_part;
+    float W_i_b_J_part;
+    float change[9];
+    float U_omega_R;
+    float U_omega_L;
+    float U_omega_flux;
+    float U_omega_J;
+    float U_theta_R;
+    float U_theta_L;
+    float U_theta_flux;
+    float U_theta_J;
+    float U_i_a_R;
+    float U_i_a_L;
+    float U_i_a_flux;
+    float U_i_a_J;
+    float predicted[2];
+    float D_i_a;
+    float correction[9];
+    bool current_a_consistent;
+    float current_a_steady_part;
+    bool current_a_steady;
+    float D_i_b;
+    bool current_b_consistent;
+    bool current_b_steady;
+    bool healthy;
+    bool saturated;
+    float target[2];
+    bool unsure;
+    bool warming;
+    bool alarmed;
+    float angle;
+    float speed;
+    bool speed_at_bound;
+} rotor_work;
+
+/* Check each sensor against its limits, and hold its last usable value. */
+static void rotor_check_sensors(rotor_state *state, const rotor_sensors *sensors, rotor_work *work)
+{
+    /* current_a */
+    const bool current_a_finite = rotor_fn_abs(sensors->current_a) <= FLT_MAX;
+    const bool current_a_inside = (sensors->current_a >= rotor_current_a_envelope[0])
+        && (sensors->current_a <= rotor_current_a_envelope[1]);
+    work->current_a_usable = (sensors->current_a >= rotor_current_a_plausible[0])
+        && (sensors->current_a <= rotor_current_a_plausible[1]);
+    state->current_a_last = work->current_a_usable ? sensors->current_a : state->current_a_last;
+
+    /* current_b */
+    const bool current_b_finite = rotor_fn_abs(sensors->current_b) <= FLT_MAX;
+    const bool current_b_inside = (sensors->current_b >= rotor_current_b_envelope[0])
+        && (sensors->current_b <= rotor_current_b_envelope[1]);
+    work->current_b_usable = (sensors->current_b >= rotor_current_b_plausible[0])
+        && (sensors->current_b <= rotor_current_b_plausible[1]);
+    state->current_b_last = work->current_b_usable ? sensors->current_b : state->current_b_last;
+
+    /* voltage_a */
+    const bool voltage_a_finite = rotor_fn_abs(sensors->voltage_a) <= FLT_MAX;
+    const bool voltage_a_inside = (sensors->voltage_a >= rotor_voltage_a_envelope[0])
+        && (sensors->voltage_a <= rotor_voltage_a_envelope[1]);
+    work->voltage_a_usable = (sensors->voltage_a >= rotor_voltage_a_plausible[0])
+        && (sensors->voltage_a <= rotor_voltage_a_plausible[1]);
+    state->voltage_a_last = work->voltage_a_usable ? sensors->voltage_a : state->voltage_a_last;
+
+    /* voltage_b */
+    const bool voltage_b_finite = rotor_fn_abs(sensors->voltage_b) <= FLT_MAX;
+    const bool voltage_b_inside = (sensors->voltage_b >= rotor_voltage_b_envelope[0])
+        && (sensors->voltage_b <= rotor_voltage_b_envelope[1]);
+    work->voltage_b_usable = (sensors->voltage_b >= rotor_voltage_b_plausible[0])
+        && (sensors->voltage_b <= rotor_voltage_b_plausible[1]);
+    state->voltage_b_last = work->voltage_b_usable ? sensors->voltage_b : state->voltage_b_last;
+
+    /* Any sensor */
+    work->not_finite = (!current_a_finite) || (!current_b_finite) || (!voltage_a_finite) || (!voltage_b_finite);
+    work->outside = (current_a_finite && (!current_a_inside)) || (current_b_finite && (!current_b_inside))
+        || (voltage_a_finite && (!voltage_a_inside)) || (voltage_b_finite && (!voltage_b_inside));
+    work->lost = (!work->current_a_usable) || (!work->current_b_usable) || (!work->voltage_a_usable)
+        || (!work->voltage_b_usable);
+}
+
+/* Start from the prior after a reset or a divergence. */
+static void rotor_start(rotor_state *state)
+{
+    const bool starting = state->age < 1;
+    if (starting) {
+        state->x[ROTOR_X_omega] = rotor_initial_omega;
+        state->x[ROTOR_X_theta] = rotor_initial_theta;
+        state->x[ROTOR_X_i_a] = rotor_initial_i_a;
+        state->x[ROTOR_X_i_b] = rotor_initial_i_b;
+        state->x[ROTOR_X_load] = rotor_initial_load;
+        state->x[ROTOR_X_R] = 0.0F;
+        state->x[ROTOR_X_L] = 0.0F;
+        state->x[ROTOR_X_flux] = 0.0F;
+        state->x[ROTOR_X_J] = 0.0F;
+        state->D[ROTOR_X_omega] = rotor_prior_variance_omega;
+        state->D[ROTOR_X_theta] = rotor_prior_variance_theta;
+        state->D[ROTOR_X_i_a] = rotor_prior_variance_i_a;
+        state->D[ROTOR_X_i_b] = rotor_prior_variance_i_b;
+        state->D[ROTOR_X_load] = rotor_prior_variance_load;
+        state->D[ROTOR_X_R] = rotor_prior_variance_R;
+        state->D[ROTOR_X_L] = rotor_prior_variance_L;
+        state->D[ROTOR_X_flux] = rotor_prior_variance_flux;
+        state->D[ROTOR_X_J] = rotor_prior_variance_J;
+        state->U[ROTOR_U_omega_theta] = 0.0F;
+        state->U[ROTOR_U_omega_i_a] = 0.0F;
+        state->U[ROTOR_U_theta_i_a] = 0.0F;
+        state->U[ROTOR_U_omega_i_b] = 0.0F;
+        state->U[ROTOR_U_theta_i_b] = 0.0F;
+        state->U[ROTOR_U_i_a_i_b] = 0.0F;
+        state->U[ROTOR_U_omega_load] = 0.0F;
+        state->U[ROTOR_U_theta_load] = 0.0F;
+        state->U[ROTOR_U_i_a_load] = 0.0F;
+        state->U[ROTOR_U_i_b_load] = 0.0F;
+        state->U[ROTOR_U_omega_R] = 0.0F;
+        state->U[ROTOR_U_theta_R] = 0.0F;
+        state->U[ROTOR_U_i_a_R] = 0.0F;
+        state->U[ROTOR_U_i_b_R] = 0.0F;
+        state->U[ROTOR_U_load_R] = 0.0F;
+        state->U[ROTOR_U_omega_L] = 0.0F;
+        state->U[ROTOR_U_theta_L] = 0.0F;
+        state->U[ROTOR_U_i_a_L] = 0.0F;
+        state->U[ROTOR_U_i_b_L] = 0.0F;
+        state->U[ROTOR_U_load_L] = 0.0F;
+        state->U[ROTOR_U_R_L] = 0.0F;
+        state->U[ROTOR_U_omega_flux] = 0.0F;
+        state->U[ROTOR_U_theta_flux] = 0.0F;
+        state->U[ROTOR_U_i_a_flux] = 0.0F;
+        state->U[ROTOR_U_i_b_flux] = 0.0F;
+        state->U[ROTOR_U_load_flux] = 0.0F;
+        state->U[ROTOR_U_R_flux] = 0.0F;
+        state->U[ROTOR_U_L_flux] = 0.0F;
+        state->U[ROTOR_U_omega_J] = 0.0F;
+        state->U[ROTOR_U_theta_J] = 0.0F;
+        state->U[ROTOR_U_i_a_J] = 0.0F;
+        state->U[ROTOR_U_i_b_J] = 0.0F;
+        state->U[ROTOR_U_load_J] = 0.0F;
+        state->U[ROTOR_U_R_J] = 0.0F;
+        state->U[ROTOR_U_L_J] = 0.0F;
+        state->U[ROTOR_U_flux_J] = 0.0F;
+        state->remainder[ROTOR_SLOW_omega] = 0.0F;
+        state->innovation_sum[ROTOR_Y_current_a] = 0.0F;
+        state->innovation_sum[ROTOR_Y_current_b] = 0.0F;
+        state->running_mean[ROTOR_Y_current_a] = 0.0F;
+        state->running_mean[ROTOR_Y_current_b] = 0.0F;
+    }
+}
+
+/* The rates of the states. */
+static void rotor_rates(rotor_work *work)
+{
+    const float theta = work->at[ROTOR_X_theta];
+    const float i_b = work->at[ROTOR_X_i_b];
+    const float i_a = work->at[ROTOR_X_i_a];
+    const float rate_omega_part = work->rate_omega_part;
+    const float flux = work->at[ROTOR_X_flux];
+    const float load = work->at[ROTOR_X_load];
+    const float J = work->at[ROTOR_X_J];
+    const float omega = work->at[ROTOR_X_omega];
+    const float v_a = work->u[ROTOR_IN_v_a];
+    const float R = work->at[ROTOR_X_R];
+    const float L = work->at[ROTOR_X_L];
+    const float v_b = work->u[ROTOR_IN_v_b];
+
+    /* i_q = i_b*cos(theta) - i_a*sin(theta) */
+    const float i_q_part = rotor_fn_sin(theta);
+    const float i_q_part_2 = rotor_fn_cos(theta);
+    const float i_q = (i_b * i_q_part_2) - (i_a * i_q_part);
+
+    /* d(omega)/dt = pole_pairs*(1.5*pole_pairs*flux*i_q - load)/J */
+    work->rate[ROTOR_X_omega] = rotor_pole_pairs * ((flux * i_q * rate_omega_part) - load) / J;
+
+    /* d(theta)/dt = omega */
+    work->rate[ROTOR_X_theta] = omega;
+
+    /* d(i_a)/dt = (v_a - R*i_a + flux*omega*sin(theta))/L */
+    const float rate_i_a_part = omega * flux;
+    work->rate[ROTOR_X_i_a] = ((i_q_part * rate_i_a_part) - (i_a * R) + v_a) / L;
+
+    /* d(i_b)/dt = (v_b - R*i_b - flux*omega*cos(theta))/L */
+    work->rate[ROTOR_X_i_b] = ((-(i_b * R)) - (i_q_part_2 * rate_i_a_part) + v_b) / L;
+}
+
+/* The rates of the states, and their Jacobian times the step. */
+static void rotor_linearised_rates(rotor_work *work)
+{
+    const float at_theta = work->at_theta;
+    const float at_i_b = work->at_i_b;
+    const float at_i_a = work->at_i_a;
+    const float rate_omega_part = work->rate_omega_part;
+    const float flux = work->at[ROTOR_X_flux];
+    const float load = work->at[ROTOR_X_load];
+    const float J = work->at[ROTOR_X_J];
+    const float at_omega = work->at_omega;
+    const float v_a = work->u[ROTOR_IN_v_a];
+    const float R = work->at[ROTOR_X_R];
+    const float L = work->at[ROTOR_X_L];
+    const float v_b = work->u[ROTOR_IN_v_b];
+
+    /* i_q = i_b*cos(theta) - i_a*sin(theta) */
+    const float i_q_part = rotor_fn_sin(at_theta);
+    const float d_i_q_d_i_b = rotor_fn_cos(at_theta);
+    const float i_q = (at_i_b * d_i_q_d_i_b) - (at_i_a * i_q_part);
+
+    /* d(omega)/dt = pole_pairs*(1.5*pole_pairs*flux*i_q - load)/J */
+    const float rate_omega_part_2 = rotor_pole_pairs * ((flux * i_q * rate_omega_part) - load) / J;
+    work->rate[ROTOR_X_omega] = rate_omega_part_2;
+
+    /* d(theta)/dt = omega */
+    work->rate[ROTOR_X_theta] = at_omega;
+
+    /* d(i_a)/dt = (v_a - R*i_a + flux*omega*sin(theta))/L */
+    const float rate_i_a_part = flux * at_omega;
+    const float rate_i_a_part_2 = ((i_q_part * rate_i_a_part) - (R * at_i_a) + v_a) / L;
+    work->rate[ROTOR_X_i_a] = rate_i_a_part_2;
+
+    /* d(i_b)/dt = (v_b - R*i_b - flux*omega*cos(theta))/L */
+    const float rate_i_b_part = ((-(R * at_i_b)) - (d_i_q_d_i_b * rate_i_a_part) + v_b) / L;
+    work->rate[ROTOR_X_i_b] = rate_i_b_part;
+
+    /* The Jacobian */
+    const float A_omega_J_part = rotor_sample_time / J;
+    const float A_omega_load_part = rotor_pole_pairs * A_omega_J_part;
+    const float A_omega_flux_part = rate_omega_part * A_omega_load_part;
+    const float A_omega_theta_part = flux * A_omega_flux_part;
+    const float d_i_q_d_theta = (-(at_i_b * i_q_part)) - (at_i_a * d_i_q_d_i_b);
+    work->A[ROTOR_X_omega][ROTOR_X_theta] = A_omega_theta_part * d_i_q_d_theta;
+    work->A[ROTOR_X_omega][ROTOR_X_i_a] = -(i_q_part * A_omega_theta_part);
+    work->A[ROTOR_X_omega][ROTOR_X_i_b] = d_i_q_d_i_b * A_omega_theta_part;
+    work->A[ROTOR_X_omega][ROTOR_X_load] = -A_omega_load_part;
+    work->A[ROTOR_X_omega][ROTOR_X_flux] = i_q * A_omega_flux_part;
+    work->A[ROTOR_X_omega][ROTOR_X_J] = -(rate_omega_part_2 * A_omega_J_part);
+    work->A[ROTOR_X_theta][ROTOR_X_omega] = rotor_sample_time;
+    const float A_i_a_L_part = rotor_sample_time / L;
+    const float A_i_a_theta_part = rate_i_a_part * A_i_a_L_part;
+    const float A_i_a_flux_part = i_q_part * A_i_a_L_part;
+    const float A_i_a_i_a_part = -(R * A_i_a_L_part);
+    work->A[ROTOR_X_i_a][ROTOR_X_omega] = flux * A_i_a_flux_part;
+    work->A[ROTOR_X_i_a][ROTOR_X_theta] = d_i_q_d_i_b * A_i_a_theta_part;
+    work->A[ROTOR_X_i_a][ROTOR_X_i_a] = A_i_a_i_a_part;
+    work->A[ROTOR_X_i_a][ROTOR_X_R] = -(at_i_a * A_i_a_L_part);
+    work->A[ROTOR_X_i_a][ROTOR_X_L] = -(rate_i_a_part_2 * A_i_a_L_part);
+    work->A[ROTOR_X_i_a][ROTOR_X_flux] = at_omega * A_i_a_flux_part;
+    work->Au[ROTOR_X_i_a][ROTOR_READ_voltage_a] = A_i_a_L_part;
+    const float A_i_b_flux_part = d_i_q_d_i_b * A_i_a_L_part;
+    work->A[ROTOR_X_i_b][ROTOR_X_omega] = -(flux * A_i_b_flux_part);
+    work->A[ROTOR_X_i_b][ROTOR_X_theta] = i_q_part * A_i_a_theta_part;
+    work->A[ROTOR_X_i_b][ROTOR_X_i_b] = A_i_a_i_a_part;
+    work->A[ROTOR_X_i_b][ROTOR_X_R] = -(at_i_b * A_i_a_L_part);
+    work->A[ROTOR_X_i_b][ROTOR_X_L] = -(rate_i_b_part * A_i_a_L_part);
+    work->A[ROTOR_X_i_b][ROTOR_X_flux] = -(at_omega * A_i_b_flux_part);
+    work->Au[ROTOR_X_i_b][ROTOR_READ_voltage_b] = A_i_a_L_part;
+}
+
+/* The rates of the states. */
+static void rotor_rates_2(rotor_work *work)
+{
+    const float at_theta = work->at_theta_2;
+    const float at_i_b = work->at_i_b_2;
+    const float at_i_a = work->at_i_a_2;
+    const float rate_omega_part = work->rate_omega_part;
+    const float flux = work->at[ROTOR_X_flux];
+    const float load = work->at[ROTOR_X_load];
+    const float J = work->at[ROTOR_X_J];
+    const float at_omega = work->at_omega_2;
+    const float v_a = work->u[ROTOR_IN_v_a];
+    const float R = work->at[ROTOR_X_R];
+    const float L = work->at[ROTOR_X_L];
+    const float v_b = work->u[ROTOR_IN_v_b];
+
+    /* i_q = i_b*cos(theta) - i_a*sin(theta) */
+    const float i_q_part = rotor_fn_sin(at_theta);
+    const float i_q_part_2 = rotor_fn_cos(at_theta);
+    const float i_q = (at_i_b * i_q_part_2) - (at_i_a * i_q_part);
+
+    /* d(omega)/dt = pole_pairs*(1.5*pole_pairs*flux*i_q - load)/J */
+    work->rate[ROTOR_X_omega] = rotor_pole_pairs * ((flux * i_q * rate_omega_part) - load) / J;
+
+    /* d(theta)/dt = omega */
+    work->rate[ROTOR_X_theta] = at_omega;
+
+    /* d(i_a)/dt = (v_a - R*i_a + flux*omega*sin(theta))/L */
+    const float rate_i_a_part = flux * at_omega;
+    work->rate[ROTOR_X_i_a] = ((i_q_part * rate_i_a_part) - (R * at_i_a) + v_a) / L;
+
+    /* d(i_b)/dt = (v_b - R*i_b - flux*omega*cos(theta))/L */
+    work->rate[ROTOR_X_i_b] = ((-(R * at_i_b)) - (i_q_part_2 * rate_i_a_part) + v_b) / L;
+}
+
+/* The rates of the states. */
+static void rotor_rates_3(rotor_work *work)
+{
+    const float theta = work->at[ROTOR_X_theta];
+    const float i_b = work->at[ROTOR_X_i_b];
+    const float i_a = work->at[ROTOR_X_i_a];
+    const float rate_omega_part = work->rate_omega_part;
+    const float flux = work->at[ROTOR_X_flux];
+    const float load = work->at[ROTOR_X_load];
+    const float J = work->at[ROTOR_X_J];
+    const float omega = work->at[ROTOR_X_omega];
+    const float v_a = work->u[ROTOR_IN_v_a];
+    const float R = work->at[ROTOR_X_R];
+    const float L = work->at[ROTOR_X_L];
+    const float v_b = work->u[ROTOR_IN_v_b];
+
+    /* i_q = i_b*cos(theta) - i_a*sin(theta) */
+    const float i_q_part = rotor_fn_sin(theta);
+    const float i_q_part_2 = rotor_fn_cos(theta);
+    const float i_q = (i_b * i_q_part_2) - (i_a * i_q_part);
+
+    /* d(omega)/dt = pole_pairs*(1.5*pole_pairs*flux*i_q - load)/J */
+    work->rate[ROTOR_X_omega] = rotor_pole_pairs * ((flux * i_q * rate_omega_part) - load) / J;
+
+    /* d(theta)/dt = omega */
+    work->rate[ROTOR_X_theta] = omega;
+
+    /* d(i_a)/dt = (v_a - R*i_a + flux*omega*sin(theta))/L */
+    const float rate_i_a_part = flux * omega;
+    work->rate[ROTOR_X_i_a] = ((i_q_part * rate_i_a_part) - (R * i_a) + v_a) / L;
+
+    /* d(i_b)/dt = (v_b - R*i_b - flux*omega*cos(theta))/L */
+    work->rate[ROTOR_X_i_b] = ((-(R * i_b)) - (i_q_part_2 * rate_i_a_part) + v_b) / L;
+}
+
+/* Move the estimate on by one sample, with 1 fourth-order Runge-Kutta step. */
+static void rotor_predict(const rotor_state *state, rotor_work *work)
+{
+    work->at[ROTOR_X_omega] = state->x[ROTOR_X_omega];
+    work->at[ROTOR_X_theta] = state->x[ROTOR_X_theta];
+    work->at[ROTOR_X_i_a] = state->x[ROTOR_X_i_a];
+    work->at[ROTOR_X_i_b] = state->x[ROTOR_X_i_b];
+    work->at[ROTOR_X_load] = state->x[ROTOR_X_load];
+    work->at[ROTOR_X_R] = rotor_R + state->x[ROTOR_X_R];
+    work->at[ROTOR_X_L] = rotor_L + (6.1035156e-05F * state->x[ROTOR_X_L]);
+    work->at[ROTOR_X_flux] = rotor_flux + state->x[ROTOR_X_flux];
+    work->at[ROTOR_X_J] = rotor_J + (7.6293945e-06F * state->x[ROTOR_X_J]);
+    work->u[ROTOR_IN_v_a] = state->voltage_a_last;
+    work->u[ROTOR_IN_v_b] = state->voltage_b_last;
+    work->rate_omega_part = 1.5F * rotor_pole_pairs;
+    rotor_rates(work);
+    const float rate_omega = work->rate[ROTOR_X_omega];
+    const float rate_theta = work->rate[ROTOR_X_theta];
+    const float rate_i_a = work->rate[ROTOR_X_i_a];
+    const float rate_i_b = work->rate[ROTOR_X_i_b];
+    const float at_omega_part = 0.5F * rotor_sample_time;
+    work->at_omega = work->at[ROTOR_X_omega] + (rate_omega * at_omega_part);
+    work->at_theta = work->at[ROTOR_X_theta] + (rate_theta * at_omega_part);
+    work->at_i_a = work->at[ROTOR_X_i_a] + (rate_i_a * at_omega_part);
+    work->at_i_b = work->at[ROTOR_X_i_b] + (rate_i_b * at_omega_part);
+    rotor_linearised_rates(work);
+    const float rate_omega_2 = work->rate[ROTOR_X_omega];
+    const float rate_theta_2 = work->rate[ROTOR_X_theta];
+    const float rate_i_a_2 = work->rate[ROTOR_X_i_a];
+    const float rate_i_b_2 = work->rate[ROTOR_X_i_b];
+    work->at_omega_2 = work->at[ROTOR_X_omega] + (at_omega_part * rate_omega_2);
+    work->at_theta_2 = work->at[ROTOR_X_theta] + (at_omega_part * rate_theta_2);
+    work->at_i_a_2 = work->at[ROTOR_X_i_a] + (at_omega_part * rate_i_a_2);
+    work->at_i_b_2 = work->at[ROTOR_X_i_b] + (at_omega_part * rate_i_b_2);
+    rotor_rates_2(work);
+    const float rate_omega_3 = work->rate[ROTOR_X_omega];
+    const float rate_theta_3 = work->rate[ROTOR_X_theta];
+    const float rate_i_a_3 = work->rate[ROTOR_X_i_a];
+    const float rate_i_b_3 = work->rate[ROTOR_X_i_b];
+    work->at[ROTOR_X_omega] = work->at[ROTOR_X_omega] + (rotor_sample_time * rate_omega_3);
+    work->at[ROTOR_X_theta] = work->at[ROTOR_X_theta] + (rotor_sample_time * rate_theta_3);
+    work->at[ROTOR_X_i_a] = work->at[ROTOR_X_i_a] + (rotor_sample_time * rate_i_a_3);
+    work->at[ROTOR_X_i_b] = work->at[ROTOR_X_i_b] + (rotor_sample_time * rate_i_b_3);
+    rotor_rates_3(work);
+    const float rate_omega_4 = work->rate[ROTOR_X_omega];
+    const float rate_theta_4 = work->rate[ROTOR_X_theta];
+    const float rate_i_a_4 = work->rate[ROTOR_X_i_a];
+    const float rate_i_b_4 = work->rate[ROTOR_X_i_b];
+    const float change_omega_part = 0.16666667F * rotor_sample_time;
+    const float change_omega_part_2 = 0.33333334F * rotor_sample_time;
+    const float F_omega_omega_part = 0.5F * work->A[ROTOR_X_omega][ROTOR_X_i_a];
+    const float F_omega_omega_part_2 = 0.5F * work->A[ROTOR_X_omega][ROTOR_X_i_b];
+    const float F_theta_theta_part = 0.5F * work->A[ROTOR_X_theta][ROTOR_X_omega];
+    const float F_i_a_theta_part = 0.5F * work->A[ROTOR_X_i_a][ROTOR_X_omega];
+    const float F_i_b_theta_part = 0.5F * work->A[ROTOR_X_i_b][ROTOR_X_omega];
+    const float F_i_a_omega_part = 1.0F + (0.5F * work->A[ROTOR_X_i_a][ROTOR_X_i_a]);
+    const float F_i_b_omega_part = 1.0F + (0.5F * work->A[ROTOR_X_i_b][ROTOR_X_i_b]);
+    work->F_omega_theta = work->A[ROTOR_X_omega][ROTOR_X_theta]
+        + (work->A[ROTOR_X_i_a][ROTOR_X_theta] * F_omega_omega_part)
+        + (work->A[ROTOR_X_i_b][ROTOR_X_theta] * F_omega_omega_part_2);
+    work->F_omega_i_a = work->A[ROTOR_X_omega][ROTOR_X_i_a]
+        + (work->A[ROTOR_X_i_a][ROTOR_X_i_a] * F_omega_omega_part);
+    work->F_omega_i_b = work->A[ROTOR_X_omega][ROTOR_X_i_b]
+        + (work->A[ROTOR_X_i_b][ROTOR_X_i_b] * F_omega_omega_part_2);
+    work->F_omega_R = (work->A[ROTOR_X_i_a][ROTOR_X_R] * F_omega_omega_part)
+        + (work->A[ROTOR_X_i_b][ROTOR_X_R] * F_omega_omega_part_2);
+    const float F_omega_L = (work->A[ROTOR_X_i_a][ROTOR_X_L] * F_omega_omega_part)
+        + (work->A[ROTOR_X_i_b][ROTOR_X_L] * F_omega_omega_part_2);
+    work->F_omega_flux = work->A[ROTOR_X_omega][ROTOR_X_flux]
+        + (work->A[ROTOR_X_i_a][ROTOR_X_flux] * F_omega_omega_part)
+        + (work->A[ROTOR_X_i_b][ROTOR_X_flux] * F_omega_omega_part_2);
+    work->F_omega_voltage_a_reading = work->Au[ROTOR_X_i_a][ROTOR_READ_voltage_a] * F_omega_omega_part;
+    work->F_omega_voltage_b_reading = work->Au[ROTOR_X_i_b][ROTOR_READ_voltage_b] * F_omega_omega_part_2;
+    work->F_theta_i_a = work->A[ROTOR_X_omega][ROTOR_X_i_a] * F_theta_theta_part;
+    work->F_theta_i_b = work->A[ROTOR_X_omega][ROTOR_X_i_b] * F_theta_theta_part;
+    work->F_theta_load = work->A[ROTOR_X_omega][ROTOR_X_load] * F_theta_theta_part;
+    work->F_theta_flux = work->A[ROTOR_X_omega][ROTOR_X_flux] * F_theta_theta_part;
+    const float F_theta_J = work->A[ROTOR_X_omega][ROTOR_X_J] * F_theta_theta_part;
+    work->F_i_a_omega = (0.5F * work->A[ROTOR_X_i_a][ROTOR_X_theta] * work->A[ROTOR_X_theta][ROTOR_X_omega])
+        + (work->A[ROTOR_X_i_a][ROTOR_X_omega] * F_i_a_omega_part);
+    work->F_i_a_theta = (work->A[ROTOR_X_omega][ROTOR_X_theta] * F_i_a_theta_part)
+        + (work->A[ROTOR_X_i_a][ROTOR_X_theta] * F_i_a_omega_part);
+    work->F_i_a_i_b = work->A[ROTOR_X_omega][ROTOR_X_i_b] * F_i_a_theta_part;
+    work->F_i_a_load = work->A[ROTOR_X_omega][ROTOR_X_load] * F_i_a_theta_part;
+    work->F_i_a_R = work->A[ROTOR_X_i_a][ROTOR_X_R] * F_i_a_omega_part;
+    const float F_i_a_L = work->A[ROTOR_X_i_a][ROTOR_X_L] * F_i_a_omega_part;
+    work->F_i_a_flux = (work->A[ROTOR_X_omega][ROTOR_X_flux] * F_i_a_theta_part)
+        + (work->A[ROTOR_X_i_a][ROTOR_X_flux] * F_i_a_omega_part);
+    const float F_i_a_J = work->A[ROTOR_X_omega][ROTOR_X_J] * F_i_a_theta_part;
+    work->F_i_a_voltage_a_reading = work->Au[ROTOR_X_i_a][ROTOR_READ_voltage_a] * F_i_a_omega_part;
+    work->F_i_b_omega = (0.5F * work->A[ROTOR_X_i_b][ROTOR_X_theta] * work->A[ROTOR_X_theta][ROTOR_X_omega])
+        + (work->A[ROTOR_X_i_b][ROTOR_X_omega] * F_i_b_omega_part);
+    work->F_i_b_theta = (work->A[ROTOR_X_omega][ROTOR_X_theta] * F_i_b_theta_part)
+        + (work->A[ROTOR_X_i_b][ROTOR_X_theta] * F_i_b_omega_part);
+    work->F_i_b_i_a = work->A[ROTOR_X_omega][ROTOR_X_i_a] * F_i_b_theta_part;
+    work->F_i_b_load = work->A[ROTOR_X_omega][ROTOR_X_load] * F_i_b_theta_part;
+    work->F_i_b_R = work->A[ROTOR_X_i_b][ROTOR_X_R] * F_i_b_omega_part;
+    const float F_i_b_L = work->A[ROTOR_X_i_b][ROTOR_X_L] * F_i_b_omega_part;
+    work->F_i_b_flux = (work->A[ROTOR_X_omega][ROTOR_X_flux] * F_i_b_theta_part)
+        + (work->A[ROTOR_X_i_b][ROTOR_X_flux] * F_i_b_omega_part);
+    const float F_i_b_J = work->A[ROTOR_X_omega][ROTOR_X_J] * F_i_b_theta_part;
+    work->F_i_b_voltage_b_reading = work->Au[ROTOR_X_i_b][ROTOR_READ_voltage_b] * F_i_b_omega_part;
+    work->F_omega_omega = (0.5F * work->A[ROTOR_X_omega][ROTOR_X_theta] * work->A[ROTOR_X_theta][ROTOR_X_omega])
+        + (work->A[ROTOR_X_i_a][ROTOR_X_omega] * F_omega_omega_part)
+        + (work->A[ROTOR_X_i_b][ROTOR_X_omega] * F_omega_omega_part_2) + 1.0F;
+    work->F_theta_theta = 1.0F + (work->A[ROTOR_X_omega][ROTOR_X_theta] * F_theta_theta_part);
+    work->F_i_a_i_a = (work->A[ROTOR_X_omega][ROTOR_X_i_a] * F_i_a_theta_part)
+        + (work->A[ROTOR_X_i_a][ROTOR_X_i_a] * F_i_a_omega_part) + 1.0F;
+    work->F_i_b_i_b = (work->A[ROTOR_X_omega][ROTOR_X_i_b] * F_i_b_theta_part)
+        + (work->A[ROTOR_X_i_b][ROTOR_X_i_b] * F_i_b_omega_part) + 1.0F;
+
+    /* The input load is a Gauss-Markov process */
+    work->W_omega_L_part = 6.1035156e-05F * F_omega_L;
+    work->W_omega_J_part = 7.6293945e-06F * work->A[ROTOR_X_omega][ROTOR_X_J];
+    work->W_theta_J_part = 7.6293945e-06F * F_theta_J;
+    work->W_i_a_L_part = 6.1035156e-05F * F_i_a_L;
+    work->W_i_a_J_part = 7.6293945e-06F * F_i_a_J;
+    work->W_i_b_L_part = 6.1035156e-05F * F_i_b_L;
+    work->W_i_b_J_part = 7.6293945e-06F * F_i_b_J;
+
+    /* What the step adds, within each variable's limits */
+    work->change[ROTOR_X_omega] = ((rate_omega + rate_omega_4) * change_omega_part)
+        + ((rate_omega_2 + rate_omega_3) * change_omega_part_2);
+    work->change[ROTOR_X_theta] = ((rate_theta + rate_theta_4) * change_omega_part)
+        + ((rate_theta_2 + rate_theta_3) * change_omega_part_2);
+    work->change[ROTOR_X_i_a] = ((rate_i_a + rate_i_a_4) * change_omega_part)
+        + ((rate_i_a_2 + rate_i_a_3) * change_omega_part_2);
+    work->change[ROTOR_X_i_b] = ((rate_i_b + rate_i_b_4) * change_omega_part)
+        + ((rate_i_b_2 + rate_i_b_3) * change_omega_part_2);
+}
+
+/* P = F P F' + G W G' + Q, where W is the noise of the inputs. */
+static void rotor_propagate_covariance(rotor_state *state, rotor_work *work)
+{
+    const float noise_voltage_a = work->voltage_a_usable ? rotor_noise_variance_voltage_a
+        : rotor_lost_variance_voltage_a;
+    const float noise_voltage_b = work->voltage_b_usable ? rotor_noise_variance_voltage_b
+        : rotor_lost_variance_voltage_b;
+    const float D_omega_part = rotor_prior_variance_omega * rotor_variance_ceiling;
+    const float D_theta_part = rotor_prior_variance_theta * rotor_variance_ceiling;
+    const float D_i_a_part = rotor_prior_variance_i_a * rotor_variance_ceiling;
+    const float D_i_b_part = rotor_prior_variance_i_b * rotor_variance_ceiling;
+    const float D_load_part = rotor_prior_variance_load * rotor_variance_ceiling;
+
+    /* W = [F U, G] */
+    const float W_omega_theta = work->F_omega_theta + (state->U[ROTOR_U_omega_theta] * work->F_omega_omega);
+    const float W_omega_i_a = (state->U[ROTOR_U_omega_i_a] * work->F_omega_omega)
+        + (state->U[ROTOR_U_theta_i_a] * work->F_omega_theta) + work->F_omega_i_a;
+    const float W_omega_i_b = (state->U[ROTOR_U_omega_i_b] * work->F_omega_omega)
+        + (state->U[ROTOR_U_theta_i_b] * work->F_omega_theta) + (state->U[ROTOR_U_i_a_i_b] * work->F_omega_i_a)
+        + work->F_omega_i_b;
+    const float W_omega_load = (state->U[ROTOR_U_omega_load] * work->F_omega_omega)
+        + (state->U[ROTOR_U_theta_load] * work->F_omega_theta) + (state->U[ROTOR_U_i_a_load] * work->F_omega_i_a)
+        + (state->U[ROTOR_U_i_b_load] * work->F_omega_i_b) + work->A[ROTOR_X_omega][ROTOR_X_load];
+    const float W_theta_theta = work->F_theta_theta
+        + (state->U[ROTOR_U_omega_theta] * work->A[ROTOR_X_theta][ROTOR_X_omega]);
+    const float W_theta_i_a = (state->U[ROTOR_U_omega_i_a] * work->A[ROTOR_X_theta][ROTOR_X_omega])
+        + (state->U[ROTOR_U_theta_i_a] * work->F_theta_theta) + work->F_theta_i_a;
+    const float W_theta_i_b = (state->U[ROTOR_U_omega_i_b] * work->A[ROTOR_X_theta][ROTOR_X_omega])
+        + (state->U[ROTOR_U_theta_i_b] * work->F_theta_theta) + (state->U[ROTOR_U_i_a_i_b] * work->F_theta_i_a)
+        + work->F_theta_i_b;
+    const float W_theta_load = (state->U[ROTOR_U_omega_load] * work->A[ROTOR_X_theta][ROTOR_X_omega])
+        + (state->U[ROTOR_U_theta_load] * work->F_theta_theta) + (state->U[ROTOR_U_i_a_load] * work->F_theta_i_a)
+        + (state->U[ROTOR_U_i_b_load] * work->F_theta_i_b) + work->F_theta_load;
+    const float W_i_a_theta = work->F_i_a_theta + (state->U[ROTOR_U_omega_theta] * work->F_i_a_omega);
+    const float W_i_a_i_a = (state->U[ROTOR_U_omega_i_a] * work->F_i_a_omega)
+        + (state->U[ROTOR_U_theta_i_a] * work->F_i_a_theta) + work->F_i_a_i_a;
+    const float W_i_a_i_b = (state->U[ROTOR_U_omega_i_b] * work->F_i_a_omega)
+        + (state->U[ROTOR_U_theta_i_b] * work->F_i_a_theta) + (state->U[ROTOR_U_i_a_i_b] * work->F_i_a_i_a)
+        + work->F_i_a_i_b;
+    const float W_i_a_load = (state->U[ROTOR_U_omega_load] * work->F_i_a_omega)
+        + (state->U[ROTOR_U_theta_load] * work->F_i_a_theta) + (state->U[ROTOR_U_i_a_load] * work->F_i_a_i_a)
+        + (state->U[ROTOR_U_i_b_load] * work->F_i_a_i_b) + work->F_i_a_load;
+    const float W_i_b_theta = work->F_i_b_theta + (state->U[ROTOR_U_omega_theta] * work->F_i_b_omega);
+    const float W_i_b_i_a = (state->U[ROTOR_U_omega_i_a] * work->F_i_b_omega)
+        + (state->U[ROTOR_U_theta_i_a] * work->F_i_b_theta) + work->F_i_b_i_a;
+    const float W_i_b_i_b = (state->U[ROTOR_U_omega_i_b] * work->F_i_b_omega)
+        + (state->U[ROTOR_U_theta_i_b] * work->F_i_b_theta) + (state->U[ROTOR_U_i_a_i_b] * work->F_i_b_i_a)
+        + work->F_i_b_i_b;
+    const float W_i_b_load = (state->U[ROTOR_U_omega_load] * work->F_i_b_omega)
+        + (state->U[ROTOR_U_theta_load] * work->F_i_b_theta) + (state->U[ROTOR_U_i_a_load] * work->F_i_b_i_a)
+        + (state->U[ROTOR_U_i_b_load] * work->F_i_b_i_b) + work->F_i_b_load;
+    work->U_omega_R = (state->U[ROTOR_U_omega_R] * work->F_omega_omega)
+        + (state->U[ROTOR_U_theta_R] * work->F_omega_theta) + (state->U[ROTOR_U_i_a_R] * work->F_omega_i_a)
+        + (state->U[ROTOR_U_i_b_R] * work->F_omega_i_b)
+        + (state->U[ROTOR_U_load_R] * work->A[ROTOR_X_omega][ROTOR_X_load]) + work->F_omega_R;
+    work->U_omega_L = (state->U[ROTOR_U_omega_L] * work->F_omega_omega)
+        + (state->U[ROTOR_U_theta_L] * work->F_omega_theta) + (state->U[ROTOR_U_i_a_L] * work->F_omega_i_a)
+        + (state->U[ROTOR_U_i_b_L] * work->F_omega_i_b)
+        + (state->U[ROTOR_U_load_L] * work->A[ROTOR_X_omega][ROTOR_X_load])
+        + (state->U[ROTOR_U_R_L] * work->F_omega_R) + work->W_omega_L_part;
+    work->U_omega_flux = (state->U[ROTOR_U_omega_flux] * work->F_omega_omega)
+        + (state->U[ROTOR_U_theta_flux] * work->F_omega_theta) + (state->U[ROTOR_U_i_a_flux] * work->F_omega_i_a)
+        + (state->U[ROTOR_U_i_b_flux] * work->F_omega_i_b)
+        + (state->U[ROTOR_U_load_flux] * work->A[ROTOR_X_omega][ROTOR_X_load])
+        + (state->U[ROTOR_U_R_flux] * work->F_omega_R) + (state->U[ROTOR_U_L_flux] * work->W_omega_L_part)
+        + work->F_omega_flux;
+    work->U_omega_J = (state->U[ROTOR_U_omega_J] * work->F_omega_omega)
+        + (state->U[ROTOR_U_theta_J] * work->F_omega_theta) + (state->U[ROTOR_U_i_a_J] * work->F_omega_i_a)
+        + (state->U[ROTOR_U_i_b_J] * work->F_omega_i_b)
+        + (state->U[ROTOR_U_load_J] * work->A[ROTOR_X_omega][ROTOR_X_load])
+        + (state->U[ROTOR_U_R_J] * work->F_omega_R) + (state->U[ROTOR_U_L_J] * work->W_omega_L_part)
+        + (state->U[ROTOR_U_flux_J] * work->F_omega_flux) + work->W_omega_J_part;
+    work->U_theta_R = (state->U[ROTOR_U_omega_R] * work->A[ROTOR_X_theta][ROTOR_X_omega])
+        + (state->U[ROTOR_U_theta_R] * work->F_theta_theta) + (state->U[ROTOR_U_i_a_R] * work->F_theta_i_a)
+        + (state->U[ROTOR_U_i_b_R] * work->F_theta_i_b) + (state->U[ROTOR_U_load_R] * work->F_theta_load);
+    work->U_theta_L = (state->U[ROTOR_U_omega_L] * work->A[ROTOR_X_theta][ROTOR_X_omega])
+        + (state->U[ROTOR_U_theta_L] * work->F_theta_theta) + (state->U[ROTOR_U_i_a_L] * work->F_theta_i_a)
+        + (state->U[ROTOR_U_i_b_L] * work->F_theta_i_b) + (state->U[ROTOR_U_load_L] * work->F_theta_load);
+    work->U_theta_flux = (state->U[ROTOR_U_omega_flux] * work->A[ROTOR_X_theta][ROTOR_X_omega])
+        + (state->U[ROTOR_U_theta_flux] * work->F_theta_theta) + (state->U[ROTOR_U_i_a_flux] * work->F_theta_i_a)
+        + (state->U[ROTOR_U_i_b_flux] * work->F_theta_i_b) + (state->U[ROTOR_U_load_flux] * work->F_theta_load)
+        + work->F_theta_flux;
+    work->U_theta_J = (state->U[ROTOR_U_omega_J] * work->A[ROTOR_X_theta][ROTOR_X_omega])
+        + (state->U[ROTOR_U_theta_J] * work->F_theta_theta) + (state->U[ROTOR_U_i_a_J] * work->F_theta_i_a)
+        + (state->U[ROTOR_U_i_b_J] * work->F_theta_i_b) + (state->U[ROTOR_U_load_J] * work->F_theta_load)
+        + (state->U[ROTOR_U_flux_J] * work->F_theta_flux) + work->W_theta_J_part;
+    work->U_i_a_R = (state->U[ROTOR_U_omega_R] * work->F_i_a_omega)
+        + (state->U[ROTOR_U_theta_R] * work->F_i_a_theta) + (state->U[ROTOR_U_i_a_R] * work->F_i_a_i_a)
+        + (state->U[ROTOR_U_i_b_R] * work->F_i_a_i_b) + (state->U[ROTOR_U_load_R] * work->F_i_a_load)
+        + work->F_i_a_R;
+    work->U_i_a_L = (state->U[ROTOR_U_omega_L] * work->F_i_a_omega)
+        + (state->U[ROTOR_U_theta_L] * work->F_i_a_theta) + (state->U[ROTOR_U_i_a_L] * work->F_i_a_i_a)
+        + (state->U[ROTOR_U_i_b_L] * work->F_i_a_i_b) + (state->U[ROTOR_U_load_L] * work->F_i_a_load)
+        + (state->U[ROTOR_U_R_L] * work->F_i_a_R) + work->W_i_a_L_part;
+    work->U_i_a_flux = (state->U[ROTOR_U_omega_flux] * work->F_i_a_omega)
+        + (state->U[ROTOR_U_theta_flux] * work->F_i_a_theta) + (state->U[ROTOR_U_i_a_flux] * work->F_i_a_i_a)
+        + (state->U[ROTOR_U_i_b_flux] * work->F_i_a_i_b) + (state->U[ROTOR_U_load_flux] * work->F_i_a_load)
+        + (state->U[ROTOR_U_R_flux] * work->F_i_a_R) + (state->U[ROTOR_U_L_flux] * work->W_i_a_L_part)
+        + work->F_i_a_flux;
+    work->U_i_a_J = (state->U[ROTOR_U_omega_J] * work->F_i_a_omega)
+        + (state->U[ROTOR_U_theta_J] * work->F_i_a_theta) + (state->U[ROTOR_U_i_a_J] * work->F_i_a_i_a)
+        + (state->U[ROTOR_U_i_b_J] * work->F_i_a_i_b) + (state->U[ROTOR_U_load_J] * work->F_i_a_load)
+        + (state->U[ROTOR_U_R_J] * work->F_i_a_R) + (state->U[ROTOR_U_L_J] * work->W_i_a_L_part)
+        + (state->U[ROTOR_U_flux_J] * work->F_i_a_flux) + work->W_i_a_J_part;
+    state->U[ROTOR_U_i_b_R] = (state->U[ROTOR_U_omega_R] * work->F_i_b_omega)
+        + (state->U[ROTOR_U_theta_R] * work->F_i_b_theta) + (state->U[ROTOR_U_i_a_R] * work->F_i_b_i_a)
+        + (state->U[ROTOR_U_i_b_R] * work->F_i_b_i_b) + (state->U[ROTOR_U_load_R] * work->F_i_b_load)
+        + work->F_i_b_R;
+    state->U[ROTOR_U_i_b_L] = (state->U[ROTOR_U_omega_L] * work->F_i_b_omega)
+        + (state->U[ROTOR_U_theta_L] * work->F_i_b_theta) + (state->U[ROTOR_U_i_a_L] * work->F_i_b_i_a)
+        + (state->U[ROTOR_U_i_b_L] * work->F_i_b_i_b) + (state->U[ROTOR_U_load_L] * work->F_i_b_load)
+        + (state->U[ROTOR_U_R_L] * work->F_i_b_R) + work->W_i_b_L_part;
+    state->U[ROTOR_U_i_b_flux] = (state->U[ROTOR_U_omega_flux] * work->F_i_b_omega)
+        + (state->U[ROTOR_U_theta_flux] * work->F_i_b_theta) + (state->U[ROTOR_U_i_a_flux] * work->F_i_b_i_a)
+        + (state->U[ROTOR_U_i_b_flux] * work->F_i_b_i_b) + (state->U[ROTOR_U_load_flux] * work->F_i_b_load)
+        + (state->U[ROTOR_U_R_flux] * work->F_i_b_R) + (state->U[ROTOR_U_L_flux] * work->W_i_b_L_part)
+        + work->F_i_b_flux;
+    state->U[ROTOR_U_i_b_J] = (state->U[ROTOR_U_omega_J] * work->F_i_b_omega)
+        + (state->U[ROTOR_U_theta_J] * work->F_i_b_theta) + (state->U[ROTOR_U_i_a_J] * work->F_i_b_i_a)
+        + (state->U[ROTOR_U_i_b_J] * work->F_i_b_i_b) + (state->U[ROTOR_U_load_J] * work->F_i_b_load)
+        + (state->U[ROTOR_U_R_J] * work->F_i_b_R) + (state->U[ROTOR_U_L_J] * work->W_i_b_L_part)
+        + (state->U[ROTOR_U_flux_J] * work->F_i_b_flux) + work->W_i_b_J_part;
+
+    /* Make the rows of W above load orthogonal to it, with the weights D and Q */
+    const float variance_load = state->D[ROTOR_X_load] + rotor_process_variance_load
+        + (rotor_prior_variance_load * rotor_variance_floor);
+    state->U[ROTOR_U_omega_load] = state->D[ROTOR_X_load] * W_omega_load / variance_load;
+    const float W_omega_load_2 = W_omega_load - state->U[ROTOR_U_omega_load];
+    state->U[ROTOR_U_theta_load] = state->D[ROTOR_X_load] * W_theta_load / variance_load;
+    const float W_theta_load_2 = W_theta_load - state->U[ROTOR_U_theta_load];
+    state->U[ROTOR_U_i_a_load] = state->D[ROTOR_X_load] * W_i_a_load / variance_load;
+    const float W_i_a_load_2 = W_i_a_load - state->U[ROTOR_U_i_a_load];
+    state->U[ROTOR_U_i_b_load] = state->D[ROTOR_X_load] * W_i_b_load / variance_load;
+    const float W_i_b_load_2 = W_i_b_load - state->U[ROTOR_U_i_b_load];
+
+    /* Make the rows of W above i_b orthogonal to it, with the weights D and Q */
+    const float weighted_i_b_omega = state->D[ROTOR_X_omega] * work->F_i_b_omega;
+    const float weighted_i_b_theta = state->D[ROTOR_X_theta] * W_i_b_theta;
+    const float weighted_i_b_i_a = state->D[ROTOR_X_i_a] * W_i_b_i_a;
+    const float weighted_i_b_i_b = state->D[ROTOR_X_i_b] * W_i_b_i_b;
+    const float weighted_i_b_load = state->D[ROTOR_X_load] * W_i_b_load_2;
+    const float weighted_i_b_voltage_b = work->F_i_b_voltage_b_reading * noise_voltage_b;
+    const float variance_i_b_part = rotor_process_variance_load * state->U[ROTOR_U_i_b_load];
+    const float variance_i_b = (work->F_i_b_omega * weighted_i_b_omega) + (W_i_b_theta * weighted_i_b_theta)
+        + (W_i_b_i_a * weighted_i_b_i_a) + (W_i_b_i_b * weighted_i_b_i_b) + (W_i_b_load_2 * weighted_i_b_load)
+        + (work->F_i_b_voltage_b_reading * weighted_i_b_voltage_b)
+        + (state->U[ROTOR_U_i_b_load] * variance_i_b_part) + (rotor_prior_variance_i_b * rotor_variance_floor);
+    state->U[ROTOR_U_omega_i_b] = ((work->F_omega_omega * weighted_i_b_omega) + (W_omega_theta * weighted_i_b_theta)
+        + (W_omega_i_a * weighted_i_b_i_a) + (W_omega_i_b * weighted_i_b_i_b) + (W_omega_load_2 * weighted_i_b_load)
+        + (work->F_omega_voltage_b_reading * weighted_i_b_voltage_b)
+        + (state->U[ROTOR_U_omega_load] * variance_i_b_part))
+        / variance_i_b;
+    const float W_omega_omega = work->F_omega_omega - (work->F_i_b_omega * state->U[ROTOR_U_omega_i_b]);
+    const float W_omega_theta_2 = W_omega_theta - (W_i_b_theta * state->U[ROTOR_U_omega_i_b]);
+    const float W_omega_i_a_2 = W_omega_i_a - (W_i_b_i_a * state->U[ROTOR_U_omega_i_b]);
+    const float W_omega_i_b_2 = W_omega_i_b - (W_i_b_i_b * state->U[ROTOR_U_omega_i_b]);
+    const float W_omega_load_3 = W_omega_load_2 - (W_i_b_load_2 * state->U[ROTOR_U_omega_i_b]);
+    const float W_omega_voltage_b = work->F_omega_voltage_b_reading
+        - (work->F_i_b_voltage_b_reading * state->U[ROTOR_U_omega_i_b]);
+    const float W_omega_noise_load = (state->U[ROTOR_U_i_b_load] * state->U[ROTOR_U_omega_i_b])
+        - state->U[ROTOR_U_omega_load];
+    state->U[ROTOR_U_theta_i_b] = ((work->A[ROTOR_X_theta][ROTOR_X_omega] * weighted_i_b_omega)
+        + (W_theta_theta * weighted_i_b_theta) + (W_theta_i_a * weighted_i_b_i_a) + (W_theta_i_b * weighted_i_b_i_b)
+        + (W_theta_load_2 * weighted_i_b_load) + (state->U[ROTOR_U_theta_load] * variance_i_b_part))
+        / variance_i_b;
+    const float U_theta_i_a_part = work->F_i_b_voltage_b_reading * state->U[ROTOR_U_theta_i_b];
+    const float W_theta_omega = work->A[ROTOR_X_theta][ROTOR_X_omega]
+        - (work->F_i_b_omega * state->U[ROTOR_U_theta_i_b]);
+    const float W_theta_theta_2 = W_theta_theta - (W_i_b_theta * state->U[ROTOR_U_theta_i_b]);
+    const float W_theta_i_a_2 = W_theta_i_a - (W_i_b_i_a * state->U[ROTOR_U_theta_i_b]);
+    const float W_theta_i_b_2 = W_theta_i_b - (W_i_b_i_b * state->U[ROTOR_U_theta_i_b]);
+    const float W_theta_load_3 = W_theta_load_2 - (W_i_b_load_2 * state->U[ROTOR_U_theta_i_b]);
+    const float W_theta_noise_load = (state->U[ROTOR_U_i_b_load] * state->U[ROTOR_U_theta_i_b])
+        - state->U[ROTOR_U_theta_load];
+    state->U[ROTOR_U_i_a_i_b] = ((work->F_i_a_omega * weighted_i_b_omega) + (W_i_a_theta * weighted_i_b_theta)
+        + (W_i_a_i_a * weighted_i_b_i_a) + (W_i_a_i_b * weighted_i_b_i_b) + (W_i_a_load_2 * weighted_i_b_load)
+        + (state->U[ROTOR_U_i_a_load] * variance_i_b_part))
+        / variance_i_b;
+    const float variance_i_a_part = work->F_i_b_voltage_b_reading * state->U[ROTOR_U_i_a_i_b];
+    const float W_i_a_omega = work->F_i_a_omega - (work->F_i_b_omega * state->U[ROTOR_U_i_a_i_b]);
+    const float W_i_a_theta_2 = W_i_a_theta - (W_i_b_theta * state->U[ROTOR_U_i_a_i_b]);
+    const float W_i_a_i_a_2 = W_i_a_i_a - (W_i_b_i_a * state->U[ROTOR_U_i_a_i_b]);
+    const float W_i_a_i_b_2 = W_i_a_i_b - (W_i_b_i_b * state->U[ROTOR_U_i_a_i_b]);
+    const float W_i_a_load_3 = W_i_a_load_2 - (W_i_b_load_2 * state->U[ROTOR_U_i_a_i_b]);
+    const float W_i_a_noise_load = (state->U[ROTOR_U_i_b_load] * state->U[ROTOR_U_i_a_i_b])
+        - state->U[ROTOR_U_i_a_load];
+
+    /* Make the rows of W above i_a orthogonal to it, with the weights D and Q */
+    const float weighted_i_a_omega = state->D[ROTOR_X_omega] * W_i_a_omega;
+    const float weighted_i_a_theta = state->D[ROTOR_X_theta] * W_i_a_theta_2;
+    const float weighted_i_a_i_a = state->D[ROTOR_X_i_a] * W_i_a_i_a_2;
+    const float weighted_i_a_i_b = state->D[ROTOR_X_i_b] * W_i_a_i_b_2;
+    const float weighted_i_a_load = state->D[ROTOR_X_load] * W_i_a_load_3;
+    const float weighted_i_a_voltage_a = work->F_i_a_voltage_a_reading * noise_voltage_a;
+    const float variance_i_a_part_2 = noise_voltage_b * variance_i_a_part;
+    const float weighted_i_a_noise_load = rotor_process_variance_load * W_i_a_noise_load;
+    const float variance_i_a = (W_i_a_omega * weighted_i_a_omega) + (W_i_a_theta_2 * weighted_i_a_theta)
+        + (W_i_a_i_a_2 * weighted_i_a_i_a) + (W_i_a_i_b_2 * weighted_i_a_i_b) + (W_i_a_load_3 * weighted_i_a_load)
+        + (work->F_i_a_voltage_a_reading * weighted_i_a_voltage_a) + (variance_i_a_part * variance_i_a_part_2)
+        + (W_i_a_noise_load * weighted_i_a_noise_load) + (rotor_prior_variance_i_a * rotor_variance_floor);
+    state->U[ROTOR_U_omega_i_a] = ((W_omega_omega * weighted_i_a_omega) + (W_omega_theta_2 * weighted_i_a_theta)
+        + (W_omega_i_a_2 * weighted_i_a_i_a) + (W_omega_i_b_2 * weighted_i_a_i_b)
+        + (W_omega_load_3 * weighted_i_a_load) + (work->F_omega_voltage_a_reading * weighted_i_a_voltage_a)
+        - (W_omega_voltage_b * variance_i_a_part_2) + (W_omega_noise_load * weighted_i_a_noise_load))
+        / variance_i_a;
+    const float W_omega_omega_2 = W_omega_omega - (W_i_a_omega * state->U[ROTOR_U_omega_i_a]);
+    const float W_omega_theta_3 = W_omega_theta_2 - (W_i_a_theta_2 * state->U[ROTOR_U_omega_i_a]);
+    const float W_omega_i_a_3 = W_omega_i_a_2 - (W_i_a_i_a_2 * state->U[ROTOR_U_omega_i_a]);
+    const float W_omega_i_b_3 = W_omega_i_b_2 - (W_i_a_i_b_2 * state->U[ROTOR_U_omega_i_a]);
+    const float W_omega_load_4 = W_omega_load_3 - (W_i_a_load_3 * state->U[ROTOR_U_omega_i_a]);
+    const float W_omega_voltage_a = work->F_omega_voltage_a_reading
+        - (work->F_i_a_voltage_a_reading * state->U[ROTOR_U_omega_i_a]);
+    const float W_omega_voltage_b_2 = W_omega_voltage_b + (variance_i_a_part * state->U[ROTOR_U_omega_i_a]);
+    const float W_omega_noise_load_2 = W_omega_noise_load - (W_i_a_noise_load * state->U[ROTOR_U_omega_i_a]);
+    state->U[ROTOR_U_theta_i_a] = ((W_theta_omega * weighted_i_a_omega) + (W_theta_theta_2 * weighted_i_a_theta)
+        + (W_theta_i_a_2 * weighted_i_a_i_a) + (W_theta_i_b_2 * weighted_i_a_i_b)
+        + (W_theta_load_3 * weighted_i_a_load) + (U_theta_i_a_part * variance_i_a_part_2)
+        + (W_theta_noise_load * weighted_i_a_noise_load))
+        / variance_i_a;
+    const float variance_theta_part = work->F_i_a_voltage_a_reading * state->U[ROTOR_U_theta_i_a];
+    const float W_theta_omega_2 = W_theta_omega - (W_i_a_omega * state->U[ROTOR_U_theta_i_a]);
+    const float W_theta_theta_3 = W_theta_theta_2 - (W_i_a_theta_2 * state->U[ROTOR_U_theta_i_a]);
+    const float W_theta_i_a_3 = W_theta_i_a_2 - (W_i_a_i_a_2 * state->U[ROTOR_U_theta_i_a]);
+    const float W_theta_i_b_3 = W_theta_i_b_2 - (W_i_a_i_b_2 * state->U[ROTOR_U_theta_i_a]);
+    const float W_theta_load_4 = W_theta_load_3 - (W_i_a_load_3 * state->U[ROTOR_U_theta_i_a]);
+    const float W_theta_voltage_b = (variance_i_a_part * state->U[ROTOR_U_theta_i_a]) - U_theta_i_a_part;
+    const float W_theta_noise_load_2 = W_theta_noise_load - (W_i_a_noise_load * state->U[ROTOR_U_theta_i_a]);
+
+    /* Make the rows of W above theta orthogonal to it, with the weights D and Q */
+    const float weighted_theta_omega = state->D[ROTOR_X_omega] * W_theta_omega_2;
+    const float weighted_theta_theta = state->D[ROTOR_X_theta] * W_theta_theta_3;
+    const float weighted_theta_i_a = state->D[ROTOR_X_i_a] * W_theta_i_a_3;
+    const float weighted_theta_i_b = state->D[ROTOR_X_i_b] * W_theta_i_b_3;
+    const float weighted_theta_load = state->D[ROTOR_X_load] * W_theta_load_4;
+    const float variance_theta_part_2 = noise_voltage_a * variance_theta_part;
+    const float weighted_theta_voltage_b = noise_voltage_b * W_theta_voltage_b;
+    const float weighted_theta_noise_load = rotor_process_variance_load * W_theta_noise_load_2;
+    const float variance_theta = (W_theta_omega_2 * weighted_theta_omega) + (W_theta_theta_3 * weighted_theta_theta)
+        + (W_theta_i_a_3 * weighted_theta_i_a) + (W_theta_i_b_3 * weighted_theta_i_b)
+        + (W_theta_load_4 * weighted_theta_load) + (variance_theta_part * variance_theta_part_2)
+        + (W_theta_voltage_b * weighted_theta_voltage_b) + (W_theta_noise_load_2 * weighted_theta_noise_load)
+        + (rotor_prior_variance_theta * rotor_variance_floor);
+    state->U[ROTOR_U_omega_theta] = ((W_omega_omega_2 * weighted_theta_omega)
+        + (W_omega_theta_3 * weighted_theta_theta) + (W_omega_i_a_3 * weighted_theta_i_a)
+        + (W_omega_i_b_3 * weighted_theta_i_b) + (W_omega_load_4 * weighted_theta_load)
+        - (W_omega_voltage_a * variance_theta_part_2) + (W_omega_voltage_b_2 * weighted_theta_voltage_b)
+        + (W_omega_noise_load_2 * weighted_theta_noise_load))
+        / variance_theta;
+    const float W_omega_omega_3 = W_omega_omega_2 - (W_theta_omega_2 * state->U[ROTOR_U_omega_theta]);
+    const float W_omega_theta_4 = W_omega_theta_3 - (W_theta_theta_3 * state->U[ROTOR_U_omega_theta]);
+    const float W_omega_i_a_4 = W_omega_i_a_3 - (W_theta_i_a_3 * state->U[ROTOR_U_omega_theta]);
+    const float W_omega_i_b_4 = W_omega_i_b_3 - (W_theta_i_b_3 * state->U[ROTOR_U_omega_theta]);
+    const float W_omega_load_5 = W_omega_load_4 - (W_theta_load_4 * state->U[ROTOR_U_omega_theta]);
+    const float W_omega_voltage_a_2 = W_omega_voltage_a + (variance_theta_part * state->U[ROTOR_U_omega_theta]);
+    const float W_omega_voltage_b_3 = W_omega_voltage_b_2 - (W_theta_voltage_b * state->U[ROTOR_U_omega_theta]);
+    const float W_omega_noise_load_3 = W_omega_noise_load_2
+        - (W_theta_noise_load_2 * state->U[ROTOR_U_omega_theta]);
+
+    /* Make the rows of W above omega orthogonal to it, with the weights D and Q */
+    const float weighted_omega_omega = state->D[ROTOR_X_omega] * W_omega_omega_3;
+    const float weighted_omega_theta = state->D[ROTOR_X_theta] * W_omega_theta_4;
+    const float weighted_omega_i_a = state->D[ROTOR_X_i_a] * W_omega_i_a_4;
+    const float weighted_omega_i_b = state->D[ROTOR_X_i_b] * W_omega_i_b_4;
+    const float weighted_omega_load = state->D[ROTOR_X_load] * W_omega_load_5;
+    const float weighted_omega_voltage_a = noise_voltage_a * W_omega_voltage_a_2;
+    const float weighted_omega_voltage_b = noise_voltage_b * W_omega_voltage_b_3;
+    const float weighted_omega_noise_load = rotor_process_variance_load * W_omega_noise_load_3;
+    const float variance_omega = (W_omega_omega_3 * weighted_omega_omega) + (W_omega_theta_4 * weighted_omega_theta)
+        + (W_omega_i_a_4 * weighted_omega_i_a) + (W_omega_i_b_4 * weighted_omega_i_b)
+        + (W_omega_load_5 * weighted_omega_load) + (W_omega_voltage_a_2 * weighted_omega_voltage_a)
+        + (W_omega_voltage_b_3 * weighted_omega_voltage_b) + (W_omega_noise_load_3 * weighted_omega_noise_load)
+        + (rotor_prior_variance_omega * rotor_variance_floor);
+
+    /* The new D, within its ceiling */
+    state->D[ROTOR_X_omega] = (variance_omega < D_omega_part) ? variance_omega : D_omega_part;
+    state->D[ROTOR_X_theta] = (variance_theta < D_theta_part) ? variance_theta : D_theta_part;
+    state->D[ROTOR_X_i_a] = (variance_i_a < D_i_a_part) ? variance_i_a : D_i_a_part;
+    state->D[ROTOR_X_i_b] = (variance_i_b < D_i_b_part) ? variance_i_b : D_i_b_part;
+    state->D[ROTOR_X_load] = (variance_load < D_load_part) ? variance_load : D_load_part;
+
+    /* A parameter is a random walk that never passes its prior */
+    const float D_R_part = state->D[ROTOR_X_R] + rotor_process_variance_R;
+    state->D[ROTOR_X_R] = (D_R_part < rotor_prior_variance_R) ? D_R_part : rotor_prior_variance_R;
+    const float D_L_part = state->D[ROTOR_X_L] + rotor_process_variance_L;
+    state->D[ROTOR_X_L] = (D_L_part < rotor_prior_variance_L) ? D_L_part : rotor_prior_variance_L;
+    const float D_flux_part = state->D[ROTOR_X_flux] + rotor_process_variance_flux;
+    state->D[ROTOR_X_flux] = (D_flux_part < rotor_prior_variance_flux) ? D_flux_part : rotor_prior_variance_flux;
+    const float D_J_part = state->D[ROTOR_X_J] + rotor_process_variance_J;
+    state->D[ROTOR_X_J] = (D_J_part < rotor_prior_variance_J) ? D_J_part : rotor_prior_variance_J;
+}
+
+/* What the sensors should read, and the Jacobian H of that. */
+static void rotor_sensor_model(rotor_work *work)
+{
+    const float i_a = work->at[ROTOR_X_i_a];
+    const float i_b = work->at[ROTOR_X_i_b];
+
+    /* sensor current_a = i_a */
+    const float current_a = i_a;
+
+    /* sensor current_b = i_b */
+    const float current_b = i_b;
+    work->predicted[ROTOR_Y_current_a] = current_a;
+    work->predicted[ROTOR_Y_current_b] = current_b;
+}
+
+/* Evaluate the sensors' model at the predicted estimate. */
+static void rotor_predict_readings(const rotor_state *state, rotor_work *work)
+{
+    work->at[ROTOR_X_i_a] = state->x[ROTOR_X_i_a] + work->change[ROTOR_X_i_a];
+    work->at[ROTOR_X_i_b] = state->x[ROTOR_X_i_b] + work->change[ROTOR_X_i_b];
+    rotor_sensor_model(work);
+}
+
+/* Add K (reading - prediction) of current_a to the correction. K = P H' / S with S = H P H' + R, and P -= K S K'. */
+static void rotor_update_current_a(rotor_state *state, rotor_work *work)
+{
+    const float residual_part = state->current_a_last - work->predicted[ROTOR_Y_current_a];
+    const float residual = work->current_a_usable ? residual_part : 0.0F;
+    const float DUH_i_b = state->U[ROTOR_U_i_a_i_b] * state->D[ROTOR_X_i_b];
+    const float DUH_load = state->U[ROTOR_U_i_a_load] * state->D[ROTOR_X_load];
+    const float DUH_R = work->U_i_a_R * state->D[ROTOR_X_R];
+    const float DUH_L = work->U_i_a_L * state->D[ROTOR_X_L];
+    const float DUH_flux = work->U_i_a_flux * state->D[ROTOR_X_flux];
+    const float DUH_J = work->U_i_a_J * state->D[ROTOR_X_J];
+    const float PH_i_a_part = state->U[ROTOR_U_i_a_i_b] * DUH_i_b;
+    const float PH_i_a = state->D[ROTOR_X_i_a] + PH_i_a_part;
+    const float PH_i_a_part_2 = state->U[ROTOR_U_i_a_load] * DUH_load;
+    const float PH_i_a_2 = PH_i_a + PH_i_a_part_2;
+    const float HPH = PH_i_a_2 + (work->U_i_a_R * DUH_R) + (work->U_i_a_L * DUH_L) + (work->U_i_a_flux * DUH_flux)
+        + (work->U_i_a_J * DUH_J);
+    const float R_part = rotor_noise_variance_current_a + (rotor_underweighting * HPH);
+    const float R = work->current_a_usable ? R_part : rotor_absent_variance;
+
+    /* The part of the innovation's variance that i_a brings */
+    const float S_i_a = state->D[ROTOR_X_i_a] + R;
+    work->D_i_a = R / S_i_a * state->D[ROTOR_X_i_a];
+    const float PH_omega = state->U[ROTOR_U_omega_i_a] * state->D[ROTOR_X_i_a];
+    const float PH_theta = state->U[ROTOR_U_theta_i_a] * state->D[ROTOR_X_i_a];
+
+    /* The part of the innovation's variance that i_b brings */
+    const float S_i_b = PH_i_a_part + S_i_a;
+    state->D[ROTOR_X_i_b] = S_i_a / S_i_b * state->D[ROTOR_X_i_b];
+    const float pull_i_b = state->U[ROTOR_U_i_a_i_b] / S_i_a;
+    const float PH_omega_2 = PH_omega + (state->U[ROTOR_U_omega_i_b] * DUH_i_b);
+    state->U[ROTOR_U_omega_i_b] = state->U[ROTOR_U_omega_i_b] - (PH_omega * pull_i_b);
+    const float PH_theta_2 = PH_theta + (state->U[ROTOR_U_theta_i_b] * DUH_i_b);
+    state->U[ROTOR_U_theta_i_b] = state->U[ROTOR_U_theta_i_b] - (PH_theta * pull_i_b);
+    state->U[ROTOR_U_i_a_i_b] = state->U[ROTOR_U_i_a_i_b] - (state->D[ROTOR_X_i_a] * pull_i_b);
+
+    /* The part of the innovation's variance that load brings */
+    const float S_load = PH_i_a_part_2 + S_i_b;
+    state->D[ROTOR_X_load] = S_i_b / S_load * state->D[ROTOR_X_load];
+    const float pull_load = state->U[ROTOR_U_i_a_load] / S_i_b;
+    const float PH_omega_3 = PH_omega_2 + (state->U[ROTOR_U_omega_load] * DUH_load);
+    state->U[ROTOR_U_omega_load] = state->U[ROTOR_U_omega_load] - (PH_omega_2 * pull_load);
+    const float PH_theta_3 = PH_theta_2 + (state->U[ROTOR_U_theta_load] * DUH_load);
+    state->U[ROTOR_U_theta_load] = state->U[ROTOR_U_theta_load] - (PH_theta_2 * pull_load);
+    state->U[ROTOR_U_i_a_load] = state->U[ROTOR_U_i_a_load] - (PH_i_a * pull_load);
+    const float PH_i_b = DUH_i_b + (state->U[ROTOR_U_i_b_load] * DUH_load);
+    state->U[ROTOR_U_i_b_load] = state->U[ROTOR_U_i_b_load] - (DUH_i_b * pull_load);
+
+    /* The part of the innovation's variance that R brings */
+    const float excited_R = ((work->U_i_a_R * work->U_i_a_R) < (rotor_dead_zone_R * S_load)) ? 0.0F : DUH_R;
+    const float S_R_part = work->U_i_a_R * excited_R;
+    const float S_R = S_load + S_R_part;
+    state->D[ROTOR_X_R] = S_load / S_R * state->D[ROTOR_X_R];
+    const float pull_R = work->U_i_a_R / S_load;
+    const float PH_omega_4 = PH_omega_3 + (work->U_omega_R * excited_R);
+    state->U[ROTOR_U_omega_R] = work->U_omega_R - (PH_omega_3 * pull_R);
+    const float PH_theta_4 = PH_theta_3 + (work->U_theta_R * excited_R);
+    state->U[ROTOR_U_theta_R] = work->U_theta_R - (PH_theta_3 * pull_R);
+    const float PH_i_a_3 = PH_i_a_2 + S_R_part;
+    state->U[ROTOR_U_i_a_R] = work->U_i_a_R - (PH_i_a_2 * pull_R);
+    const float PH_i_b_2 = PH_i_b + (state->U[ROTOR_U_i_b_R] * excited_R);
+    state->U[ROTOR_U_i_b_R] = state->U[ROTOR_U_i_b_R] - (PH_i_b * pull_R);
+    const float PH_load = DUH_load + (state->U[ROTOR_U_load_R] * excited_R);
+    state->U[ROTOR_U_load_R] = state->U[ROTOR_U_load_R] - (DUH_load * pull_R);
+
+    /* The part of the innovation's variance that L brings */
+    const float excited_L = ((work->U_i_a_L * work->U_i_a_L) < (rotor_dead_zone_L * S_load)) ? 0.0F : DUH_L;
+    const float S_L_part = work->U_i_a_L * excited_L;
+    const float S_L = S_R + S_L_part;
+    state->D[ROTOR_X_L] = S_R / S_L * state->D[ROTOR_X_L];
+    const float pull_L = work->U_i_a_L / S_R;
+    const float PH_omega_5 = PH_omega_4 + (work->U_omega_L * excited_L);
+    state->U[ROTOR_U_omega_L] = work->U_omega_L - (PH_omega_4 * pull_L);
+    const float PH_theta_5 = PH_theta_4 + (work->U_theta_L * excited_L);
+    state->U[ROTOR_U_theta_L] = work->U_theta_L - (PH_theta_4 * pull_L);
+    const float PH_i_a_4 = PH_i_a_3 + S_L_part;
+    state->U[ROTOR_U_i_a_L] = work->U_i_a_L - (PH_i_a_3 * pull_L);
+    const float PH_i_b_3 = PH_i_b_2 + (state->U[ROTOR_U_i_b_L] * excited_L);
+    state->U[ROTOR_U_i_b_L] = state->U[ROTOR_U_i_b_L] - (PH_i_b_2 * pull_L);
+    const float PH_load_2 = PH_load + (state->U[ROTOR_U_load_L] * excited_L);
+    state->U[ROTOR_U_load_L] = state->U[ROTOR_U_load_L] - (PH_load * pull_L);
+    const float PH_R = excited_R + (state->U[ROTOR_U_R_L] * excited_L);
+    state->U[ROTOR_U_R_L] = state->U[ROTOR_U_R_L] - (excited_R * pull_L);
+
+    /* The part of the innovation's variance that flux brings */
+    const float excited_flux = ((work->U_i_a_flux * work->U_i_a_flux) < (rotor_dead_zone_flux * S_load)) ? 0.0F
+        : DUH_flux;
+    const float S_flux_part = work->U_i_a_flux * excited_flux;
+    const float S_flux = S_L + S_flux_part;
+    state->D[ROTOR_X_flux] = S_L / S_flux * state->D[ROTOR_X_flux];
+    const float pull_flux = work->U_i_a_flux / S_L;
+    const float PH_omega_6 = PH_omega_5 + (work->U_omega_flux * excited_flux);
+    state->U[ROTOR_U_omega_flux] = work->U_omega_flux - (PH_omega_5 * pull_flux);
+    const float PH_theta_6 = PH_theta_5 + (work->U_theta_flux * excited_flux);
+    state->U[ROTOR_U_theta_flux] = work->U_theta_flux - (PH_theta_5 * pull_flux);
+    const float PH_i_a_5 = PH_i_a_4 + S_flux_part;
+    state->U[ROTOR_U_i_a_flux] = work->U_i_a_flux - (PH_i_a_4 * pull_flux);
+    const float PH_i_b_4 = PH_i_b_3 + (state->U[ROTOR_U_i_b_flux] * excited_flux);
+    state->U[ROTOR_U_i_b_flux] = state->U[ROTOR_U_i_b_flux] - (PH_i_b_3 * pull_flux);
+    const float PH_load_3 = PH_load_2 + (state->U[ROTOR_U_load_flux] * excited_flux);
+    state->U[ROTOR_U_load_flux] = state->U[ROTOR_U_load_flux] - (PH_load_2 * pull_flux);
+    const float PH_R_2 = PH_R + (state->U[ROTOR_U_R_flux] * excited_flux);
+    state->U[ROTOR_U_R_flux] = state->U[ROTOR_U_R_flux] - (PH_R * pull_flux);
+    const float PH_L = excited_L + (state->U[ROTOR_U_L_flux] * excited_flux);
+    state->U[ROTOR_U_L_flux] = state->U[ROTOR_U_L_flux] - (excited_L * pull_flux);
+
+    /* The part of the innovation's variance that J brings */
+    const float excited_J = ((work->U_i_a_J * work->U_i_a_J) < (rotor_dead_zone_J * S_load)) ? 0.0F : DUH_J;
+    const float S_J_part = work->U_i_a_J * excited_J;
+    const float S_J = S_flux + S_J_part;
+    state->D[ROTOR_X_J] = S_flux / S_J * state->D[ROTOR_X_J];
+    const float pull_J = work->U_i_a_J / S_flux;
+    const float PH_omega_7 = PH_omega_6 + (work->U_omega_J * excited_J);
+    state->U[ROTOR_U_omega_J] = work->U_omega_J - (PH_omega_6 * pull_J);
+    const float PH_theta_7 = PH_theta_6 + (work->U_theta_J * excited_J);
+    state->U[ROTOR_U_theta_J] = work->U_theta_J - (PH_theta_6 * pull_J);
+    const float PH_i_a_6 = PH_i_a_5 + S_J_part;
+    state->U[ROTOR_U_i_a_J] = work->U_i_a_J - (PH_i_a_5 * pull_J);
+    const float PH_i_b_5 = PH_i_b_4 + (state->U[ROTOR_U_i_b_J] * excited_J);
+    state->U[ROTOR_U_i_b_J] = state->U[ROTOR_U_i_b_J] - (PH_i_b_4 * pull_J);
+    const float PH_load_4 = PH_load_3 + (state->U[ROTOR_U_load_J] * excited_J);
+    state->U[ROTOR_U_load_J] = state->U[ROTOR_U_load_J] - (PH_load_3 * pull_J);
+    const float PH_R_3 = PH_R_2 + (state->U[ROTOR_U_R_J] * excited_J);
+    state->U[ROTOR_U_R_J] = state->U[ROTOR_U_R_J] - (PH_R_2 * pull_J);
+    const float PH_L_2 = PH_L + (state->U[ROTOR_U_L_J] * excited_J);
+    state->U[ROTOR_U_L_J] = state->U[ROTOR_U_L_J] - (PH_L * pull_J);
+    const float PH_flux = excited_flux + (state->U[ROTOR_U_flux_J] * excited_J);
+    state->U[ROTOR_U_flux_J] = state->U[ROTOR_U_flux_J] - (excited_flux * pull_J);
+
+    /* The innovation, given the earlier sensors. An outlier beyond the gate counts for less */
+    const float innovation_over_S = residual / S_J;
+    const float nis = residual * innovation_over_S;
+    const bool ordinary = nis < rotor_gate_current_a;
+    const float weight = rotor_gate_current_a / (ordinary ? rotor_gate_current_a : nis) * innovation_over_S;
+    work->correction[ROTOR_X_omega] = PH_omega_7 * weight;
+    work->correction[ROTOR_X_theta] = PH_theta_7 * weight;
+    work->correction[ROTOR_X_i_a] = PH_i_a_6 * weight;
+    work->correction[ROTOR_X_i_b] = PH_i_b_5 * weight;
+    work->correction[ROTOR_X_load] = PH_load_4 * weight;
+    work->correction[ROTOR_X_R] = PH_R_3 * weight;
+    work->correction[ROTOR_X_L] = PH_L_2 * weight;
+    work->correction[ROTOR_X_flux] = PH_flux * weight;
+    work->correction[ROTOR_X_J] = excited_J * weight;
+
+    /* Watch the innovations */
+    state->running_mean[ROTOR_Y_current_a] = state->running_mean[ROTOR_Y_current_a]
+        + ((work->current_a_usable ? rotor_smoothing : 0.0F)
+            * ((ordinary ? nis : rotor_gate_current_a) - state->running_mean[ROTOR_Y_current_a]));
+    work->current_a_consistent = state->running_mean[ROTOR_Y_current_a] < rotor_nis_limit_current_a;
+    const float innovation_sum = residual + (state->innovation_sum[ROTOR_Y_current_a] * rotor_jump_memory);
+    work->current_a_steady_part = rotor_jump_threshold / (1.0F - (rotor_jump_memory * rotor_jump_memory));
+    work->current_a_steady = (innovation_sum * innovation_sum) < (S_J * work->current_a_steady_part);
+    state->innovation_sum[ROTOR_Y_current_a] = work->current_a_steady ? innovation_sum : 0.0F;
+}
+
+/* Add K (reading - prediction) of current_b to the correction. K = P H' / S with S = H P H' + R, and P -= K S K'. */
+static void rotor_update_current_b(rotor_state *state, rotor_work *work)
+{
+    const float residual_part = state->current_b_last - work->predicted[ROTOR_Y_current_b];
+    const float residual = work->current_b_usable ? residual_part : 0.0F;
+    const float DUH_load = state->D[ROTOR_X_load] * state->U[ROTOR_U_i_b_load];
+    const float DUH_R = state->D[ROTOR_X_R] * state->U[ROTOR_U_i_b_R];
+    const float DUH_L = state->D[ROTOR_X_L] * state->U[ROTOR_U_i_b_L];
+    const float DUH_flux = state->D[ROTOR_X_flux] * state->U[ROTOR_U_i_b_flux];
+    const float DUH_J = state->D[ROTOR_X_J] * state->U[ROTOR_U_i_b_J];
+    const float PH_i_b_part = state->U[ROTOR_U_i_b_load] * DUH_load;
+    const float PH_i_b = state->D[ROTOR_X_i_b] + PH_i_b_part;
+    const float HPH = PH_i_b + (state->U[ROTOR_U_i_b_R] * DUH_R) + (state->U[ROTOR_U_i_b_L] * DUH_L)
+        + (state->U[ROTOR_U_i_b_flux] * DUH_flux) + (state->U[ROTOR_U_i_b_J] * DUH_J);
+    const float R_part = rotor_noise_variance_current_b + (rotor_underweighting * HPH);
+    const float R = work->current_b_usable ? R_part : rotor_absent_variance;
+
+    /* The part of the innovation's variance that i_b brings */
+    const float S_i_b = state->D[ROTOR_X_i_b] + R;
+    work->D_i_b = R / S_i_b * state->D[ROTOR_X_i_b];
+    const float PH_omega = state->D[ROTOR_X_i_b] * state->U[ROTOR_U_omega_i_b];
+    const float PH_theta = state->D[ROTOR_X_i_b] * state->U[ROTOR_U_theta_i_b];
+    const float PH_i_a = state->D[ROTOR_X_i_b] * state->U[ROTOR_U_i_a_i_b];
+
+    /* The part of the innovation's variance that load brings */
+    const float S_load = PH_i_b_part + S_i_b;
+    state->D[ROTOR_X_load] = S_i_b / S_load * state->D[ROTOR_X_load];
+    const float pull_load = state->U[ROTOR_U_i_b_load] / S_i_b;
+    const float PH_omega_2 = PH_omega + (state->U[ROTOR_U_omega_load] * DUH_load);
+    state->U[ROTOR_U_omega_load] = state->U[ROTOR_U_omega_load] - (PH_omega * pull_load);
+    const float PH_theta_2 = PH_theta + (state->U[ROTOR_U_theta_load] * DUH_load);
+    state->U[ROTOR_U_theta_load] = state->U[ROTOR_U_theta_load] - (PH_theta * pull_load);
+    const float PH_i_a_2 = PH_i_a + (state->U[ROTOR_U_i_a_load] * DUH_load);
+    state->U[ROTOR_U_i_a_load] = state->U[ROTOR_U_i_a_load] - (PH_i_a * pull_load);
+    state->U[ROTOR_U_i_b_load] = state->U[ROTOR_U_i_b_load] - (state->D[ROTOR_X_i_b] * pull_load);
+
+    /* The part of the innovation's variance that R brings */
+    const float excited_R = ((state->U[ROTOR_U_i_b_R] * state->U[ROTOR_U_i_b_R]) < (rotor_dead_zone_R * S_load))
+        ? 0.0F : DUH_R;
+    const float S_R_part = state->U[ROTOR_U_i_b_R] * excited_R;
+    const float S_R = S_load + S_R_part;
+    state->D[ROTOR_X_R] = S_load / S_R * state->D[ROTOR_X_R];
+    const float pull_R = state->U[ROTOR_U_i_b_R] / S_load;
+    const float PH_omega_3 = PH_omega_2 + (state->U[ROTOR_U_omega_R] * excited_R);
+    state->U[ROTOR_U_omega_R] = state->U[ROTOR_U_omega_R] - (PH_omega_2 * pull_R);
+    const float PH_theta_3 = PH_theta_2 + (state->U[ROTOR_U_theta_R] * excited_R);
+    state->U[ROTOR_U_theta_R] = state->U[ROTOR_U_theta_R] - (PH_theta_2 * pull_R);
+    const float PH_i_a_3 = PH_i_a_2 + (state->U[ROTOR_U_i_a_R] * excited_R);
+    state->U[ROTOR_U_i_a_R] = state->U[ROTOR_U_i_a_R] - (PH_i_a_2 * pull_R);
+    const float PH_i_b_2 = PH_i_b + S_R_part;
+    state->U[ROTOR_U_i_b_R] = state->U[ROTOR_U_i_b_R] - (PH_i_b * pull_R);
+    const float PH_load = DUH_load + (state->U[ROTOR_U_load_R] * excited_R);
+    state->U[ROTOR_U_load_R] = state->U[ROTOR_U_load_R] - (DUH_load * pull_R);
+
+    /* The part of the innovation's variance that L brings */
+    const float excited_L = ((state->U[ROTOR_U_i_b_L] * state->U[ROTOR_U_i_b_L]) < (rotor_dead_zone_L * S_load))
+        ? 0.0F : DUH_L;
+    const float S_L_part = state->U[ROTOR_U_i_b_L] * excited_L;
+    const float S_L = S_R + S_L_part;
+    state->D[ROTOR_X_L] = S_R / S_L * state->D[ROTOR_X_L];
+    const float pull_L = state->U[ROTOR_U_i_b_L] / S_R;
+    const float PH_omega_4 = PH_omega_3 + (state->U[ROTOR_U_omega_L] * excited_L);
+    state->U[ROTOR_U_omega_L] = state->U[ROTOR_U_omega_L] - (PH_omega_3 * pull_L);
+    const float PH_theta_4 = PH_theta_3 + (state->U[ROTOR_U_theta_L] * excited_L);
+    state->U[ROTOR_U_theta_L] = state->U[ROTOR_U_theta_L] - (PH_theta_3 * pull_L);
+    const float PH_i_a_4 = PH_i_a_3 + (state->U[ROTOR_U_i_a_L] * excited_L);
+    state->U[ROTOR_U_i_a_L] = state->U[ROTOR_U_i_a_L] - (PH_i_a_3 * pull_L);
+    const float PH_i_b_3 = PH_i_b_2 + S_L_part;
+    state->U[ROTOR_U_i_b_L] = state->U[ROTOR_U_i_b_L] - (PH_i_b_2 * pull_L);
+    const float PH_load_2 = PH_load + (state->U[ROTOR_U_load_L] * excited_L);
+    state->U[ROTOR_U_load_L] = state->U[ROTOR_U_load_L] - (PH_load * pull_L);
+    const float PH_R = excited_R + (state->U[ROTOR_U_R_L] * excited_L);
+    state->U[ROTOR_U_R_L] = state->U[ROTOR_U_R_L] - (excited_R * pull_L);
+
+    /* The part of the innovation's variance that flux brings */
+    const float excited_flux = ((state->U[ROTOR_U_i_b_flux] * state->U[ROTOR_U_i_b_flux]) < (rotor_dead_zone_flux
+        * S_load))
+        ? 0.0F : DUH_flux;
+    const float S_flux_part = state->U[ROTOR_U_i_b_flux] * excited_flux;
+    const float S_flux = S_L + S_flux_part;
+    state->D[ROTOR_X_flux] = S_L / S_flux * state->D[ROTOR_X_flux];
+    const float pull_flux = state->U[ROTOR_U_i_b_flux] / S_L;
+    const float PH_omega_5 = PH_omega_4 + (state->U[ROTOR_U_omega_flux] * excited_flux);
+    state->U[ROTOR_U_omega_flux] = state->U[ROTOR_U_omega_flux] - (PH_omega_4 * pull_flux);
+    const float PH_theta_5 = PH_theta_4 + (state->U[ROTOR_U_theta_flux] * excited_flux);
+    state->U[ROTOR_U_theta_flux] = state->U[ROTOR_U_theta_flux] - (PH_theta_4 * pull_flux);
+    const float PH_i_a_5 = PH_i_a_4 + (state->U[ROTOR_U_i_a_flux] * excited_flux);
+    state->U[ROTOR_U_i_a_flux] = state->U[ROTOR_U_i_a_flux] - (PH_i_a_4 * pull_flux);
+    const float PH_i_b_4 = PH_i_b_3 + S_flux_part;
+    state->U[ROTOR_U_i_b_flux] = state->U[ROTOR_U_i_b_flux] - (PH_i_b_3 * pull_flux);
+    const float PH_load_3 = PH_load_2 + (state->U[ROTOR_U_load_flux] * excited_flux);
+    state->U[ROTOR_U_load_flux] = state->U[ROTOR_U_load_flux] - (PH_load_2 * pull_flux);
+    const float PH_R_2 = PH_R + (state->U[ROTOR_U_R_flux] * excited_flux);
+    state->U[ROTOR_U_R_flux] = state->U[ROTOR_U_R_flux] - (PH_R * pull_flux);
+    const float PH_L = excited_L + (state->U[ROTOR_U_L_flux] * excited_flux);
+    state->U[ROTOR_U_L_flux] = state->U[ROTOR_U_L_flux] - (excited_L * pull_flux);
+
+    /* The part of the innovation's variance that J brings */
+    const float excited_J = ((state->U[ROTOR_U_i_b_J] * state->U[ROTOR_U_i_b_J]) < (rotor_dead_zone_J * S_load))
+        ? 0.0F : DUH_J;
+    const float S_J_part = state->U[ROTOR_U_i_b_J] * excited_J;
+    const float S_J = S_flux + S_J_part;
+    state->D[ROTOR_X_J] = S_flux / S_J * state->D[ROTOR_X_J];
+    const float pull_J = state->U[ROTOR_U_i_b_J] / S_flux;
+    const float PH_omega_6 = PH_omega_5 + (state->U[ROTOR_U_omega_J] * excited_J);
+    state->U[ROTOR_U_omega_J] = state->U[ROTOR_U_omega_J] - (PH_omega_5 * pull_J);
+    const float PH_theta_6 = PH_theta_5 + (state->U[ROTOR_U_theta_J] * excited_J);
+    state->U[ROTOR_U_theta_J] = state->U[ROTOR_U_theta_J] - (PH_theta_5 * pull_J);
+    const float PH_i_a_6 = PH_i_a_5 + (state->U[ROTOR_U_i_a_J] * excited_J);
+    state->U[ROTOR_U_i_a_J] = state->U[ROTOR_U_i_a_J] - (PH_i_a_5 * pull_J);
+    const float PH_i_b_5 = PH_i_b_4 + S_J_part;
+    state->U[ROTOR_U_i_b_J] = state->U[ROTOR_U_i_b_J] - (PH_i_b_4 * pull_J);
+    const float PH_load_4 = PH_load_3 + (state->U[ROTOR_U_load_J] * excited_J);
+    state->U[ROTOR_U_load_J] = state->U[ROTOR_U_load_J] - (PH_load_3 * pull_J);
+    const float PH_R_3 = PH_R_2 + (state->U[ROTOR_U_R_J] * excited_J);
+    state->U[ROTOR_U_R_J] = state->U[ROTOR_U_R_J] - (PH_R_2 * pull_J);
+    const float PH_L_2 = PH_L + (state->U[ROTOR_U_L_J] * excited_J);
+    state->U[ROTOR_U_L_J] = state->U[ROTOR_U_L_J] - (PH_L * pull_J);
+    const float PH_flux = excited_flux + (state->U[ROTOR_U_flux_J] * excited_J);
+    state->U[ROTOR_U_flux_J] = state->U[ROTOR_U_flux_J] - (excited_flux * pull_J);
+
+    /* The innovation, given the earlier sensors. An outlier beyond the gate counts for less */
+    const float innovation = residual - work->correction[ROTOR_X_i_b];
+    const float innovation_over_S = innovation / S_J;
+    const float nis = innovation * innovation_over_S;
+    const bool ordinary = nis < rotor_gate_current_b;
+    const float weight = rotor_gate_current_b / (ordinary ? rotor_gate_current_b : nis) * innovation_over_S;
+    work->correction[ROTOR_X_omega] = work->correction[ROTOR_X_omega] + (PH_omega_6 * weight);
+    work->correction[ROTOR_X_theta] = work->correction[ROTOR_X_theta] + (PH_theta_6 * weight);
+    work->correction[ROTOR_X_i_a] = work->correction[ROTOR_X_i_a] + (PH_i_a_6 * weight);
+    work->correction[ROTOR_X_i_b] = work->correction[ROTOR_X_i_b] + (PH_i_b_5 * weight);
+    work->correction[ROTOR_X_load] = work->correction[ROTOR_X_load] + (PH_load_4 * weight);
+    work->correction[ROTOR_X_R] = work->correction[ROTOR_X_R] + (PH_R_3 * weight);
+    work->correction[ROTOR_X_L] = work->correction[ROTOR_X_L] + (PH_L_2 * weight);
+    work->correction[ROTOR_X_flux] = work->correction[ROTOR_X_flux] + (PH_flux * weight);
+    work->correction[ROTOR_X_J] = work->correction[ROTOR_X_J] + (excited_J * weight);
+
+    /* Watch the innovations */
+    state->running_mean[ROTOR_Y_current_b] = state->running_mean[ROTOR_Y_current_b]
+        + ((work->current_b_usable ? rotor_smoothing : 0.0F)
+            * ((ordinary ? nis : rotor_gate_current_b) - state->running_mean[ROTOR_Y_current_b]));
+    work->current_b_consistent = state->running_mean[ROTOR_Y_current_b] < rotor_nis_limit_current_b;
+    const float innovation_sum = innovation + (state->innovation_sum[ROTOR_Y_current_b] * rotor_jump_memory);
+    work->current_b_steady = (innovation_sum * innovation_sum) < (work->current_a_steady_part * S_J);
+    state->innovation_sum[ROTOR_Y_current_b] = work->current_b_steady ? innovation_sum : 0.0F;
+}
+
+/* Add the change and the correction to the estimate, and watch for divergence. */
+static void rotor_correct(rotor_state *state, rotor_work *work)
+{
+    const float step_omega = work->change[ROTOR_X_omega] + work->correction[ROTOR_X_omega];
+    const float step_theta = work->change[ROTOR_X_theta] + work->correction[ROTOR_X_theta];
+    const float step_i_a = work->change[ROTOR_X_i_a] + work->correction[ROTOR_X_i_a];
+    const float step_i_b = work->change[ROTOR_X_i_b] + work->correction[ROTOR_X_i_b];
+    const float owed_omega = state->remainder[ROTOR_SLOW_omega] + step_omega;
+    const float new_omega = state->x[ROTOR_X_omega] + owed_omega;
+    state->remainder[ROTOR_SLOW_omega] = owed_omega - (new_omega - state->x[ROTOR_X_omega]);
+    state->x[ROTOR_X_omega] = new_omega;
+    const float new_theta = state->x[ROTOR_X_theta] + step_theta;
+    state->x[ROTOR_X_theta] = new_theta
+        + ((new_theta < (-3.1415927F)) ? 6.2831855F : ((new_theta < 3.1415927F) ? 0.0F : (-6.2831855F)));
+    state->x[ROTOR_X_i_a] = state->x[ROTOR_X_i_a] + step_i_a;
+    state->x[ROTOR_X_i_b] = state->x[ROTOR_X_i_b] + step_i_b;
+    state->x[ROTOR_X_load] = state->x[ROTOR_X_load] + work->correction[ROTOR_X_load];
+    const float new_R = state->x[ROTOR_X_R] + work->correction[ROTOR_X_R];
+    const bool R_above = new_R > rotor_lowest_R;
+    const bool R_below = new_R < rotor_highest_R;
+    state->x[ROTOR_X_R] = R_above ? (R_below ? new_R : rotor_highest_R) : rotor_lowest_R;
+    const float new_L = state->x[ROTOR_X_L] + work->correction[ROTOR_X_L];
+    const bool L_above = new_L > rotor_lowest_L;
+    const bool L_below = new_L < rotor_highest_L;
+    state->x[ROTOR_X_L] = L_above ? (L_below ? new_L : rotor_highest_L) : rotor_lowest_L;
+    const float new_flux = state->x[ROTOR_X_flux] + work->correction[ROTOR_X_flux];
+    const bool flux_above = new_flux > rotor_lowest_flux;
+    const bool flux_below = new_flux < rotor_highest_flux;
+    state->x[ROTOR_X_flux] = flux_above ? (flux_below ? new_flux : rotor_highest_flux) : rotor_lowest_flux;
+    const float new_J = state->x[ROTOR_X_J] + work->correction[ROTOR_X_J];
+    const bool J_above = new_J > rotor_lowest_J;
+    const bool J_below = new_J < rotor_highest_J;
+    state->x[ROTOR_X_J] = J_above ? (J_below ? new_J : rotor_highest_J) : rotor_lowest_J;
+
+    /* After a jump, the variables that may have jumped are learnt afresh */
+    const bool no_jump = work->current_a_steady && work->current_b_steady;
+    state->D[ROTOR_X_load] = state->D[ROTOR_X_load] + (no_jump ? 0.0F : rotor_jump_variance_load);
+
+    /* Start again if the innovations do not fit, or the step is not a number */
+    work->healthy = (rotor_fn_abs(step_omega + step_theta + step_i_a + step_i_b + work->correction[ROTOR_X_load]
+        + work->correction[ROTOR_X_R] + work->correction[ROTOR_X_L] + work->correction[ROTOR_X_flux]
+        + work->correction[ROTOR_X_J]) < rotor_largest_step)
+        && work->current_a_consistent && work->current_b_consistent;
+    state->age = work->healthy ? 1 : 0;
+    state->last_input[ROTOR_READ_voltage_a] = state->voltage_a_last;
+    state->last_input[ROTOR_READ_voltage_b] = state->voltage_b_last;
+    work->saturated = !(R_above && R_below && L_above && L_below && flux_above && flux_below && J_above && J_below);
+}
+
+/* The targets, and their Jacobian C. */
+static void rotor_target_model(rotor_work *work)
+{
+    const float theta = work->at[ROTOR_X_theta];
+    const float omega = work->at[ROTOR_X_omega];
+
+    /* estimate angle = theta */
+    const float angle = theta;
+
+    /* estimate speed = omega */
+    const float speed = omega;
+    work->target[ROTOR_Z_angle] = angle;
+    work->target[ROTOR_Z_speed] = speed;
+}
+
+/* The targets at the new estimate, and whether the filter is sure of them. */
+static void rotor_read_targets(const rotor_state *state, rotor_work *work)
+{
+    work->at[ROTOR_X_omega] = state->x[ROTOR_X_omega];
+    work->at[ROTOR_X_theta] = state->x[ROTOR_X_theta];
+    rotor_target_model(work);
+    const float variance_angle = state->D[ROTOR_X_theta]
+        + (state->U[ROTOR_U_theta_i_a] * work->D_i_a * state->U[ROTOR_U_theta_i_a])
+        + (state->U[ROTOR_U_theta_i_b] * work->D_i_b * state->U[ROTOR_U_theta_i_b])
+        + (state->U[ROTOR_U_theta_load] * state->D[ROTOR_X_load] * state->U[ROTOR_U_theta_load])
+        + (state->D[ROTOR_X_R] * state->U[ROTOR_U_theta_R] * state->U[ROTOR_U_theta_R])
+        + (state->D[ROTOR_X_L] * state->U[ROTOR_U_theta_L] * state->U[ROTOR_U_theta_L])
+        + (state->D[ROTOR_X_flux] * state->U[ROTOR_U_theta_flux] * state->U[ROTOR_U_theta_flux])
+        + (state->D[ROTOR_X_J] * state->U[ROTOR_U_theta_J] * state->U[ROTOR_U_theta_J]);
+    const float variance_speed = state->D[ROTOR_X_omega]
+        + (state->U[ROTOR_U_omega_theta] * state->D[ROTOR_X_theta] * state->U[ROTOR_U_omega_theta])
+        + (state->U[ROTOR_U_omega_i_a] * work->D_i_a * state->U[ROTOR_U_omega_i_a])
+        + (state->U[ROTOR_U_omega_i_b] * work->D_i_b * state->U[ROTOR_U_omega_i_b])
+        + (state->U[ROTOR_U_omega_load] * state->D[ROTOR_X_load] * state->U[ROTOR_U_omega_load])
+        + (state->D[ROTOR_X_R] * state->U[ROTOR_U_omega_R] * state->U[ROTOR_U_omega_R])
+        + (state->D[ROTOR_X_L] * state->U[ROTOR_U_omega_L] * state->U[ROTOR_U_omega_L])
+        + (state->D[ROTOR_X_flux] * state->U[ROTOR_U_omega_flux] * state->U[ROTOR_U_omega_flux])
+        + (state->D[ROTOR_X_J] * state->U[ROTOR_U_omega_J] * state->U[ROTOR_U_omega_J]);
+    work->unsure = !((variance_angle < rotor_variance_limit_angle)
+        && (variance_speed < rotor_variance_limit_speed));
+}
+
+/* Count the samples since a start, a lost value or an excursion. */
+static void rotor_count_samples(rotor_state *state, rotor_work *work)
+{
+    const int32_t settled_now = work->healthy ? state->settled : 0;
+    work->warming = settled_now < rotor_warm_up;
+    work->alarmed = state->alarm > 0;
+    const int32_t settled_next_part = ((settled_now > rotor_recovery) ? settled_now : rotor_recovery)
+        - rotor_recovery;
+    const int32_t settled_next_part_2 = rotor_warm_up - 1;
+    state->settled = work->lost ? settled_next_part
+        : (1 + ((settled_now < settled_next_part_2) ? settled_now : settled_next_part_2));
+    state->alarm = work->outside ? rotor_recovery : (((state->alarm > 1) ? state->alarm : 1) - 1);
+}
+
+/* Keep each estimate within its bounds. */
+static void rotor_bound_estimates(rotor_work *work)
+{
+    const float angle_turns = 0.15915494F * (3.1415927F + work->target[ROTOR_Z_angle]);
+    const float angle_part = work->target[ROTOR_Z_angle] - (6.2831855F * rotor_fn_floor(angle_turns));
+    work->angle = (angle_part > rotor_angle_bounds[0])
+        ? ((angle_part < rotor_angle_bounds[1]) ? angle_part : rotor_angle_bounds[1]) : rotor_angle_bounds[0];
+    const bool speed_part = work->target[ROTOR_Z_speed] > rotor_speed_bounds[0];
+    const bool speed_part_2 = work->target[ROTOR_Z_speed] < rotor_speed_bounds[1];
+    work->speed = speed_part ? (speed_part_2 ? work->target[ROTOR_Z_speed] : rotor_speed_bounds[1])
+        : rotor_speed_bounds[0];
+    work->speed_at_bound = !(speed_part && speed_part_2);
 }
 
 void rotor_init(rotor_state *state)
@@ -249,995 +1655,66 @@ void rotor_init(rotor_state *state)
     rotor_fn_put(&state->current_b_last, 0.0F);
     rotor_fn_put(&state->voltage_a_last, 0.0F);
     rotor_fn_put(&state->voltage_b_last, 0.0F);
-    rotor_fn_put(&state->running, 0.0F);
-    rotor_fn_put(&state->x_omega, 0.0F);
-    rotor_fn_put(&state->x_theta, 0.0F);
-    rotor_fn_put(&state->x_i_a, 0.0F);
-    rotor_fn_put(&state->x_i_b, 0.0F);
-    rotor_fn_put(&state->x_load, 0.0F);
-    rotor_fn_put(&state->x_R, 0.0F);
-    rotor_fn_put(&state->x_L, 0.0F);
-    rotor_fn_put(&state->x_flux, 0.0F);
-    rotor_fn_put(&state->x_J, 0.0F);
-    rotor_fn_put(&state->x_omega_remainder, 0.0F);
-    rotor_fn_put(&state->D_omega, 0.0F);
-    rotor_fn_put(&state->D_theta, 0.0F);
-    rotor_fn_put(&state->D_i_a, 0.0F);
-    rotor_fn_put(&state->D_i_b, 0.0F);
-    rotor_fn_put(&state->D_load, 0.0F);
-    rotor_fn_put(&state->D_R, 0.0F);
-    rotor_fn_put(&state->D_L, 0.0F);
-    rotor_fn_put(&state->D_flux, 0.0F);
-    rotor_fn_put(&state->D_J, 0.0F);
-    rotor_fn_put(&state->U_omega_theta, 0.0F);
-    rotor_fn_put(&state->U_omega_i_a, 0.0F);
-    rotor_fn_put(&state->U_theta_i_a, 0.0F);
-    rotor_fn_put(&state->U_omega_i_b, 0.0F);
-    rotor_fn_put(&state->U_theta_i_b, 0.0F);
-    rotor_fn_put(&state->U_i_a_i_b, 0.0F);
-    rotor_fn_put(&state->U_omega_load, 0.0F);
-    rotor_fn_put(&state->U_theta_load, 0.0F);
-    rotor_fn_put(&state->U_i_a_load, 0.0F);
-    rotor_fn_put(&state->U_i_b_load, 0.0F);
-    rotor_fn_put(&state->U_omega_R, 0.0F);
-    rotor_fn_put(&state->U_theta_R, 0.0F);
-    rotor_fn_put(&state->U_i_a_R, 0.0F);
-    rotor_fn_put(&state->U_i_b_R, 0.0F);
-    rotor_fn_put(&state->U_load_R, 0.0F);
-    rotor_fn_put(&state->U_omega_L, 0.0F);
-    rotor_fn_put(&state->U_theta_L, 0.0F);
-    rotor_fn_put(&state->U_i_a_L, 0.0F);
-    rotor_fn_put(&state->U_i_b_L, 0.0F);
-    rotor_fn_put(&state->U_load_L, 0.0F);
-    rotor_fn_put(&state->U_R_L, 0.0F);
-    rotor_fn_put(&state->U_omega_flux, 0.0F);
-    rotor_fn_put(&state->U_theta_flux, 0.0F);
-    rotor_fn_put(&state->U_i_a_flux, 0.0F);
-    rotor_fn_put(&state->U_i_b_flux, 0.0F);
-    rotor_fn_put(&state->U_load_flux, 0.0F);
-    rotor_fn_put(&state->U_R_flux, 0.0F);
-    rotor_fn_put(&state->U_L_flux, 0.0F);
-    rotor_fn_put(&state->U_omega_J, 0.0F);
-    rotor_fn_put(&state->U_theta_J, 0.0F);
-    rotor_fn_put(&state->U_i_a_J, 0.0F);
-    rotor_fn_put(&state->U_i_b_J, 0.0F);
-    rotor_fn_put(&state->U_load_J, 0.0F);
-    rotor_fn_put(&state->U_R_J, 0.0F);
-    rotor_fn_put(&state->U_L_J, 0.0F);
-    rotor_fn_put(&state->U_flux_J, 0.0F);
-    rotor_fn_put(&state->voltage_a_before, 0.0F);
-    rotor_fn_put(&state->voltage_b_before, 0.0F);
-    rotor_fn_put(&state->current_a_leaning, 0.0F);
-    rotor_fn_put(&state->current_b_leaning, 0.0F);
-    rotor_fn_put(&state->current_a_surprise, 0.0F);
-    rotor_fn_put(&state->current_b_surprise, 0.0F);
-    rotor_fn_put(&state->settled, 0.0F);
-    rotor_fn_put(&state->alarm, 0.0F);
+    state->age = 0;
+    for (int32_t i = 0; i < 9; i++) {
+        rotor_fn_put(&state->x[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 1; i++) {
+        rotor_fn_put(&state->remainder[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 9; i++) {
+        rotor_fn_put(&state->D[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 36; i++) {
+        rotor_fn_put(&state->U[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 2; i++) {
+        rotor_fn_put(&state->last_input[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 2; i++) {
+        rotor_fn_put(&state->innovation_sum[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 2; i++) {
+        rotor_fn_put(&state->running_mean[i], 0.0F);
+    }
+    state->settled = 0;
+    state->alarm = 0;
 }
 
 rotor_status rotor_step(rotor_state *state, const rotor_sensors *sensors, rotor_estimates *estimates)
 {
     rotor_status status = ROTOR_VALID;
 
-    /* Check current_a, and hold its last usable value */
-    const bool current_a_finite = rotor_fn_abs(sensors->current_a) <= FLT_MAX;
-    const bool current_a_inside = (rotor_current_a_envelope[0] <= sensors->current_a) && (sensors->current_a <= rotor_current_a_envelope[1]);
-    const bool current_a_usable = (rotor_current_a_plausible[0] <= sensors->current_a) && (sensors->current_a <= rotor_current_a_plausible[1]);
-    const float current_a_held = current_a_usable ? sensors->current_a : state->current_a_last;
-    state->current_a_last = current_a_held;
+    rotor_work work;
 
-    /* Check current_b, and hold its last usable value */
-    const bool current_b_finite = rotor_fn_abs(sensors->current_b) <= FLT_MAX;
-    const bool current_b_inside = (rotor_current_b_envelope[0] <= sensors->current_b) && (sensors->current_b <= rotor_current_b_envelope[1]);
-    const bool current_b_usable = (rotor_current_b_plausible[0] <= sensors->current_b) && (sensors->current_b <= rotor_current_b_plausible[1]);
-    const float current_b_held = current_b_usable ? sensors->current_b : state->current_b_last;
-    state->current_b_last = current_b_held;
-
-    /* Check voltage_a, and hold its last usable value */
-    const bool voltage_a_finite = rotor_fn_abs(sensors->voltage_a) <= FLT_MAX;
-    const bool voltage_a_inside = (rotor_voltage_a_envelope[0] <= sensors->voltage_a) && (sensors->voltage_a <= rotor_voltage_a_envelope[1]);
-    const bool voltage_a_usable = (rotor_voltage_a_plausible[0] <= sensors->voltage_a) && (sensors->voltage_a <= rotor_voltage_a_plausible[1]);
-    const float voltage_a_held = voltage_a_usable ? sensors->voltage_a : state->voltage_a_last;
-    state->voltage_a_last = voltage_a_held;
-    state->voltage_a_before = voltage_a_held;
-
-    /* Check voltage_b, and hold its last usable value */
-    const bool voltage_b_finite = rotor_fn_abs(sensors->voltage_b) <= FLT_MAX;
-    const bool voltage_b_inside = (rotor_voltage_b_envelope[0] <= sensors->voltage_b) && (sensors->voltage_b <= rotor_voltage_b_envelope[1]);
-    const bool voltage_b_usable = (rotor_voltage_b_plausible[0] <= sensors->voltage_b) && (sensors->voltage_b <= rotor_voltage_b_plausible[1]);
-    const float voltage_b_held = voltage_b_usable ? sensors->voltage_b : state->voltage_b_last;
-    state->voltage_b_last = voltage_b_held;
-    state->voltage_b_before = voltage_b_held;
-    const bool outside_part = (current_a_finite && (!current_a_inside)) || (current_b_finite && (!current_b_inside));
-    const bool outside_part_2 = outside_part || (voltage_a_finite && (!voltage_a_inside));
-    const bool outside = outside_part_2 || (voltage_b_finite && (!voltage_b_inside));
-    const bool lost_part = ((!current_a_usable) || (!current_b_usable)) || (!voltage_a_usable);
-    const bool lost = lost_part || (!voltage_b_usable);
-
-    /* Start from the prior after a reset or a divergence */
-    const bool is_running = state->running > 0.0F;
-    const float x_omega_now = is_running ? state->x_omega : 702.7407F;
-    const float x_theta_now = is_running ? state->x_theta : (-0.018033551F);
-    const float x_i_a_now = is_running ? state->x_i_a : 0.013061376F;
-    const float x_i_b_now = is_running ? state->x_i_b : (-0.0015199455F);
-    const float x_load_now = is_running ? state->x_load : 0.20584007F;
-    const float x_R_now = is_running ? state->x_R : 0.0F;
-    const float x_L_now = is_running ? state->x_L : 0.0F;
-    const float x_flux_now = is_running ? state->x_flux : 0.0F;
-    const float x_J_now = is_running ? state->x_J : 0.0F;
-    const float D_omega_now = is_running ? state->D_omega : rotor_prior_variance_omega;
-    const float D_theta_now = is_running ? state->D_theta : rotor_prior_variance_theta;
-    const float D_i_a_now = is_running ? state->D_i_a : rotor_prior_variance_i_a;
-    const float D_i_b_now = is_running ? state->D_i_b : rotor_prior_variance_i_b;
-    const float D_load_now = is_running ? state->D_load : rotor_prior_variance_load;
-    const float D_R_now = is_running ? state->D_R : rotor_prior_variance_R;
-    const float D_L_now = is_running ? state->D_L : rotor_prior_variance_L;
-    const float D_flux_now = is_running ? state->D_flux : rotor_prior_variance_flux;
-    const float D_J_now = is_running ? state->D_J : rotor_prior_variance_J;
-    const float U_omega_theta_now = is_running ? state->U_omega_theta : 0.0F;
-    const float U_omega_i_a_now = is_running ? state->U_omega_i_a : 0.0F;
-    const float U_theta_i_a_now = is_running ? state->U_theta_i_a : 0.0F;
-    const float U_omega_i_b_now = is_running ? state->U_omega_i_b : 0.0F;
-    const float U_theta_i_b_now = is_running ? state->U_theta_i_b : 0.0F;
-    const float U_i_a_i_b_now = is_running ? state->U_i_a_i_b : 0.0F;
-    const float U_omega_load_now = is_running ? state->U_omega_load : 0.0F;
-    const float U_theta_load_now = is_running ? state->U_theta_load : 0.0F;
-    const float U_i_a_load_now = is_running ? state->U_i_a_load : 0.0F;
-    const float U_i_b_load_now = is_running ? state->U_i_b_load : 0.0F;
-    const float U_omega_R_now = is_running ? state->U_omega_R : 0.0F;
-    const float U_theta_R_now = is_running ? state->U_theta_R : 0.0F;
-    const float U_i_a_R_now = is_running ? state->U_i_a_R : 0.0F;
-    const float U_i_b_R_now = is_running ? state->U_i_b_R : 0.0F;
-    const float U_load_R_now = is_running ? state->U_load_R : 0.0F;
-    const float U_omega_L_now = is_running ? state->U_omega_L : 0.0F;
-    const float U_theta_L_now = is_running ? state->U_theta_L : 0.0F;
-    const float U_i_a_L_now = is_running ? state->U_i_a_L : 0.0F;
-    const float U_i_b_L_now = is_running ? state->U_i_b_L : 0.0F;
-    const float U_load_L_now = is_running ? state->U_load_L : 0.0F;
-    const float U_R_L_now = is_running ? state->U_R_L : 0.0F;
-    const float U_omega_flux_now = is_running ? state->U_omega_flux : 0.0F;
-    const float U_theta_flux_now = is_running ? state->U_theta_flux : 0.0F;
-    const float U_i_a_flux_now = is_running ? state->U_i_a_flux : 0.0F;
-    const float U_i_b_flux_now = is_running ? state->U_i_b_flux : 0.0F;
-    const float U_load_flux_now = is_running ? state->U_load_flux : 0.0F;
-    const float U_R_flux_now = is_running ? state->U_R_flux : 0.0F;
-    const float U_L_flux_now = is_running ? state->U_L_flux : 0.0F;
-    const float U_omega_J_now = is_running ? state->U_omega_J : 0.0F;
-    const float U_theta_J_now = is_running ? state->U_theta_J : 0.0F;
-    const float U_i_a_J_now = is_running ? state->U_i_a_J : 0.0F;
-    const float U_i_b_J_now = is_running ? state->U_i_b_J : 0.0F;
-    const float U_load_J_now = is_running ? state->U_load_J : 0.0F;
-    const float U_R_J_now = is_running ? state->U_R_J : 0.0F;
-    const float U_L_J_now = is_running ? state->U_L_J : 0.0F;
-    const float U_flux_J_now = is_running ? state->U_flux_J : 0.0F;
-    const float voltage_a_variance = voltage_a_usable ? rotor_noise_variance_voltage_a : 3160.2725F;
-    const float voltage_b_variance = voltage_b_usable ? rotor_noise_variance_voltage_b : 3157.2944F;
-
-    /* Predict over one sample, with 1 fourth-order Runge-Kutta step */
-    const float R = 0.4F + x_R_now;
-    const float L = 0.0012F + (6.1035156e-05F * x_L_now);
-    const float flux = 0.02F + x_flux_now;
-    const float J = 1e-04F + (7.6293945e-06F * x_J_now);
-    const float change_part = rotor_fn_sin(x_theta_now);
-    const float change_part_2 = rotor_fn_cos(x_theta_now);
-    const float change_part_3 = flux * ((x_i_b_now * change_part_2) - (x_i_a_now * change_part));
-    const float change = (0.0004F * ((6.0F * change_part_3) - x_load_now)) / J;
-    const float change_2 = 1e-04F * x_omega_now;
-    const float change_3_part = x_omega_now * flux;
-    const float change_3_part_2 = (voltage_a_held + (change_part * change_3_part)) - (x_i_a_now * R);
-    const float change_3 = (1e-04F * change_3_part_2) / L;
-    const float change_4_part = (voltage_b_held - (change_part_2 * change_3_part)) - (x_i_b_now * R);
-    const float change_4 = (1e-04F * change_4_part) / L;
-    const float stage = x_omega_now + (0.5F * change);
-    const float stage_2 = x_theta_now + (0.5F * change_2);
-    const float stage_3 = x_i_a_now + (0.5F * change_3);
-    const float stage_4 = x_i_b_now + (0.5F * change_4);
-    const float change_5_part = rotor_fn_sin(stage_2);
-    const float change_5_part_2 = stage_3 * change_5_part;
-    const float change_5_part_3 = rotor_fn_cos(stage_2);
-    const float change_5_part_4 = stage_4 * change_5_part_3;
-    const float change_5_part_5 = (6.0F * (flux * (change_5_part_4 - change_5_part_2))) - x_load_now;
-    const float change_5_part_6 = 0.0004F * change_5_part_5;
-    const float change_5 = change_5_part_6 / J;
-    const float change_6 = 1e-04F * stage;
-    const float change_7_part = flux * stage;
-    const float change_7_part_2 = change_5_part * change_7_part;
-    const float change_7_part_3 = 1e-04F * ((voltage_a_held + change_7_part_2) - (R * stage_3));
-    const float change_7 = change_7_part_3 / L;
-    const float change_8_part = change_5_part_3 * change_7_part;
-    const float change_8_part_2 = 1e-04F * ((voltage_b_held - change_8_part) - (R * stage_4));
-    const float change_8 = change_8_part_2 / L;
-    const float stage_5 = x_omega_now + (0.5F * change_5);
-    const float stage_6 = x_theta_now + (0.5F * change_6);
-    const float stage_7 = x_i_a_now + (0.5F * change_7);
-    const float stage_8 = x_i_b_now + (0.5F * change_8);
-    const float change_9_part = rotor_fn_sin(stage_6);
-    const float change_9_part_2 = rotor_fn_cos(stage_6);
-    const float change_9_part_3 = flux * ((stage_8 * change_9_part_2) - (stage_7 * change_9_part));
-    const float change_9 = (0.0004F * ((6.0F * change_9_part_3) - x_load_now)) / J;
-    const float change_10 = 1e-04F * stage_5;
-    const float change_11_part = flux * stage_5;
-    const float change_11_part_2 = (voltage_a_held + (change_9_part * change_11_part)) - (R * stage_7);
-    const float change_11 = (1e-04F * change_11_part_2) / L;
-    const float change_12_part = (voltage_b_held - (change_9_part_2 * change_11_part)) - (R * stage_8);
-    const float change_12 = (1e-04F * change_12_part) / L;
-    const float stage_9 = x_omega_now + change_9;
-    const float stage_10 = x_theta_now + change_10;
-    const float stage_11 = x_i_a_now + change_11;
-    const float stage_12 = x_i_b_now + change_12;
-    const float change_13_part = rotor_fn_sin(stage_10);
-    const float change_13_part_2 = rotor_fn_cos(stage_10);
-    const float change_13_part_3 = (stage_12 * change_13_part_2) - (stage_11 * change_13_part);
-    const float change_13_part_4 = 0.0004F * ((6.0F * (flux * change_13_part_3)) - x_load_now);
-    const float change_13 = change_13_part_4 / J;
-    const float change_14 = 1e-04F * stage_9;
-    const float change_15_part = flux * stage_9;
-    const float change_15_part_2 = (voltage_a_held + (change_13_part * change_15_part)) - (R * stage_11);
-    const float change_15 = (1e-04F * change_15_part_2) / L;
-    const float change_16_part = (voltage_b_held - (change_13_part_2 * change_15_part)) - (R * stage_12);
-    const float change_16 = (1e-04F * change_16_part) / L;
-    const float stage_13 = change + change_13;
-    const float stage_14 = change_2 + change_14;
-    const float stage_15 = change_3 + change_15;
-    const float stage_16 = change_4 + change_16;
-    const float stage_17 = change_5 + change_9;
-    const float stage_18 = change_6 + change_10;
-    const float stage_19 = change_7 + change_11;
-    const float stage_20 = change_8 + change_12;
-    const float stage_21 = stage_13 + (2.0F * stage_17);
-    const float stage_22 = stage_14 + (2.0F * stage_18);
-    const float stage_23 = stage_15 + (2.0F * stage_19);
-    const float stage_24 = stage_16 + (2.0F * stage_20);
-    const float change_17 = 0.16666667F * stage_21;
-    const float change_18 = 0.16666667F * stage_22;
-    const float change_19 = 0.16666667F * stage_23;
-    const float change_20 = 0.16666667F * stage_24;
-    const float slope_part = (-(stage_4 * change_5_part)) - (stage_3 * change_5_part_3);
-    const float slope = (0.0024F * (flux * slope_part)) / J;
-    const float slope_2_part = flux * change_5_part;
-    const float slope_2_part_2 = (0.0024F * slope_2_part) / J;
-    const float slope_3_part = flux * change_5_part_3;
-    const float slope_3 = (0.0024F * slope_3_part) / J;
-    const float slope_4_part = 0.0004F / J;
-    const float slope_5_part = 0.0004F * ((6.0F * change_5_part_4) - (6.0F * change_5_part_2));
-    const float slope_5 = slope_5_part / J;
-    const float slope_6_part = change_5_part_6 / (J * J);
-    const float slope_7 = (1e-04F * slope_2_part) / L;
-    const float slope_8 = (1e-04F * change_8_part) / L;
-    const float slope_9_part = (1e-04F * R) / L;
-    const float slope_10_part = (1e-04F * stage_3) / L;
-    const float slope_11_part = L * L;
-    const float slope_11_part_2 = change_7_part_3 / slope_11_part;
-    const float slope_12 = (1e-04F * (stage * change_5_part)) / L;
-    const float slope_13 = 1e-04F / L;
-    const float slope_14_part = (1e-04F * slope_3_part) / L;
-    const float slope_15 = (1e-04F * change_7_part_2) / L;
-    const float slope_17_part = (1e-04F * stage_4) / L;
-    const float slope_18_part = change_8_part_2 / slope_11_part;
-    const float slope_19_part = (1e-04F * (stage * change_5_part_3)) / L;
-    const float weight = 0.5F * slope;
-    const float weight_2_part = 0.5F * slope_2_part_2;
-    const float weight_3 = 0.5F * slope_3;
-    const float weight_4 = 0.5F * slope_7;
-    const float weight_5 = 0.5F * slope_8;
-    const float weight_6 = 1.0F - (0.5F * slope_9_part);
-    const float weight_7_part = 0.5F * slope_14_part;
-    const float weight_8 = 0.5F * slope_15;
-    const float weighted_part = (-(slope_14_part * weight_3)) - (slope_7 * weight_2_part);
-    const float weighted = (1e-04F * weight) + weighted_part;
-    const float weighted_2 = (slope_7 * weight_6) + (1e-04F * weight_5);
-    const float weighted_3 = (1e-04F * weight_8) - (slope_14_part * weight_6);
-    const float weighted_4 = (slope_15 * weight_3) + (slope - (slope_8 * weight_2_part));
-    const float weighted_5 = 5e-05F * slope;
-    const float weighted_6 = (slope_8 * weight_6) + (slope * weight_4);
-    const float weighted_7 = (slope_15 * weight_6) - (slope * weight_7_part);
-    const float weighted_8 = (slope_9_part * weight_2_part) - slope_2_part_2;
-    const float weighted_9_part = 5e-05F * slope_2_part_2;
-    const float weighted_10_part = slope_9_part * weight_6;
-    const float weighted_10 = (-weighted_10_part) - (slope_2_part_2 * weight_4);
-    const float weighted_11 = slope_2_part_2 * weight_7_part;
-    const float weighted_12 = slope_3 - (slope_9_part * weight_3);
-    const float weighted_13 = 5e-05F * slope_3;
-    const float weighted_14 = slope_3 * weight_4;
-    const float weighted_15 = (-(slope_3 * weight_7_part)) - weighted_10_part;
-    const float weighted_16_part = 5e-05F * slope_4_part;
-    const float weighted_17_part = slope_4_part * weight_4;
-    const float weighted_18 = slope_4_part * weight_7_part;
-    const float weighted_19 = (slope_10_part * weight_2_part) - (slope_17_part * weight_3);
-    const float weighted_20_part = slope_10_part * weight_6;
-    const float weighted_21_part = slope_17_part * weight_6;
-    const float weighted_22 = (slope_11_part_2 * weight_2_part) - (slope_18_part * weight_3);
-    const float weighted_25 = (slope_5 - (slope_19_part * weight_3)) - (slope_12 * weight_2_part);
-    const float weighted_26 = 5e-05F * slope_5;
-    const float weighted_27 = (slope_5 * weight_4) + (slope_12 * weight_6);
-    const float weighted_28 = (-(slope_5 * weight_7_part)) - (slope_19_part * weight_6);
-    const float weighted_31 = slope_6_part * weight_7_part;
-    const float weighted_32_part = slope_13 * weight_2_part;
-    const float weighted_32 = -weighted_32_part;
-    const float weighted_33 = slope_13 * weight_6;
-    const float weighted_34 = slope_13 * weight_3;
-    const float F = 1.0F + weighted;
-    const float F_2 = 1.0F + weighted_5;
-    const float F_3 = 1.0F + weighted_10;
-    const float F_4 = 1.0F + weighted_15;
-    const float F_5 = 6.1035156e-05F * weighted_22;
-    const float F_8_part = 6.1035156e-05F * (slope_11_part_2 * weight_6);
-    const float F_10_part = 6.1035156e-05F * (slope_18_part * weight_6);
-    const float F_11 = 7.6293945e-06F * weighted_31;
-    const float i_a_prior = x_i_a_now + change_19;
-    const float i_b_prior = x_i_b_now + change_20;
-
-    /* Propagate the covariance U D U' */
-    const float FU = weighted_4 + (U_omega_theta_now * F);
-    const float FU_2 = (U_omega_i_a_now * F) + (weighted_8 + (U_theta_i_a_now * weighted_4));
-    const float FU_3_part = (U_i_a_i_b_now * weighted_8) + (U_theta_i_b_now * weighted_4);
-    const float FU_3 = (U_omega_i_b_now * F) + (weighted_12 + FU_3_part);
-    const float FU_4_part = (U_i_a_load_now * weighted_8) + (U_i_b_load_now * weighted_12);
-    const float FU_4_part_2 = ((U_theta_load_now * weighted_4) + FU_4_part) - slope_4_part;
-    const float FU_4 = (U_omega_load_now * F) + FU_4_part_2;
-    const float FU_5_part = ((U_i_a_R_now * weighted_8) + (U_i_b_R_now * weighted_12)) - (U_load_R_now * slope_4_part);
-    const float FU_5 = (U_omega_R_now * F) + (weighted_19 + ((U_theta_R_now * weighted_4) + FU_5_part));
-    const float FU_6_part = (U_i_b_L_now * weighted_12) + ((U_R_L_now * weighted_19) + (U_i_a_L_now * weighted_8));
-    const float FU_6_part_2 = (U_theta_L_now * weighted_4) + (FU_6_part - (U_load_L_now * slope_4_part));
-    const float FU_6 = (U_omega_L_now * F) + (F_5 + FU_6_part_2);
-    const float FU_7_part = (U_i_a_flux_now * weighted_8) + ((U_L_flux_now * F_5) + (U_R_flux_now * weighted_19));
-    const float FU_7_part_2 = ((U_i_b_flux_now * weighted_12) + FU_7_part) - (U_load_flux_now * slope_4_part);
-    const float FU_7_part_3 = weighted_25 + ((U_theta_flux_now * weighted_4) + FU_7_part_2);
-    const float FU_7 = (U_omega_flux_now * F) + FU_7_part_3;
-    const float FU_8_part = (U_flux_J_now * weighted_25) + ((U_L_J_now * F_5) + (U_R_J_now * weighted_19));
-    const float FU_8_part_2 = (U_i_b_J_now * weighted_12) + ((U_i_a_J_now * weighted_8) + FU_8_part);
-    const float FU_8_part_3 = (U_theta_J_now * weighted_4) + (FU_8_part_2 - (U_load_J_now * slope_4_part));
-    const float FU_8 = (U_omega_J_now * F) + (FU_8_part_3 - (7.6293945e-06F * slope_6_part));
-    const float FU_9 = F_2 + (1e-04F * U_omega_theta_now);
-    const float FU_10 = (1e-04F * U_omega_i_a_now) + ((U_theta_i_a_now * F_2) - weighted_9_part);
-    const float FU_11_part = (U_theta_i_b_now * F_2) - (U_i_a_i_b_now * weighted_9_part);
-    const float FU_11 = (1e-04F * U_omega_i_b_now) + (weighted_13 + FU_11_part);
-    const float FU_12_part = (U_theta_load_now * F_2) - (U_i_a_load_now * weighted_9_part);
-    const float FU_12_part_2 = ((U_i_b_load_now * weighted_13) + FU_12_part) - weighted_16_part;
-    const float FU_12 = (1e-04F * U_omega_load_now) + FU_12_part_2;
-    const float FU_13_part = (U_i_b_R_now * weighted_13) + ((U_theta_R_now * F_2) - (U_i_a_R_now * weighted_9_part));
-    const float FU_13 = (1e-04F * U_omega_R_now) + (FU_13_part - (U_load_R_now * weighted_16_part));
-    const float FU_14_part = (U_i_b_L_now * weighted_13) + ((U_theta_L_now * F_2) - (U_i_a_L_now * weighted_9_part));
-    const float FU_14 = (1e-04F * U_omega_L_now) + (FU_14_part - (U_load_L_now * weighted_16_part));
-    const float FU_15_part = (U_theta_flux_now * F_2) - (U_i_a_flux_now * weighted_9_part);
-    const float FU_15_part_2 = ((U_i_b_flux_now * weighted_13) + FU_15_part) - (U_load_flux_now * weighted_16_part);
-    const float FU_15 = (1e-04F * U_omega_flux_now) + (weighted_26 + FU_15_part_2);
-    const float FU_16_part = ((U_theta_J_now * F_2) + (U_flux_J_now * weighted_26)) - (U_i_a_J_now * weighted_9_part);
-    const float FU_16_part_2 = ((U_i_b_J_now * weighted_13) + FU_16_part) - (U_load_J_now * weighted_16_part);
-    const float FU_16_part_3 = FU_16_part_2 - (7.6293945e-06F * (5e-05F * slope_6_part));
-    const float FU_16 = (1e-04F * U_omega_J_now) + FU_16_part_3;
-    const float FU_17 = weighted_6 + (U_omega_theta_now * weighted_2);
-    const float FU_18 = (U_omega_i_a_now * weighted_2) + (F_3 + (U_theta_i_a_now * weighted_6));
-    const float FU_19_part = (U_omega_i_b_now * weighted_2) + (U_theta_i_b_now * weighted_6);
-    const float FU_19 = (U_i_a_i_b_now * F_3) + (weighted_14 + FU_19_part);
-    const float FU_20_part = (U_i_b_load_now * weighted_14) + (U_omega_load_now * weighted_2);
-    const float FU_20_part_2 = ((U_theta_load_now * weighted_6) + FU_20_part) - weighted_17_part;
-    const float FU_20 = (U_i_a_load_now * F_3) + FU_20_part_2;
-    const float FU_21_part = (U_i_b_R_now * weighted_14) - (U_load_R_now * weighted_17_part);
-    const float FU_21_part_2 = (U_theta_R_now * weighted_6) + ((U_omega_R_now * weighted_2) + FU_21_part);
-    const float FU_21 = (U_i_a_R_now * F_3) + (FU_21_part_2 - weighted_20_part);
-    const float FU_22_part = (U_i_b_L_now * weighted_14) - (U_R_L_now * weighted_20_part);
-    const float FU_22_part_2 = (U_omega_L_now * weighted_2) + (FU_22_part - (U_load_L_now * weighted_17_part));
-    const float FU_22 = (U_i_a_L_now * F_3) + (((U_theta_L_now * weighted_6) + FU_22_part_2) - F_8_part);
-    const float FU_23_part = (-(U_L_flux_now * F_8_part)) - (U_R_flux_now * weighted_20_part);
-    const float FU_23_part_2 = ((U_i_b_flux_now * weighted_14) + FU_23_part) - (U_load_flux_now * weighted_17_part);
-    const float FU_23_part_3 = (U_theta_flux_now * weighted_6) + ((U_omega_flux_now * weighted_2) + FU_23_part_2);
-    const float FU_23 = (U_i_a_flux_now * F_3) + (weighted_27 + FU_23_part_3);
-    const float FU_24_part = (-(U_L_J_now * F_8_part)) - (U_R_J_now * weighted_20_part);
-    const float FU_24_part_2 = (U_i_b_J_now * weighted_14) + ((U_flux_J_now * weighted_27) + FU_24_part);
-    const float FU_24_part_3 = (U_omega_J_now * weighted_2) + (FU_24_part_2 - (U_load_J_now * weighted_17_part));
-    const float FU_24_part_4 = ((U_theta_J_now * weighted_6) + FU_24_part_3) - (7.6293945e-06F * (slope_6_part * weight_4));
-    const float FU_24 = (U_i_a_J_now * F_3) + FU_24_part_4;
-    const float FU_25 = weighted_7 + (U_omega_theta_now * weighted_3);
-    const float FU_26 = (U_omega_i_a_now * weighted_3) + (weighted_11 + (U_theta_i_a_now * weighted_7));
-    const float FU_27_part = (U_omega_i_b_now * weighted_3) + (U_theta_i_b_now * weighted_7);
-    const float FU_27 = (U_i_a_i_b_now * weighted_11) + (F_4 + FU_27_part);
-    const float FU_28_part = (U_i_a_load_now * weighted_11) + (U_omega_load_now * weighted_3);
-    const float FU_28_part_2 = weighted_18 + ((U_theta_load_now * weighted_7) + FU_28_part);
-    const float FU_28 = (U_i_b_load_now * F_4) + FU_28_part_2;
-    const float FU_29_part = (U_i_a_R_now * weighted_11) + (U_load_R_now * weighted_18);
-    const float FU_29_part_2 = (U_theta_R_now * weighted_7) + ((U_omega_R_now * weighted_3) + FU_29_part);
-    const float FU_29 = (U_i_b_R_now * F_4) + (FU_29_part_2 - weighted_21_part);
-    const float FU_30_part = (U_i_a_L_now * weighted_11) - (U_R_L_now * weighted_21_part);
-    const float FU_30_part_2 = (U_omega_L_now * weighted_3) + ((U_load_L_now * weighted_18) + FU_30_part);
-    const float FU_30_part_3 = ((U_theta_L_now * weighted_7) + FU_30_part_2) - F_10_part;
-    const float FU_30 = (U_i_b_L_now * F_4) + FU_30_part_3;
-    const float FU_31_part = (U_i_b_flux_now * F_4) - (U_R_flux_now * weighted_21_part);
-    const float FU_31_part_2 = (U_load_flux_now * weighted_18) + ((U_i_a_flux_now * weighted_11) + FU_31_part);
-    const float FU_31_part_3 = (U_theta_flux_now * weighted_7) + ((U_omega_flux_now * weighted_3) + FU_31_part_2);
-    const float FU_31 = (weighted_28 + FU_31_part_3) - (U_L_flux_now * F_10_part);
-    const float FU_32_part = (U_flux_J_now * weighted_28) + ((U_i_b_J_now * F_4) - (U_R_J_now * weighted_21_part));
-    const float FU_32_part_2 = (U_load_J_now * weighted_18) + ((U_i_a_J_now * weighted_11) + FU_32_part);
-    const float FU_32_part_3 = (U_theta_J_now * weighted_7) + ((U_omega_J_now * weighted_3) + FU_32_part_2);
-    const float FU_32 = (F_11 + FU_32_part_3) - (U_L_J_now * F_10_part);
-    const float load_variance = 1.2824713e-16F + (rotor_process_variance_load + D_load_now);
-    const float D_load_prior = (load_variance < 1.2824713F) ? load_variance : 1.2824713F;
-    const float U_omega_load_prior = (D_load_now * FU_4) / load_variance;
-    const float rest = FU_4 - U_omega_load_prior;
-    const float U_theta_load_prior = (D_load_now * FU_12) / load_variance;
-    const float rest_3 = FU_12 - U_theta_load_prior;
-    const float U_i_a_load_prior = (D_load_now * FU_20) / load_variance;
-    const float rest_5 = FU_20 - U_i_a_load_prior;
-    const float U_i_b_load_prior = (D_load_now * FU_28) / load_variance;
-    const float rest_7 = FU_28 - U_i_b_load_prior;
-    const float weighted_36 = D_omega_now * weighted_3;
-    const float weighted_37 = D_theta_now * FU_25;
-    const float weighted_38 = D_i_a_now * FU_26;
-    const float weighted_39 = D_i_b_now * FU_27;
-    const float weighted_40 = D_load_now * rest_7;
-    const float weighted_41 = voltage_b_variance * weighted_33;
-    const float weighted_42_part = rotor_process_variance_load * U_i_b_load_prior;
-    const float i_b_variance_part = (FU_27 * weighted_39) + ((FU_25 * weighted_37) + (FU_26 * weighted_38));
-    const float i_b_variance_part_2 = (U_i_b_load_prior * weighted_42_part) + ((rest_7 * weighted_40) + i_b_variance_part);
-    const float i_b_variance_part_3 = (weighted_33 * weighted_41) + ((weighted_3 * weighted_36) + i_b_variance_part_2);
-    const float i_b_variance = 1.2891115e-13F + i_b_variance_part_3;
-    const float D_i_b_prior = (i_b_variance < 1289.1115F) ? i_b_variance : 1289.1115F;
-    const float U_omega_i_b_prior_part = (FU_3 * weighted_39) + ((FU * weighted_37) + (FU_2 * weighted_38));
-    const float U_omega_i_b_prior_part_2 = (U_omega_load_prior * weighted_42_part) + ((rest * weighted_40) + U_omega_i_b_prior_part);
-    const float U_omega_i_b_prior_part_3 = (F * weighted_36) + ((weighted_34 * weighted_41) + U_omega_i_b_prior_part_2);
-    const float U_omega_i_b_prior = U_omega_i_b_prior_part_3 / i_b_variance;
-    const float rest_9 = F - (weighted_3 * U_omega_i_b_prior);
-    const float rest_10 = FU - (FU_25 * U_omega_i_b_prior);
-    const float rest_11 = FU_2 - (FU_26 * U_omega_i_b_prior);
-    const float rest_12 = FU_3 - (FU_27 * U_omega_i_b_prior);
-    const float rest_13 = rest - (rest_7 * U_omega_i_b_prior);
-    const float rest_14 = weighted_34 - (weighted_33 * U_omega_i_b_prior);
-    const float rest_15 = (U_i_b_load_prior * U_omega_i_b_prior) - U_omega_load_prior;
-    const float U_theta_i_b_prior_part = (FU_9 * weighted_37) + ((FU_10 * weighted_38) + (FU_11 * weighted_39));
-    const float U_theta_i_b_prior_part_2 = (U_theta_load_prior * weighted_42_part) + ((rest_3 * weighted_40) + U_theta_i_b_prior_part);
-    const float U_theta_i_b_prior = ((1e-04F * weighted_36) + U_theta_i_b_prior_part_2) / i_b_variance;
-    const float rest_16 = 1e-04F - (weighted_3 * U_theta_i_b_prior);
-    const float rest_17 = FU_9 - (FU_25 * U_theta_i_b_prior);
-    const float rest_18 = FU_10 - (FU_26 * U_theta_i_b_prior);
-    const float rest_19 = FU_11 - (FU_27 * U_theta_i_b_prior);
-    const float rest_20 = rest_3 - (rest_7 * U_theta_i_b_prior);
-    const float rest_21_part = weighted_33 * U_theta_i_b_prior;
-    const float rest_22 = (U_i_b_load_prior * U_theta_i_b_prior) - U_theta_load_prior;
-    const float U_i_a_i_b_prior_part = (rest_5 * weighted_40) + ((FU_18 * weighted_38) + (FU_19 * weighted_39));
-    const float U_i_a_i_b_prior_part_2 = (U_i_a_load_prior * weighted_42_part) + U_i_a_i_b_prior_part;
-    const float U_i_a_i_b_prior_part_3 = (FU_17 * weighted_37) + ((weighted_2 * weighted_36) + U_i_a_i_b_prior_part_2);
-    const float U_i_a_i_b_prior = U_i_a_i_b_prior_part_3 / i_b_variance;
-    const float rest_23 = weighted_2 - (weighted_3 * U_i_a_i_b_prior);
-    const float rest_24 = FU_17 - (FU_25 * U_i_a_i_b_prior);
-    const float rest_25 = FU_18 - (FU_26 * U_i_a_i_b_prior);
-    const float rest_26 = FU_19 - (FU_27 * U_i_a_i_b_prior);
-    const float rest_27 = rest_5 - (rest_7 * U_i_a_i_b_prior);
-    const float rest_28_part = weighted_33 * U_i_a_i_b_prior;
-    const float rest_29 = (U_i_b_load_prior * U_i_a_i_b_prior) - U_i_a_load_prior;
-    const float weighted_43 = D_omega_now * rest_23;
-    const float weighted_44 = D_theta_now * rest_24;
-    const float weighted_45 = D_i_a_now * rest_25;
-    const float weighted_46 = D_i_b_now * rest_26;
-    const float weighted_47 = D_load_now * rest_27;
-    const float weighted_48 = voltage_a_variance * weighted_33;
-    const float weighted_49_part = voltage_b_variance * rest_28_part;
-    const float weighted_50 = rotor_process_variance_load * rest_29;
-    const float i_a_variance_part = (rest_25 * weighted_45) + ((rest_23 * weighted_43) + (rest_24 * weighted_44));
-    const float i_a_variance_part_2 = (rest_27 * weighted_47) + ((rest_26 * weighted_46) + i_a_variance_part);
-    const float i_a_variance_part_3 = (rest_29 * weighted_50) + ((rest_28_part * weighted_49_part) + i_a_variance_part_2);
-    const float i_a_variance = 1.2748927e-13F + ((weighted_33 * weighted_48) + i_a_variance_part_3);
-    const float D_i_a_prior = (i_a_variance < 1274.8928F) ? i_a_variance : 1274.8928F;
-    const float U_omega_i_a_prior_part = (rest_13 * weighted_47) + ((rest_11 * weighted_45) + (rest_12 * weighted_46));
-    const float U_omega_i_a_prior_part_2 = (rest_15 * weighted_50) + (U_omega_i_a_prior_part - (rest_14 * weighted_49_part));
-    const float U_omega_i_a_prior_part_3 = ((rest_9 * weighted_43) + U_omega_i_a_prior_part_2) - (weighted_32_part * weighted_48);
-    const float U_omega_i_a_prior = ((rest_10 * weighted_44) + U_omega_i_a_prior_part_3) / i_a_variance;
-    state->U_omega_i_a = U_omega_i_a_prior;
-    const float rest_30 = rest_9 - (rest_23 * U_omega_i_a_prior);
-    const float rest_31 = rest_10 - (rest_24 * U_omega_i_a_prior);
-    const float rest_32 = rest_11 - (rest_25 * U_omega_i_a_prior);
-    const float rest_33 = rest_12 - (rest_26 * U_omega_i_a_prior);
-    const float rest_34 = rest_13 - (rest_27 * U_omega_i_a_prior);
-    const float rest_35 = weighted_32 - (weighted_33 * U_omega_i_a_prior);
-    const float rest_36 = rest_14 + (rest_28_part * U_omega_i_a_prior);
-    const float rest_37 = rest_15 - (rest_29 * U_omega_i_a_prior);
-    const float U_theta_i_a_prior_part = (rest_19 * weighted_46) + ((rest_17 * weighted_44) + (rest_18 * weighted_45));
-    const float U_theta_i_a_prior_part_2 = (rest_21_part * weighted_49_part) + ((rest_20 * weighted_47) + U_theta_i_a_prior_part);
-    const float U_theta_i_a_prior_part_3 = (rest_16 * weighted_43) + ((rest_22 * weighted_50) + U_theta_i_a_prior_part_2);
-    const float U_theta_i_a_prior = U_theta_i_a_prior_part_3 / i_a_variance;
-    state->U_theta_i_a = U_theta_i_a_prior;
-    const float rest_38 = rest_16 - (rest_23 * U_theta_i_a_prior);
-    const float rest_39 = rest_17 - (rest_24 * U_theta_i_a_prior);
-    const float rest_40 = rest_18 - (rest_25 * U_theta_i_a_prior);
-    const float rest_41 = rest_19 - (rest_26 * U_theta_i_a_prior);
-    const float rest_42 = rest_20 - (rest_27 * U_theta_i_a_prior);
-    const float rest_43_part = weighted_33 * U_theta_i_a_prior;
-    const float rest_44 = (rest_28_part * U_theta_i_a_prior) - rest_21_part;
-    const float rest_45 = rest_22 - (rest_29 * U_theta_i_a_prior);
-    const float weighted_51 = D_omega_now * rest_38;
-    const float weighted_52 = D_theta_now * rest_39;
-    const float weighted_53 = D_i_a_now * rest_40;
-    const float weighted_54 = D_i_b_now * rest_41;
-    const float weighted_55 = D_load_now * rest_42;
-    const float weighted_56_part = voltage_a_variance * rest_43_part;
-    const float weighted_57 = voltage_b_variance * rest_44;
-    const float weighted_58 = rotor_process_variance_load * rest_45;
-    const float theta_variance_part = (rest_40 * weighted_53) + ((rest_38 * weighted_51) + (rest_39 * weighted_52));
-    const float theta_variance_part_2 = (rest_42 * weighted_55) + ((rest_41 * weighted_54) + theta_variance_part);
-    const float theta_variance_part_3 = (rest_43_part * weighted_56_part) + theta_variance_part_2;
-    const float theta_variance_part_4 = (rest_45 * weighted_58) + ((rest_44 * weighted_57) + theta_variance_part_3);
-    const float theta_variance = 1.1062637e-13F + theta_variance_part_4;
-    const float D_theta_prior = (theta_variance < 1106.2637F) ? theta_variance : 1106.2637F;
-    state->D_theta = D_theta_prior;
-    const float U_omega_theta_prior_part = (rest_33 * weighted_54) + ((rest_31 * weighted_52) + (rest_32 * weighted_53));
-    const float U_omega_theta_prior_part_2 = ((rest_34 * weighted_55) + U_omega_theta_prior_part) - (rest_35 * weighted_56_part);
-    const float U_omega_theta_prior_part_3 = (rest_37 * weighted_58) + ((rest_36 * weighted_57) + U_omega_theta_prior_part_2);
-    const float U_omega_theta_prior = ((rest_30 * weighted_51) + U_omega_theta_prior_part_3) / theta_variance;
-    state->U_omega_theta = U_omega_theta_prior;
-    const float rest_46 = rest_30 - (rest_38 * U_omega_theta_prior);
-    const float rest_47 = rest_31 - (rest_39 * U_omega_theta_prior);
-    const float rest_48 = rest_32 - (rest_40 * U_omega_theta_prior);
-    const float rest_49 = rest_33 - (rest_41 * U_omega_theta_prior);
-    const float rest_50 = rest_34 - (rest_42 * U_omega_theta_prior);
-    const float rest_51 = rest_35 + (rest_43_part * U_omega_theta_prior);
-    const float rest_52 = rest_36 - (rest_44 * U_omega_theta_prior);
-    const float rest_53 = rest_37 - (rest_45 * U_omega_theta_prior);
-    const float weighted_59 = D_omega_now * rest_46;
-    const float weighted_60 = D_theta_now * rest_47;
-    const float weighted_61 = D_i_a_now * rest_48;
-    const float weighted_62 = D_i_b_now * rest_49;
-    const float weighted_63 = D_load_now * rest_50;
-    const float weighted_64 = voltage_a_variance * rest_51;
-    const float weighted_65 = voltage_b_variance * rest_52;
-    const float weighted_66 = rotor_process_variance_load * rest_53;
-    const float omega_variance_part = (rest_48 * weighted_61) + ((rest_46 * weighted_59) + (rest_47 * weighted_60));
-    const float omega_variance_part_2 = (rest_50 * weighted_63) + ((rest_49 * weighted_62) + omega_variance_part);
-    const float omega_variance_part_3 = (rest_52 * weighted_65) + ((rest_51 * weighted_64) + omega_variance_part_2);
-    const float omega_variance = 1.6294935e-09F + ((rest_53 * weighted_66) + omega_variance_part_3);
-    const float D_omega_prior = (omega_variance < 1.6294935e+07F) ? omega_variance : 1.6294935e+07F;
-    state->D_omega = D_omega_prior;
-    const float D_R_prior_free = rotor_process_variance_R + D_R_now;
-    const float D_R_prior = (D_R_prior_free < rotor_prior_variance_R) ? D_R_prior_free : rotor_prior_variance_R;
-    const float D_L_prior_free = rotor_process_variance_L + D_L_now;
-    const float D_L_prior = (D_L_prior_free < rotor_prior_variance_L) ? D_L_prior_free : rotor_prior_variance_L;
-    const float D_flux_prior_free = rotor_process_variance_flux + D_flux_now;
-    const float D_flux_prior = (D_flux_prior_free < rotor_prior_variance_flux) ? D_flux_prior_free : rotor_prior_variance_flux;
-    const float D_J_prior_free = rotor_process_variance_J + D_J_now;
-    const float D_J_prior = (D_J_prior_free < rotor_prior_variance_J) ? D_J_prior_free : rotor_prior_variance_J;
-
-    /* Correct with current_a */
-    const float current_a_error = current_a_held - i_a_prior;
-    const float weighted_67 = D_i_b_prior * U_i_a_i_b_prior;
-    const float weighted_68 = D_load_prior * U_i_a_load_prior;
-    const float weighted_69 = FU_21 * D_R_prior;
-    const float weighted_70 = FU_22 * D_L_prior;
-    const float weighted_71 = FU_23 * D_flux_prior;
-    const float weighted_72 = FU_24 * D_J_prior;
-    const float weighted_73 = U_i_a_i_b_prior * weighted_67;
-    const float weighted_74 = U_i_a_load_prior * weighted_68;
-    const float weighted_75 = FU_21 * weighted_69;
-    const float weighted_76 = FU_22 * weighted_70;
-    const float weighted_77 = FU_23 * weighted_71;
-    const float weighted_78 = FU_24 * weighted_72;
-    const float HPH_part = weighted_76 + (weighted_75 + (weighted_73 + weighted_74));
-    const float HPH = D_i_a_prior + (weighted_78 + (weighted_77 + HPH_part));
-    const float current_a_variance_part = rotor_noise_variance_current_a + (0.31622776F * HPH);
-    const float current_a_variance = current_a_usable ? current_a_variance_part : 1e+24F;
-    const float current_a_variance_2 = D_i_a_prior + current_a_variance;
-    const float ratio = current_a_variance / current_a_variance_2;
-    const float D_i_a_2 = D_i_a_prior * ratio;
-    state->D_i_a = D_i_a_2;
-    const float gain_omega = D_i_a_prior * U_omega_i_a_prior;
-    const float gain_theta = D_i_a_prior * U_theta_i_a_prior;
-    const float current_a_variance_4 = weighted_73 + current_a_variance_2;
-    const float ratio_2 = current_a_variance_2 / current_a_variance_4;
-    const float D_i_b_2 = D_i_b_prior * ratio_2;
-    const float pull_2 = U_i_a_i_b_prior / current_a_variance_2;
-    const float U_omega_i_b_2 = U_omega_i_b_prior - (gain_omega * pull_2);
-    state->U_omega_i_b = U_omega_i_b_2;
-    const float gain_omega_2 = gain_omega + (U_omega_i_b_prior * weighted_67);
-    const float U_theta_i_b_2 = U_theta_i_b_prior - (gain_theta * pull_2);
-    state->U_theta_i_b = U_theta_i_b_2;
-    const float gain_theta_2 = gain_theta + (U_theta_i_b_prior * weighted_67);
-    const float U_i_a_i_b_2 = U_i_a_i_b_prior - (D_i_a_prior * pull_2);
-    state->U_i_a_i_b = U_i_a_i_b_2;
-    const float gain_i_a = D_i_a_prior + weighted_73;
-    const float current_a_variance_6 = weighted_74 + current_a_variance_4;
-    const float ratio_3 = current_a_variance_4 / current_a_variance_6;
-    const float D_load_2 = D_load_prior * ratio_3;
-    const float pull_3 = U_i_a_load_prior / current_a_variance_4;
-    const float U_omega_load_2 = U_omega_load_prior - (gain_omega_2 * pull_3);
-    const float gain_omega_3 = gain_omega_2 + (U_omega_load_prior * weighted_68);
-    const float U_theta_load_2 = U_theta_load_prior - (gain_theta_2 * pull_3);
-    const float gain_theta_3 = gain_theta_2 + (U_theta_load_prior * weighted_68);
-    const float U_i_a_load_2 = U_i_a_load_prior - (gain_i_a * pull_3);
-    const float gain_i_a_2 = weighted_74 + gain_i_a;
-    const float U_i_b_load_2 = U_i_b_load_prior - (weighted_67 * pull_3);
-    const float gain_i_b = weighted_67 + (U_i_b_load_prior * weighted_68);
-    const float excited = ((FU_21 * FU_21) < (74.96244F * current_a_variance_6)) ? 0.0F : weighted_69;
-    const float share = FU_21 * excited;
-    const float current_a_variance_8 = current_a_variance_6 + share;
-    const float ratio_4 = current_a_variance_6 / current_a_variance_8;
-    const float D_R_2 = D_R_prior * ratio_4;
-    const float pull_4 = FU_21 / current_a_variance_6;
-    const float U_omega_R_2 = FU_5 - (gain_omega_3 * pull_4);
-    const float gain_omega_4 = gain_omega_3 + (FU_5 * excited);
-    const float U_theta_R_2 = FU_13 - (gain_theta_3 * pull_4);
-    const float gain_theta_4 = gain_theta_3 + (FU_13 * excited);
-    const float U_i_a_R_2 = FU_21 - (gain_i_a_2 * pull_4);
-    const float gain_i_a_3 = gain_i_a_2 + share;
-    const float U_i_b_R_2 = FU_29 - (gain_i_b * pull_4);
-    const float gain_i_b_2 = gain_i_b + (FU_29 * excited);
-    const float U_load_R_2 = U_load_R_now - (weighted_68 * pull_4);
-    const float gain_load = weighted_68 + (U_load_R_now * excited);
-    const float excited_2 = ((FU_22 * FU_22) < (0.124114156F * current_a_variance_6)) ? 0.0F : weighted_70;
-    const float share_2 = FU_22 * excited_2;
-    const float current_a_variance_9 = current_a_variance_8 + share_2;
-    const float ratio_5 = current_a_variance_8 / current_a_variance_9;
-    const float D_L_2 = D_L_prior * ratio_5;
-    const float pull_5 = FU_22 / current_a_variance_8;
-    const float U_omega_L_2 = FU_6 - (gain_omega_4 * pull_5);
-    const float gain_omega_5 = gain_omega_4 + (FU_6 * excited_2);
-    const float U_theta_L_2 = FU_14 - (gain_theta_4 * pull_5);
-    const float gain_theta_5 = gain_theta_4 + (FU_14 * excited_2);
-    const float U_i_a_L_2 = FU_22 - (gain_i_a_3 * pull_5);
-    const float gain_i_a_4 = gain_i_a_3 + share_2;
-    const float U_i_b_L_2 = FU_30 - (gain_i_b_2 * pull_5);
-    const float gain_i_b_3 = gain_i_b_2 + (FU_30 * excited_2);
-    const float U_load_L_2 = U_load_L_now - (gain_load * pull_5);
-    const float gain_load_2 = gain_load + (U_load_L_now * excited_2);
-    const float U_R_L_2 = U_R_L_now - (excited * pull_5);
-    const float gain_R = excited + (U_R_L_now * excited_2);
-    const float excited_3 = ((FU_23 * FU_23) < (119939.91F * current_a_variance_6)) ? 0.0F : weighted_71;
-    const float share_3 = FU_23 * excited_3;
-    const float current_a_variance_10 = current_a_variance_9 + share_3;
-    const float ratio_6 = current_a_variance_9 / current_a_variance_10;
-    const float D_flux_2 = D_flux_prior * ratio_6;
-    const float pull_6 = FU_23 / current_a_variance_9;
-    const float U_omega_flux_2 = FU_7 - (gain_omega_5 * pull_6);
-    const float gain_omega_6 = gain_omega_5 + (FU_7 * excited_3);
-    const float U_theta_flux_2 = FU_15 - (gain_theta_5 * pull_6);
-    const float gain_theta_6 = gain_theta_5 + (FU_15 * excited_3);
-    const float U_i_a_flux_2 = FU_23 - (gain_i_a_4 * pull_6);
-    const float gain_i_a_5 = gain_i_a_4 + share_3;
-    const float U_i_b_flux_2 = FU_31 - (gain_i_b_3 * pull_6);
-    const float gain_i_b_4 = gain_i_b_3 + (FU_31 * excited_3);
-    const float U_load_flux_2 = U_load_flux_now - (gain_load_2 * pull_6);
-    const float gain_load_3 = gain_load_2 + (U_load_flux_now * excited_3);
-    const float U_R_flux_2 = U_R_flux_now - (gain_R * pull_6);
-    const float gain_R_2 = gain_R + (U_R_flux_now * excited_3);
-    const float U_L_flux_2 = U_L_flux_now - (excited_2 * pull_6);
-    const float gain_L = excited_2 + (U_L_flux_now * excited_3);
-    const float excited_4 = ((FU_24 * FU_24) < (0.06981421F * current_a_variance_6)) ? 0.0F : weighted_72;
-    const float share_4 = FU_24 * excited_4;
-    const float current_a_variance_11 = current_a_variance_10 + share_4;
-    const float ratio_7 = current_a_variance_10 / current_a_variance_11;
-    const float D_J_2 = D_J_prior * ratio_7;
-    const float pull_7 = FU_24 / current_a_variance_10;
-    const float U_omega_J_2 = FU_8 - (gain_omega_6 * pull_7);
-    const float gain_omega_7 = gain_omega_6 + (FU_8 * excited_4);
-    const float U_theta_J_2 = FU_16 - (gain_theta_6 * pull_7);
-    const float gain_theta_7 = gain_theta_6 + (FU_16 * excited_4);
-    const float U_i_a_J_2 = FU_24 - (gain_i_a_5 * pull_7);
-    const float gain_i_a_6 = gain_i_a_5 + share_4;
-    const float U_i_b_J_2 = FU_32 - (gain_i_b_4 * pull_7);
-    const float gain_i_b_5 = gain_i_b_4 + (FU_32 * excited_4);
-    const float U_load_J_2 = U_load_J_now - (gain_load_3 * pull_7);
-    const float gain_load_4 = gain_load_3 + (U_load_J_now * excited_4);
-    const float U_R_J_2 = U_R_J_now - (gain_R_2 * pull_7);
-    const float gain_R_3 = gain_R_2 + (U_R_J_now * excited_4);
-    const float U_L_J_2 = U_L_J_now - (gain_L * pull_7);
-    const float gain_L_2 = gain_L + (U_L_J_now * excited_4);
-    const float U_flux_J_2 = U_flux_J_now - (excited_3 * pull_7);
-    const float gain_flux = excited_3 + (U_flux_J_now * excited_4);
-    const float current_a_innovation = current_a_usable ? current_a_error : 0.0F;
-    const float current_a_leaning_now = is_running ? state->current_a_leaning : 0.0F;
-    const float current_a_leaning_2 = current_a_innovation + (0.9209431F * current_a_leaning_now);
-    const bool current_a_level = (current_a_leaning_2 * current_a_leaning_2) < (149.14087F * current_a_variance_11);
-    const float current_a_step = current_a_innovation / current_a_variance_11;
-    const float current_a_surprise_now = current_a_innovation * current_a_step;
-    const bool current_a_ordinary = current_a_surprise_now < 768.9055F;
-    const float current_a_weight = 768.9055F / (current_a_ordinary ? 768.9055F : current_a_surprise_now);
-    const float current_a_weighted_step = current_a_step * current_a_weight;
-    const float omega_correction = gain_omega_7 * current_a_weighted_step;
-    const float theta_correction = gain_theta_7 * current_a_weighted_step;
-    const float i_a_correction = gain_i_a_6 * current_a_weighted_step;
-    const float i_b_correction = gain_i_b_5 * current_a_weighted_step;
-    const float load_correction = gain_load_4 * current_a_weighted_step;
-    const float R_correction = gain_R_3 * current_a_weighted_step;
-    const float L_correction = gain_L_2 * current_a_weighted_step;
-    const float flux_correction = gain_flux * current_a_weighted_step;
-    const float J_correction = excited_4 * current_a_weighted_step;
-    const float current_a_surprise_now_2 = is_running ? state->current_a_surprise : 0.0F;
-    const float current_a_rise = (current_a_ordinary ? current_a_surprise_now : 768.9055F) - current_a_surprise_now_2;
-    const float current_a_mean = current_a_surprise_now_2 + (current_a_rise * (current_a_usable ? 0.03125F : 0.0F));
-    state->current_a_surprise = current_a_mean;
-
-    /* Correct with current_b */
-    const float current_b_error = current_b_held - i_b_prior;
-    const float weighted_79 = D_load_2 * U_i_b_load_2;
-    const float weighted_80 = D_R_2 * U_i_b_R_2;
-    const float weighted_81 = D_L_2 * U_i_b_L_2;
-    const float weighted_82 = D_flux_2 * U_i_b_flux_2;
-    const float weighted_83 = D_J_2 * U_i_b_J_2;
-    const float weighted_84 = U_i_b_load_2 * weighted_79;
-    const float weighted_85 = U_i_b_R_2 * weighted_80;
-    const float weighted_86 = U_i_b_L_2 * weighted_81;
-    const float weighted_87 = U_i_b_flux_2 * weighted_82;
-    const float weighted_88 = U_i_b_J_2 * weighted_83;
-    const float HPH_2_part = weighted_87 + (weighted_86 + (weighted_84 + weighted_85));
-    const float HPH_2 = D_i_b_2 + (weighted_88 + HPH_2_part);
-    const float current_b_variance_part = rotor_noise_variance_current_b + (0.31622776F * HPH_2);
-    const float current_b_variance = current_b_usable ? current_b_variance_part : 1e+24F;
-    const float current_b_variance_2 = D_i_b_2 + current_b_variance;
-    const float ratio_8 = current_b_variance / current_b_variance_2;
-    const float D_i_b_3 = D_i_b_2 * ratio_8;
-    state->D_i_b = D_i_b_3;
-    const float gain_omega_8 = D_i_b_2 * U_omega_i_b_2;
-    const float gain_theta_8 = D_i_b_2 * U_theta_i_b_2;
-    const float gain_i_a_7 = D_i_b_2 * U_i_a_i_b_2;
-    const float current_b_variance_4 = weighted_84 + current_b_variance_2;
-    const float ratio_9 = current_b_variance_2 / current_b_variance_4;
-    const float D_load_3 = D_load_2 * ratio_9;
-    const float pull_9 = U_i_b_load_2 / current_b_variance_2;
-    const float U_omega_load_3 = U_omega_load_2 - (gain_omega_8 * pull_9);
-    state->U_omega_load = U_omega_load_3;
-    const float gain_omega_9 = gain_omega_8 + (U_omega_load_2 * weighted_79);
-    const float U_theta_load_3 = U_theta_load_2 - (gain_theta_8 * pull_9);
-    state->U_theta_load = U_theta_load_3;
-    const float gain_theta_9 = gain_theta_8 + (U_theta_load_2 * weighted_79);
-    const float U_i_a_load_3 = U_i_a_load_2 - (gain_i_a_7 * pull_9);
-    state->U_i_a_load = U_i_a_load_3;
-    const float gain_i_a_8 = gain_i_a_7 + (U_i_a_load_2 * weighted_79);
-    const float U_i_b_load_3 = U_i_b_load_2 - (D_i_b_2 * pull_9);
-    state->U_i_b_load = U_i_b_load_3;
-    const float gain_i_b_6 = D_i_b_2 + weighted_84;
-    const bool excited_5_part = (U_i_b_R_2 * U_i_b_R_2) < (74.96244F * current_b_variance_4);
-    const float excited_5 = excited_5_part ? 0.0F : weighted_80;
-    const float share_5 = U_i_b_R_2 * excited_5;
-    const float current_b_variance_6 = current_b_variance_4 + share_5;
-    const float ratio_10 = current_b_variance_4 / current_b_variance_6;
-    const float D_R_3 = D_R_2 * ratio_10;
-    state->D_R = D_R_3;
-    const float pull_10 = U_i_b_R_2 / current_b_variance_4;
-    const float U_omega_R_3 = U_omega_R_2 - (gain_omega_9 * pull_10);
-    state->U_omega_R = U_omega_R_3;
-    const float gain_omega_10 = gain_omega_9 + (U_omega_R_2 * excited_5);
-    const float U_theta_R_3 = U_theta_R_2 - (gain_theta_9 * pull_10);
-    state->U_theta_R = U_theta_R_3;
-    const float gain_theta_10 = gain_theta_9 + (U_theta_R_2 * excited_5);
-    const float U_i_a_R_3 = U_i_a_R_2 - (gain_i_a_8 * pull_10);
-    state->U_i_a_R = U_i_a_R_3;
-    const float gain_i_a_9 = gain_i_a_8 + (U_i_a_R_2 * excited_5);
-    const float U_i_b_R_3 = U_i_b_R_2 - (gain_i_b_6 * pull_10);
-    state->U_i_b_R = U_i_b_R_3;
-    const float gain_i_b_7 = gain_i_b_6 + share_5;
-    const float U_load_R_3 = U_load_R_2 - (weighted_79 * pull_10);
-    state->U_load_R = U_load_R_3;
-    const float gain_load_5 = weighted_79 + (U_load_R_2 * excited_5);
-    const bool excited_6_part = (U_i_b_L_2 * U_i_b_L_2) < (0.124114156F * current_b_variance_4);
-    const float excited_6 = excited_6_part ? 0.0F : weighted_81;
-    const float share_6 = U_i_b_L_2 * excited_6;
-    const float current_b_variance_7 = current_b_variance_6 + share_6;
-    const float ratio_11 = current_b_variance_6 / current_b_variance_7;
-    const float D_L_3 = D_L_2 * ratio_11;
-    state->D_L = D_L_3;
-    const float pull_11 = U_i_b_L_2 / current_b_variance_6;
-    const float U_omega_L_3 = U_omega_L_2 - (gain_omega_10 * pull_11);
-    state->U_omega_L = U_omega_L_3;
-    const float gain_omega_11 = gain_omega_10 + (U_omega_L_2 * excited_6);
-    const float U_theta_L_3 = U_theta_L_2 - (gain_theta_10 * pull_11);
-    state->U_theta_L = U_theta_L_3;
-    const float gain_theta_11 = gain_theta_10 + (U_theta_L_2 * excited_6);
-    const float U_i_a_L_3 = U_i_a_L_2 - (gain_i_a_9 * pull_11);
-    state->U_i_a_L = U_i_a_L_3;
-    const float gain_i_a_10 = gain_i_a_9 + (U_i_a_L_2 * excited_6);
-    const float U_i_b_L_3 = U_i_b_L_2 - (gain_i_b_7 * pull_11);
-    state->U_i_b_L = U_i_b_L_3;
-    const float gain_i_b_8 = gain_i_b_7 + share_6;
-    const float U_load_L_3 = U_load_L_2 - (gain_load_5 * pull_11);
-    state->U_load_L = U_load_L_3;
-    const float gain_load_6 = gain_load_5 + (U_load_L_2 * excited_6);
-    const float U_R_L_3 = U_R_L_2 - (excited_5 * pull_11);
-    state->U_R_L = U_R_L_3;
-    const float gain_R_4 = excited_5 + (U_R_L_2 * excited_6);
-    const bool excited_7_part = (U_i_b_flux_2 * U_i_b_flux_2) < (119939.91F * current_b_variance_4);
-    const float excited_7 = excited_7_part ? 0.0F : weighted_82;
-    const float share_7 = U_i_b_flux_2 * excited_7;
-    const float current_b_variance_8 = current_b_variance_7 + share_7;
-    const float ratio_12 = current_b_variance_7 / current_b_variance_8;
-    const float D_flux_3 = D_flux_2 * ratio_12;
-    state->D_flux = D_flux_3;
-    const float pull_12 = U_i_b_flux_2 / current_b_variance_7;
-    const float U_omega_flux_3 = U_omega_flux_2 - (gain_omega_11 * pull_12);
-    state->U_omega_flux = U_omega_flux_3;
-    const float gain_omega_12 = gain_omega_11 + (U_omega_flux_2 * excited_7);
-    const float U_theta_flux_3 = U_theta_flux_2 - (gain_theta_11 * pull_12);
-    state->U_theta_flux = U_theta_flux_3;
-    const float gain_theta_12 = gain_theta_11 + (U_theta_flux_2 * excited_7);
-    const float U_i_a_flux_3 = U_i_a_flux_2 - (gain_i_a_10 * pull_12);
-    state->U_i_a_flux = U_i_a_flux_3;
-    const float gain_i_a_11 = gain_i_a_10 + (U_i_a_flux_2 * excited_7);
-    const float U_i_b_flux_3 = U_i_b_flux_2 - (gain_i_b_8 * pull_12);
-    state->U_i_b_flux = U_i_b_flux_3;
-    const float gain_i_b_9 = gain_i_b_8 + share_7;
-    const float U_load_flux_3 = U_load_flux_2 - (gain_load_6 * pull_12);
-    state->U_load_flux = U_load_flux_3;
-    const float gain_load_7 = gain_load_6 + (U_load_flux_2 * excited_7);
-    const float U_R_flux_3 = U_R_flux_2 - (gain_R_4 * pull_12);
-    state->U_R_flux = U_R_flux_3;
-    const float gain_R_5 = gain_R_4 + (U_R_flux_2 * excited_7);
-    const float U_L_flux_3 = U_L_flux_2 - (excited_6 * pull_12);
-    state->U_L_flux = U_L_flux_3;
-    const float gain_L_3 = excited_6 + (U_L_flux_2 * excited_7);
-    const bool excited_8_part = (U_i_b_J_2 * U_i_b_J_2) < (0.06981421F * current_b_variance_4);
-    const float excited_8 = excited_8_part ? 0.0F : weighted_83;
-    const float share_8 = U_i_b_J_2 * excited_8;
-    const float current_b_variance_9 = current_b_variance_8 + share_8;
-    const float ratio_13 = current_b_variance_8 / current_b_variance_9;
-    const float D_J_3 = D_J_2 * ratio_13;
-    state->D_J = D_J_3;
-    const float pull_13 = U_i_b_J_2 / current_b_variance_8;
-    const float U_omega_J_3 = U_omega_J_2 - (gain_omega_12 * pull_13);
-    state->U_omega_J = U_omega_J_3;
-    const float gain_omega_13 = gain_omega_12 + (U_omega_J_2 * excited_8);
-    const float U_theta_J_3 = U_theta_J_2 - (gain_theta_12 * pull_13);
-    state->U_theta_J = U_theta_J_3;
-    const float gain_theta_13 = gain_theta_12 + (U_theta_J_2 * excited_8);
-    const float U_i_a_J_3 = U_i_a_J_2 - (gain_i_a_11 * pull_13);
-    state->U_i_a_J = U_i_a_J_3;
-    const float gain_i_a_12 = gain_i_a_11 + (U_i_a_J_2 * excited_8);
-    const float U_i_b_J_3 = U_i_b_J_2 - (gain_i_b_9 * pull_13);
-    state->U_i_b_J = U_i_b_J_3;
-    const float gain_i_b_10 = gain_i_b_9 + share_8;
-    const float U_load_J_3 = U_load_J_2 - (gain_load_7 * pull_13);
-    state->U_load_J = U_load_J_3;
-    const float gain_load_8 = gain_load_7 + (U_load_J_2 * excited_8);
-    const float U_R_J_3 = U_R_J_2 - (gain_R_5 * pull_13);
-    state->U_R_J = U_R_J_3;
-    const float gain_R_6 = gain_R_5 + (U_R_J_2 * excited_8);
-    const float U_L_J_3 = U_L_J_2 - (gain_L_3 * pull_13);
-    state->U_L_J = U_L_J_3;
-    const float gain_L_4 = gain_L_3 + (U_L_J_2 * excited_8);
-    const float U_flux_J_3 = U_flux_J_2 - (excited_7 * pull_13);
-    state->U_flux_J = U_flux_J_3;
-    const float gain_flux_2 = excited_7 + (U_flux_J_2 * excited_8);
-    const float current_b_innovation = (current_b_usable ? current_b_error : 0.0F) - i_b_correction;
-    const float current_b_leaning_now = is_running ? state->current_b_leaning : 0.0F;
-    const float current_b_leaning_2 = current_b_innovation + (0.9209431F * current_b_leaning_now);
-    const bool current_b_level = (current_b_leaning_2 * current_b_leaning_2) < (149.14087F * current_b_variance_9);
-    const float current_b_step = current_b_innovation / current_b_variance_9;
-    const float current_b_surprise_now = current_b_innovation * current_b_step;
-    const bool current_b_ordinary = current_b_surprise_now < 687.9242F;
-    const float current_b_weight = 687.9242F / (current_b_ordinary ? 687.9242F : current_b_surprise_now);
-    const float current_b_weighted_step = current_b_step * current_b_weight;
-    const float omega_correction_2 = omega_correction + (gain_omega_13 * current_b_weighted_step);
-    const float theta_correction_2 = theta_correction + (gain_theta_13 * current_b_weighted_step);
-    const float i_a_correction_2 = i_a_correction + (gain_i_a_12 * current_b_weighted_step);
-    const float i_b_correction_2 = i_b_correction + (gain_i_b_10 * current_b_weighted_step);
-    const float load_correction_2 = load_correction + (gain_load_8 * current_b_weighted_step);
-    const float R_correction_2 = R_correction + (gain_R_6 * current_b_weighted_step);
-    const float L_correction_2 = L_correction + (gain_L_4 * current_b_weighted_step);
-    const float flux_correction_2 = flux_correction + (gain_flux_2 * current_b_weighted_step);
-    const float J_correction_2 = J_correction + (excited_8 * current_b_weighted_step);
-    const float current_b_surprise_now_2 = is_running ? state->current_b_surprise : 0.0F;
-    const float current_b_rise = (current_b_ordinary ? current_b_surprise_now : 687.9242F) - current_b_surprise_now_2;
-    const float current_b_mean = current_b_surprise_now_2 + (current_b_rise * (current_b_usable ? 0.03125F : 0.0F));
-    state->current_b_surprise = current_b_mean;
-    const float D_load_opened_part = (current_a_level && current_b_level) ? 0.0F : rotor_jump_variance_load;
-    const float D_load_opened = D_load_3 + D_load_opened_part;
-    state->D_load = D_load_opened;
-
-    /* Move the estimate, and start again if the filter has diverged */
-    const float whole_change = change_17 + omega_correction_2;
-    const float whole_change_2 = change_18 + theta_correction_2;
-    const float whole_change_3 = change_19 + i_a_correction_2;
-    const float whole_change_4 = change_20 + i_b_correction_2;
-    const float x_omega_remainder_now = is_running ? state->x_omega_remainder : 0.0F;
-    const float carried = whole_change + x_omega_remainder_now;
-    const float omega_new = x_omega_now + carried;
-    state->x_omega = omega_new;
-    const float taken = omega_new - x_omega_now;
-    const float remainder = carried - taken;
-    state->x_omega_remainder = remainder;
-    const float theta_new = x_theta_now + whole_change_2;
-    const float theta_wrapped_part = (theta_new < (-3.1415927F)) ? 6.2831855F : ((theta_new < 3.1415927F) ? 0.0F : (-6.2831855F));
-    const float theta_wrapped = theta_new + theta_wrapped_part;
-    state->x_theta = theta_wrapped;
-    const float i_a_new = x_i_a_now + whole_change_3;
-    state->x_i_a = i_a_new;
-    const float i_b_new = x_i_b_now + whole_change_4;
-    state->x_i_b = i_b_new;
-    const float load_new = x_load_now + load_correction_2;
-    state->x_load = load_new;
-    const float R_new = x_R_now + R_correction_2;
-    const bool R_limited_part = R_new < 0.320016F;
-    const bool R_limited_part_2 = R_new > (-0.320016F);
-    const float R_limited = R_limited_part_2 ? (R_limited_part ? R_new : 0.320016F) : (-0.320016F);
-    state->x_R = R_limited;
-    const float L_new = x_L_now + L_correction_2;
-    const bool L_limited_part = L_new < 7.864713F;
-    const bool L_limited_part_2 = L_new > (-7.864713F);
-    const float L_limited = L_limited_part_2 ? (L_limited_part ? L_new : 7.864713F) : (-7.864713F);
-    state->x_L = L_limited;
-    const float flux_new = x_flux_now + flux_correction_2;
-    const bool flux_limited_part = flux_new < 0.0080004F;
-    const bool flux_limited_part_2 = flux_new > (-0.0080004F);
-    const float flux_limited = flux_limited_part_2 ? (flux_limited_part ? flux_new : 0.0080004F) : (-0.0080004F);
-    state->x_flux = flux_limited;
-    const float J_new = x_J_now + J_correction_2;
-    const bool J_limited_part = J_new < 10.486284F;
-    const bool J_limited_part_2 = J_new > (-10.486284F);
-    const float J_limited = J_limited_part_2 ? (J_limited_part ? J_new : 10.486284F) : (-10.486284F);
-    state->x_J = J_limited;
-    const float total_change_part = load_correction_2 + (flux_correction_2 + (R_correction_2 + L_correction_2));
-    const float total_change_part_2 = whole_change_3 + (whole_change_2 + (whole_change + total_change_part));
-    const float total_change = J_correction_2 + (whole_change_4 + total_change_part_2);
-    const bool healthy_part = (current_a_mean < 73.42771F) && (current_b_mean < 125.00489F);
-    const bool healthy = healthy_part && (rotor_fn_abs(total_change) < 1e+18F);
-    const float running_next = healthy ? 1.0F : 0.0F;
-    state->running = running_next;
-    const float current_a_leaning_next = current_a_level ? current_a_leaning_2 : 0.0F;
-    state->current_a_leaning = current_a_leaning_next;
-    const float current_b_leaning_next = current_b_level ? current_b_leaning_2 : 0.0F;
-    state->current_b_leaning = current_b_leaning_next;
-
-    /* The targets, and whether the filter is sure enough of them */
-    const float weighted_89 = U_theta_i_a_prior * D_i_a_2;
-    const float weighted_90 = U_theta_i_b_2 * D_i_b_3;
-    const float weighted_91 = U_theta_load_3 * D_load_opened;
-    const float weighted_92 = D_R_3 * U_theta_R_3;
-    const float weighted_93 = D_L_3 * U_theta_L_3;
-    const float weighted_94 = D_flux_3 * U_theta_flux_3;
-    const float weighted_95 = D_J_3 * U_theta_J_3;
-    const float target_variance_part = (U_theta_L_3 * weighted_93) + (U_theta_R_3 * weighted_92);
-    const float target_variance_part_2 = (U_theta_i_a_prior * weighted_89) + ((U_theta_flux_3 * weighted_94) + target_variance_part);
-    const float target_variance_part_3 = (U_theta_load_3 * weighted_91) + ((U_theta_i_b_2 * weighted_90) + target_variance_part_2);
-    const float target_variance = (U_theta_J_3 * weighted_95) + (D_theta_prior + target_variance_part_3);
-    const float weighted_96 = D_theta_prior * U_omega_theta_prior;
-    const float weighted_97 = U_omega_i_a_prior * D_i_a_2;
-    const float weighted_98 = U_omega_i_b_2 * D_i_b_3;
-    const float weighted_99 = U_omega_load_3 * D_load_opened;
-    const float weighted_100 = D_R_3 * U_omega_R_3;
-    const float weighted_101 = D_L_3 * U_omega_L_3;
-    const float weighted_102 = D_flux_3 * U_omega_flux_3;
-    const float weighted_103 = D_J_3 * U_omega_J_3;
-    const float target_variance_2_part = (U_omega_L_3 * weighted_101) + (U_omega_R_3 * weighted_100);
-    const float target_variance_2_part_2 = (U_omega_i_a_prior * weighted_97) + ((U_omega_flux_3 * weighted_102) + target_variance_2_part);
-    const float target_variance_2_part_3 = (U_omega_load_3 * weighted_99) + ((U_omega_i_b_2 * weighted_98) + target_variance_2_part_2);
-    const float target_variance_2_part_4 = (U_omega_theta_prior * weighted_96) + target_variance_2_part_3;
-    const float target_variance_2 = (U_omega_J_3 * weighted_103) + (D_omega_prior + target_variance_2_part_4);
-
-    /* Count the samples since a reset, a lost sample or an excursion */
-    const float settled_now = healthy ? state->settled : 0.0F;
-    const bool warming = settled_now < 2.0F;
-    const bool alarmed = state->alarm > 0.0F;
-    const float settled_next_part = settled_now - 1.0F;
-    const float settled_next_part_2 = 1.0F + settled_now;
-    const float settled_next = lost ? ((settled_now > 1.0F) ? settled_next_part : 0.0F) : (warming ? settled_next_part_2 : settled_now);
-    state->settled = settled_next;
-    const float alarm_next_part = state->alarm - 1.0F;
-    const float alarm_next = outside ? 1.0F : (alarmed ? alarm_next_part : state->alarm);
-    state->alarm = alarm_next;
-
-    /* Keep each estimate within its bounds */
-    const float angle_turns = 0.5F + (0.15915494F * theta_wrapped);
-    const float angle_part = theta_wrapped - (6.2831855F * rotor_fn_floor(angle_turns));
-    const float angle_part_2 = (angle_part < rotor_angle_bounds[1]) ? angle_part : rotor_angle_bounds[1];
-    const float angle = (rotor_angle_bounds[0] < angle_part) ? angle_part_2 : rotor_angle_bounds[0];
-    const bool speed_part = omega_new < rotor_speed_bounds[1];
-    const bool speed_part_2 = rotor_speed_bounds[0] < omega_new;
-    const float speed = speed_part_2 ? (speed_part ? omega_new : rotor_speed_bounds[1]) : rotor_speed_bounds[0];
-
-    /* Status */
-    const bool status_part = (target_variance < 4.9790884e-05F) && (target_variance_2 < 2.5400193F);
-    const bool status_part_2 = (J_limited_part_2 && L_limited_part_2) && R_limited_part_2;
-    const bool status_part_3 = ((status_part_2 && flux_limited_part_2) && J_limited_part) && L_limited_part;
-    const bool status_part_4 = !((status_part_3 && R_limited_part) && flux_limited_part);
-    const bool status_part_5 = ((alarmed || outside) || status_part_4) || (!(speed_part && speed_part_2));
-    const bool status_part_6 = ((!current_a_finite) || (!current_b_finite)) || (!voltage_a_finite);
+    rotor_check_sensors(state, sensors, &work);
+    rotor_start(state);
+    rotor_predict(state, &work);
+    rotor_propagate_covariance(state, &work);
+    rotor_predict_readings(state, &work);
+    rotor_update_current_a(state, &work);
+    rotor_update_current_b(state, &work);
+    rotor_correct(state, &work);
+    rotor_read_targets(state, &work);
+    rotor_count_samples(state, &work);
+    rotor_bound_estimates(&work);
 
     /* Results */
-    estimates->angle = angle;
-    estimates->speed = speed;
-    if (warming || (!status_part)) {
+    estimates->angle = work.angle;
+    estimates->speed = work.speed;
+    if (work.warming || work.unsure) {
         status |= ROTOR_WARMING_UP;
     }
-    if (status_part_5) {
+    if (work.outside || work.alarmed || work.saturated || work.speed_at_bound) {
         status |= ROTOR_OUTSIDE_ENVELOPE;
     }
-    if (status_part_6 || (!voltage_b_finite)) {
+    if (work.not_finite) {
         status |= ROTOR_NOT_FINITE;
     }
+
+    /* Keep the rest for the next step */
+    state->D[ROTOR_X_i_a] = work.D_i_a;
+    state->D[ROTOR_X_i_b] = work.D_i_b;
 
     return status;
 }

@@ -16,12 +16,15 @@
  * sensor voltage_b = v_b
  * estimate angle = theta
  * estimate speed = omega
- * The input load is estimated as a random walk.
- * Each step integrates the rates with 1 fourth-order Runge-Kutta step,
- * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
- *     U'.
+ * No sensor or target depends on i_d, wanted, v_d, v_q, which the code leaves out.
  *
- * One step takes 1630 operations in float. The state takes 272 bytes.
+ * Each step integrates the rates with 1 fourth-order Runge-Kutta step,
+ * then adds K * (reading - prediction) for each sensor that corrects,
+ * where K = P H' / (H P H' + R) with P = U D U'.
+ * The input load is estimated as a random walk.
+ * The Jacobian F of a step is that of the scheme, to second order in the step h, where A is that of the rates.
+ *
+ * One step takes 1608 operations in float. The state takes 272 bytes.
  */
 #ifndef ESTIGEN_H_rotor
 #define ESTIGEN_H_rotor
@@ -69,70 +72,16 @@ typedef struct {
     float current_b_last; /* The last usable current_b */
     float voltage_a_last; /* The last usable voltage_a */
     float voltage_b_last; /* The last usable voltage_b */
-    float running; /* Counts the first samples. At zero the filter starts from its prior */
-    float x_omega; /* The estimate of omega */
-    float x_theta; /* The estimate of theta */
-    float x_i_a; /* The estimate of i_a */
-    float x_i_b; /* The estimate of i_b */
-    float x_load; /* The estimate of load */
-    float x_R; /* The estimate of R, less its nominal value */
-    float x_L; /* The estimate of L, less its nominal value, in units of 6.10352e-05 */
-    float x_flux; /* The estimate of flux, less its nominal value */
-    float x_J; /* The estimate of J, less its nominal value, in units of 7.62939e-06 */
-    float x_omega_remainder; /* What rounding has kept out of omega */
-    float D_omega; /* The variance of omega, given the later estimates */
-    float D_theta; /* The variance of theta, given the later estimates */
-    float D_i_a; /* The variance of i_a, given the later estimates */
-    float D_i_b; /* The variance of i_b, given the later estimates */
-    float D_load; /* The variance of load, given the later estimates */
-    float D_R; /* The variance of R, given the later estimates */
-    float D_L; /* The variance of L, given the later estimates */
-    float D_flux; /* The variance of flux, given the later estimates */
-    float D_J; /* The variance of J, given the later estimates */
-    float U_omega_theta; /* How the error of omega follows that of theta */
-    float U_omega_i_a; /* How the error of omega follows that of i_a */
-    float U_theta_i_a; /* How the error of theta follows that of i_a */
-    float U_omega_i_b; /* How the error of omega follows that of i_b */
-    float U_theta_i_b; /* How the error of theta follows that of i_b */
-    float U_i_a_i_b; /* How the error of i_a follows that of i_b */
-    float U_omega_load; /* How the error of omega follows that of load */
-    float U_theta_load; /* How the error of theta follows that of load */
-    float U_i_a_load; /* How the error of i_a follows that of load */
-    float U_i_b_load; /* How the error of i_b follows that of load */
-    float U_omega_R; /* How the error of omega follows that of R */
-    float U_theta_R; /* How the error of theta follows that of R */
-    float U_i_a_R; /* How the error of i_a follows that of R */
-    float U_i_b_R; /* How the error of i_b follows that of R */
-    float U_load_R; /* How the error of load follows that of R */
-    float U_omega_L; /* How the error of omega follows that of L */
-    float U_theta_L; /* How the error of theta follows that of L */
-    float U_i_a_L; /* How the error of i_a follows that of L */
-    float U_i_b_L; /* How the error of i_b follows that of L */
-    float U_load_L; /* How the error of load follows that of L */
-    float U_R_L; /* How the error of R follows that of L */
-    float U_omega_flux; /* How the error of omega follows that of flux */
-    float U_theta_flux; /* How the error of theta follows that of flux */
-    float U_i_a_flux; /* How the error of i_a follows that of flux */
-    float U_i_b_flux; /* How the error of i_b follows that of flux */
-    float U_load_flux; /* How the error of load follows that of flux */
-    float U_R_flux; /* How the error of R follows that of flux */
-    float U_L_flux; /* How the error of L follows that of flux */
-    float U_omega_J; /* How the error of omega follows that of J */
-    float U_theta_J; /* How the error of theta follows that of J */
-    float U_i_a_J; /* How the error of i_a follows that of J */
-    float U_i_b_J; /* How the error of i_b follows that of J */
-    float U_load_J; /* How the error of load follows that of J */
-    float U_R_J; /* How the error of R follows that of J */
-    float U_L_J; /* How the error of L follows that of J */
-    float U_flux_J; /* How the error of flux follows that of J */
-    float voltage_a_before; /* The value of voltage_a in the last step */
-    float voltage_b_before; /* The value of voltage_b in the last step */
-    float current_a_leaning; /* A fading sum of the innovations of current_a */
-    float current_b_leaning; /* A fading sum of the innovations of current_b */
-    float current_a_surprise; /* The running mean of the normalised squared innovation of current_a */
-    float current_b_surprise; /* The running mean of the normalised squared innovation of current_b */
-    float settled; /* Samples of warm-up done */
-    float alarm; /* Samples for which an excursion still affects the estimate */
+    int32_t age; /* Samples since the start, for as long as that matters */
+    float x[9]; /* The estimate; a parameter less its nominal value; L in units of 6.10352e-05; J in units of 7.62939e-06 (omega, theta, i_a, i_b, load, R, L, flux, J) */
+    float remainder[1]; /* What rounding has so far kept out of the estimate (omega) */
+    float D[9]; /* The diagonal factor of the covariance P = U D U' (omega, theta, i_a, i_b, load, R, L, flux, J) */
+    float U[36]; /* The unit triangular factor of P, above its diagonal */
+    float last_input[2]; /* The measured inputs of the last step (voltage_a, voltage_b) */
+    float innovation_sum[2]; /* A fading sum of the innovations (current_a, current_b) */
+    float running_mean[2]; /* The running mean of the normalised innovation squared (current_a, current_b) */
+    int32_t settled; /* Samples of warm-up done */
+    int32_t alarm; /* Samples for which an excursion still affects the estimate */
 } rotor_state;
 
 /* Start afresh. Call it before the first step. */

@@ -15,12 +15,15 @@
  * sensor steering = 15*steer
  * sensor speed = v
  * estimate slip = beta*180/pi
- * stiffness_front is not estimated, and stays at 80000.
- * Each step integrates the rates with 1 linearly implicit trapezoid step,
- * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
- *     U'.
+ * No sensor or target depends on heading, offset, curvature, which the code leaves out.
  *
- * One step takes 1137 operations in float. The state takes 220 bytes.
+ * Each step integrates the rates with 1 linearly implicit trapezoid step,
+ * then adds K * (reading - prediction) for each sensor that corrects,
+ * where K = P H' / (H P H' + R) with P = U D U'.
+ * stiffness_front is not estimated, and stays at 80000.
+ * The Jacobian F of a step is that of the scheme, to second order in the step h, where A is that of the rates.
+ *
+ * One step takes 1012 operations in float. The state takes 220 bytes.
  */
 #include "sideslip.h"
 
@@ -46,6 +49,38 @@
 #elif defined(__GCC_IEC_559) && (__GCC_IEC_559 == 0) && (__GNUC__ < 12)
 #pragma GCC optimize("no-unsafe-math-optimizations", "no-associative-math", "no-reciprocal-math", "fp-contract=off")
 #endif
+
+enum {
+    SIDESLIP_X_beta, SIDESLIP_X_r, SIDESLIP_X_mass, SIDESLIP_X_inertia, SIDESLIP_X_stiffness_rear, SIDESLIP_X_grip,
+    SIDESLIP_X_yaw_rate_bias, SIDESLIP_X_lateral_bias
+};
+
+enum {
+    SIDESLIP_U_beta_r, SIDESLIP_U_beta_mass, SIDESLIP_U_r_mass, SIDESLIP_U_beta_inertia, SIDESLIP_U_r_inertia,
+    SIDESLIP_U_mass_inertia, SIDESLIP_U_beta_stiffness_rear, SIDESLIP_U_r_stiffness_rear,
+    SIDESLIP_U_mass_stiffness_rear, SIDESLIP_U_inertia_stiffness_rear, SIDESLIP_U_beta_grip, SIDESLIP_U_r_grip,
+    SIDESLIP_U_mass_grip, SIDESLIP_U_inertia_grip, SIDESLIP_U_stiffness_rear_grip, SIDESLIP_U_beta_yaw_rate_bias,
+    SIDESLIP_U_r_yaw_rate_bias, SIDESLIP_U_mass_yaw_rate_bias, SIDESLIP_U_inertia_yaw_rate_bias,
+    SIDESLIP_U_stiffness_rear_yaw_rate_bias, SIDESLIP_U_grip_yaw_rate_bias, SIDESLIP_U_beta_lateral_bias,
+    SIDESLIP_U_r_lateral_bias, SIDESLIP_U_mass_lateral_bias, SIDESLIP_U_inertia_lateral_bias,
+    SIDESLIP_U_stiffness_rear_lateral_bias, SIDESLIP_U_grip_lateral_bias, SIDESLIP_U_yaw_rate_bias_lateral_bias
+};
+
+enum {
+    SIDESLIP_READ_steering, SIDESLIP_READ_speed
+};
+
+enum {
+    SIDESLIP_Y_yaw_rate, SIDESLIP_Y_lateral
+};
+
+enum {
+    SIDESLIP_IN_steer, SIDESLIP_IN_v
+};
+
+enum {
+    SIDESLIP_Z_slip
+};
 
 /* The envelope of yaw_rate [rad/s] */
 static const float sideslip_yaw_rate_envelope[2] = {
@@ -87,41 +122,119 @@ static const float sideslip_speed_plausible[2] = {
     -247.14159F, 293.23996F,
 };
 
+/* speed, until it has had a value [m/s] */
+static const float sideslip_speed_fallback = 23.049187F;
+
+/* Nominal value [kg] */
+static const float sideslip_mass = 1500.0F;
+
+/* Nominal value [kg m^2] */
+static const float sideslip_inertia = 2500.0F;
+
 /* Tunable: From the centre of mass to the front axle [m] */
 static const float sideslip_front = 1.2F;
 
 /* Tunable: From the centre of mass to the rear axle [m] */
 static const float sideslip_rear = 1.5F;
 
-/* The variance of beta at a start */
+/* Nominal value [N/rad] */
+static const float sideslip_stiffness_front = 80000.0F;
+
+/* Nominal value [N/rad] */
+static const float sideslip_stiffness_rear = 100000.0F;
+
+/* Coefficient of friction */
+static const float sideslip_grip = 0.9F;
+
+/* The estimate of beta at a start */
+static const float sideslip_initial_beta = -8.6378204e-05F;
+
+/* The estimate of r at a start */
+static const float sideslip_initial_r = 0.0004835006F;
+
+/* The entry of D for beta at a start */
 static const float sideslip_prior_variance_beta = 7.855126e-05F;
 
-/* The variance of r at a start */
+/* The entry of D for r at a start */
 static const float sideslip_prior_variance_r = 0.010209806F;
 
-/* The variance of mass at a start */
+/* The entry of D for mass at a start */
 static const float sideslip_prior_variance_mass = 9596.575F;
 
-/* The variance of inertia at a start */
+/* The entry of D for inertia at a start */
 static const float sideslip_prior_variance_inertia = 44862.285F;
 
-/* The variance of stiffness_rear at a start, counted in units of 2.684e+08 */
+/* The entry of D for stiffness_rear at a start, counted in units of 2.684e+08 */
 static const float sideslip_prior_variance_stiffness_rear = 0.84732276F;
 
-/* The variance of grip at a start */
+/* The entry of D for grip at a start */
 static const float sideslip_prior_variance_grip = 0.022819307F;
 
-/* The variance of yaw_rate bias at a start */
+/* The entry of D for yaw_rate bias at a start */
 static const float sideslip_prior_variance_yaw_rate_bias = 9.000909e-06F;
 
-/* The variance of lateral bias at a start */
+/* The entry of D for lateral bias at a start */
 static const float sideslip_prior_variance_lateral_bias = 0.0025002526F;
+
+/* An entry of U at a start */
+static const float sideslip_prior_factor_mass_inertia = 0.40694073F;
+
+/* An entry of U at a start */
+static const float sideslip_prior_factor_mass_stiffness_rear = 88.28914F;
+
+/* An entry of U at a start */
+static const float sideslip_prior_factor_inertia_stiffness_rear = 141.38625F;
+
+/* An entry of U at a start */
+static const float sideslip_prior_factor_mass_grip = 749.1427F;
+
+/* An entry of U at a start */
+static const float sideslip_prior_factor_inertia_grip = 1199.6772F;
+
+/* An entry of U at a start */
+static const float sideslip_prior_factor_stiffness_rear_grip = 3.1126199F;
+
+/* An entry of U at a start */
+static const float sideslip_prior_factor_mass_yaw_rate_bias = -2.5595589F;
+
+/* An entry of U at a start */
+static const float sideslip_prior_factor_inertia_yaw_rate_bias = -4.0988784F;
+
+/* An entry of U at a start */
+static const float sideslip_2_prior_factor_stiffness_rear_yaw_rate_bias = -0.010634734F;
+
+/* An entry of U at a start */
+static const float sideslip_prior_factor_grip_yaw_rate_bias = -0.0014200968F;
+
+/* An entry of U at a start */
+static const float sideslip_prior_factor_mass_lateral_bias = -0.5090748F;
+
+/* An entry of U at a start */
+static const float sideslip_prior_factor_inertia_lateral_bias = -0.8152325F;
+
+/* An entry of U at a start */
+static const float sideslip_3_prior_factor_stiffness_rear_lateral_bias = -0.0021151595F;
+
+/* An entry of U at a start */
+static const float sideslip_prior_factor_grip_lateral_bias = -0.00028244537F;
+
+/* An entry of U at a start */
+static const float sideslip_prior_factor_yaw_rate_bias_lateral_bias = 3.8064396e-10F;
+
+/* Seconds between steps [s] */
+static const float sideslip_sample_time = 0.01F;
 
 /* The variance of the noise on steering */
 static const float sideslip_noise_variance_steering = 3.3333333e-07F;
 
+/* The variance of steering while it is lost and held */
+static const float sideslip_lost_variance_steering = 2.9620166F;
+
 /* The variance of the noise on speed */
 static const float sideslip_noise_variance_speed = 0.0025F;
+
+/* The variance of speed while it is lost and held */
+static const float sideslip_lost_variance_speed = 734.1723F;
 
 /* The variance that a step adds to beta */
 static const float sideslip_process_variance_beta = 2.5620506e-09F;
@@ -147,11 +260,95 @@ static const float sideslip_process_variance_yaw_rate_bias = 4.4982054e-14F;
 /* The variance that a step adds to lateral bias */
 static const float sideslip_process_variance_lateral_bias = 1.24950154e-11F;
 
+/* The least entry of D, as a share of its prior */
+static const float sideslip_variance_floor = 1e-14F;
+
+/* The largest entry of D, as a multiple of its prior */
+static const float sideslip_variance_ceiling = 100.0F;
+
 /* The variance of the noise on yaw_rate */
 static const float sideslip_noise_variance_yaw_rate = 9.000102e-06F;
 
+/* The variance of a sensor without a value */
+static const float sideslip_absent_variance = 1e+24F;
+
+/* Below this times S, (H U)^2 teaches mass nothing */
+static const float sideslip_dead_zone_mass = 4.9403518e-08F;
+
+/* Below this times S, (H U)^2 teaches inertia nothing */
+static const float sideslip_dead_zone_inertia = 1.0567999e-08F;
+
+/* Below this times S, (H U)^2 teaches stiffness_rear nothing, counted in units of 3.725e-09 */
+static const float sideslip_dead_zone_stiffness_rear = 0.0005595325F;
+
+/* Below this times S, (H U)^2 teaches grip nothing */
+static const float sideslip_dead_zone_grip = 0.020776467F;
+
+/* A larger NIS of yaw_rate is an outlier */
+static const float sideslip_gate_yaw_rate = 118.49788F;
+
+/* The weight of a sample in a running mean */
+static const float sideslip_smoothing = 0.03125F;
+
+/* A larger mean NIS of yaw_rate is divergence */
+static const float sideslip_nis_limit_yaw_rate = 13.229802F;
+
 /* The variance of the noise on lateral */
 static const float sideslip_noise_variance_lateral = 0.010000038F;
+
+/* A larger NIS of lateral is an outlier */
+static const float sideslip_gate_lateral = 113.013F;
+
+/* A larger mean NIS of lateral is divergence */
+static const float sideslip_nis_limit_lateral = 13.405099F;
+
+/* The lowest estimate of mass */
+static const float sideslip_lowest_mass = -1189.5884F;
+
+/* The highest estimate of mass */
+static const float sideslip_highest_mass = 1527.0815F;
+
+/* The lowest estimate of inertia */
+static const float sideslip_lowest_inertia = -1968.9486F;
+
+/* The highest estimate of inertia */
+static const float sideslip_highest_inertia = 2461.1199F;
+
+/* The lowest estimate of stiffness_rear, counted in units of 1.638e+04 */
+static const float sideslip_lowest_stiffness_rear = -5.161773F;
+
+/* The highest estimate of stiffness_rear, counted in units of 1.638e+04 */
+static const float sideslip_highest_stiffness_rear = 8.269092F;
+
+/* The lowest estimate of grip */
+static const float sideslip_lowest_grip = -0.72469616F;
+
+/* The highest estimate of grip */
+static const float sideslip_highest_grip = 1.2084843F;
+
+/* The lowest estimate of yaw_rate bias */
+static const float sideslip_lowest_yaw_rate_bias = -0.0240012F;
+
+/* The highest estimate of yaw_rate bias */
+static const float sideslip_highest_yaw_rate_bias = 0.0240012F;
+
+/* The lowest estimate of lateral bias */
+static const float sideslip_lowest_lateral_bias = -0.40002F;
+
+/* The highest estimate of lateral bias */
+static const float sideslip_highest_lateral_bias = 0.40002F;
+
+/* A larger step has left the numbers */
+static const float sideslip_largest_step = 1e+18F;
+
+/* Above this variance, slip is not valid */
+static const float sideslip_variance_limit_slip = 0.0019274874F;
+
+/* Samples until the estimate is valid */
+static const int32_t sideslip_warm_up = 2;
+
+/* Samples for which a lost or outlying value is felt */
+static const int32_t sideslip_recovery = 1;
 
 /* The bounds of slip [deg] */
 static const float sideslip_slip_bounds[2] = {
@@ -198,16 +395,1030 @@ static void sideslip_fn_put(volatile float *place, float x)
 static float sideslip_fn_sqrt(float x)
 {
     const bool tiny = x < 1.1754944e-38F;
-    const float part = 1.6777216e+07F * x;
-    const float normal = tiny ? part : x;
+    const float normal_part = 1.6777216e+07F * x;
+    const float normal = tiny ? normal_part : x;
     const float root = sideslip_fn_root_guess(normal);
     const float root_2 = 0.5F * (root + (normal / root));
     const float root_3 = 0.5F * (root_2 + (normal / root_2));
     const float root_4 = 0.5F * (root_3 + (normal / root_3));
-    const float part_2 = 0.00024414062F * root_4;
-    const float usual = tiny ? part_2 : root_4;
+    const float usual_part = 0.00024414062F * root_4;
+    const float usual = tiny ? usual_part : root_4;
     const float unusual = (x < 0.0F) ? sideslip_fn_from_bits(0x7FC00000U) : ((x == 0.0F) ? 0.0F : x);
-    return ((x > 0.0F) && (x <= FLT_MAX)) ? usual : unusual;
+    const float value_part = ((x > 0.0F) && (x <= FLT_MAX)) ? usual : unusual;
+    return value_part;
+}
+
+/* What the functions below hand on to each other within one call. An optimising compiler keeps it in registers. */
+typedef struct {
+    bool yaw_rate_usable;
+    bool lateral_usable;
+    bool steering_usable;
+    bool speed_usable;
+    float speed_held;
+    bool not_finite;
+    bool outside;
+    bool lost;
+    float at[8];
+    float u[2];
+    float d_linear_front_d_steering_reading;
+    float rate[8];
+    float A[8][8];
+    float Au[8][2];
+    float solved_r_beta;
+    float solved_r_mass;
+    float solved_r_inertia;
+    float solved_r_grip;
+    float solved_r_steering_reading;
+    float solved_r_speed_reading;
+    float solved_beta_r;
+    float solved_beta_mass;
+    float solved_beta_inertia;
+    float solved_beta_grip;
+    float solved_beta_steering_reading;
+    float solved_beta_speed_reading;
+    float F_beta_beta;
+    float F_r_r;
+    float W_beta_stiffness_rear_part;
+    float W_r_stiffness_rear_part;
+    float change[8];
+    float noise_steering;
+    float noise_speed;
+    float U_beta_mass;
+    float U_beta_inertia;
+    float U_beta_stiffness_rear;
+    float U_beta_grip;
+    float U_beta_yaw_rate_bias;
+    float U_beta_lateral_bias;
+    float predicted[2];
+    float H[2][8];
+    float Hu[2][2];
+    float D_r;
+    float correction[8];
+    bool yaw_rate_consistent;
+    bool lateral_consistent;
+    bool healthy;
+    bool saturated;
+    float target[1];
+    bool unsure;
+    bool warming;
+    bool alarmed;
+    float slip;
+    bool slip_at_bound;
+} sideslip_work;
+
+/* Check each sensor against its limits, and hold its last usable value. */
+static void sideslip_check_sensors(sideslip_state *state, const sideslip_sensors *sensors, sideslip_work *work)
+{
+    /* yaw_rate */
+    const bool yaw_rate_finite = sideslip_fn_abs(sensors->yaw_rate) <= FLT_MAX;
+    const bool yaw_rate_inside = (sensors->yaw_rate >= sideslip_yaw_rate_envelope[0])
+        && (sensors->yaw_rate <= sideslip_yaw_rate_envelope[1]);
+    work->yaw_rate_usable = (sensors->yaw_rate >= sideslip_yaw_rate_plausible[0])
+        && (sensors->yaw_rate <= sideslip_yaw_rate_plausible[1]);
+    state->yaw_rate_last = work->yaw_rate_usable ? sensors->yaw_rate : state->yaw_rate_last;
+
+    /* lateral */
+    const bool lateral_finite = sideslip_fn_abs(sensors->lateral) <= FLT_MAX;
+    const bool lateral_inside = (sensors->lateral >= sideslip_lateral_envelope[0])
+        && (sensors->lateral <= sideslip_lateral_envelope[1]);
+    work->lateral_usable = (sensors->lateral >= sideslip_lateral_plausible[0])
+        && (sensors->lateral <= sideslip_lateral_plausible[1]);
+    state->lateral_last = work->lateral_usable ? sensors->lateral : state->lateral_last;
+
+    /* steering */
+    const bool steering_finite = sideslip_fn_abs(sensors->steering) <= FLT_MAX;
+    const bool steering_inside = (sensors->steering >= sideslip_steering_envelope[0])
+        && (sensors->steering <= sideslip_steering_envelope[1]);
+    work->steering_usable = (sensors->steering >= sideslip_steering_plausible[0])
+        && (sensors->steering <= sideslip_steering_plausible[1]);
+    state->steering_last = work->steering_usable ? sensors->steering : state->steering_last;
+
+    /* speed */
+    const bool speed_finite = sideslip_fn_abs(sensors->speed) <= FLT_MAX;
+    const bool speed_inside = (sensors->speed >= sideslip_speed_envelope[0])
+        && (sensors->speed <= sideslip_speed_envelope[1]);
+    work->speed_usable = (sensors->speed >= sideslip_speed_plausible[0])
+        && (sensors->speed <= sideslip_speed_plausible[1]);
+    work->speed_held = work->speed_usable ? sensors->speed : (sideslip_speed_fallback + state->speed_last);
+    state->speed_last = work->speed_held - sideslip_speed_fallback;
+
+    /* Any sensor */
+    work->not_finite = (!yaw_rate_finite) || (!lateral_finite) || (!steering_finite) || (!speed_finite);
+    work->outside = (yaw_rate_finite && (!yaw_rate_inside)) || (lateral_finite && (!lateral_inside))
+        || (steering_finite && (!steering_inside)) || (speed_finite && (!speed_inside));
+    work->lost = (!work->yaw_rate_usable) || (!work->lateral_usable) || (!work->steering_usable)
+        || (!work->speed_usable);
+}
+
+/* Start from the prior after a reset or a divergence. */
+static void sideslip_start(sideslip_state *state, const sideslip_work *work)
+{
+    const bool starting = state->age < 1;
+    if (starting) {
+        state->x[SIDESLIP_X_beta] = sideslip_initial_beta;
+        state->x[SIDESLIP_X_r] = sideslip_initial_r;
+        state->x[SIDESLIP_X_mass] = 0.0F;
+        state->x[SIDESLIP_X_inertia] = 0.0F;
+        state->x[SIDESLIP_X_stiffness_rear] = 0.0F;
+        state->x[SIDESLIP_X_grip] = 0.0F;
+        state->x[SIDESLIP_X_yaw_rate_bias] = 0.0F;
+        state->x[SIDESLIP_X_lateral_bias] = 0.0F;
+        state->D[SIDESLIP_X_beta] = sideslip_prior_variance_beta;
+        state->D[SIDESLIP_X_r] = sideslip_prior_variance_r;
+        state->D[SIDESLIP_X_mass] = sideslip_prior_variance_mass;
+        state->D[SIDESLIP_X_inertia] = sideslip_prior_variance_inertia;
+        state->D[SIDESLIP_X_stiffness_rear] = sideslip_prior_variance_stiffness_rear;
+        state->D[SIDESLIP_X_grip] = sideslip_prior_variance_grip;
+        state->D[SIDESLIP_X_yaw_rate_bias] = sideslip_prior_variance_yaw_rate_bias;
+        state->D[SIDESLIP_X_lateral_bias] = sideslip_prior_variance_lateral_bias;
+        state->U[SIDESLIP_U_beta_r] = 0.0F;
+        state->U[SIDESLIP_U_beta_mass] = 0.0F;
+        state->U[SIDESLIP_U_r_mass] = 0.0F;
+        state->U[SIDESLIP_U_beta_inertia] = 0.0F;
+        state->U[SIDESLIP_U_r_inertia] = 0.0F;
+        state->U[SIDESLIP_U_mass_inertia] = sideslip_prior_factor_mass_inertia;
+        state->U[SIDESLIP_U_beta_stiffness_rear] = 0.0F;
+        state->U[SIDESLIP_U_r_stiffness_rear] = 0.0F;
+        state->U[SIDESLIP_U_mass_stiffness_rear] = sideslip_prior_factor_mass_stiffness_rear;
+        state->U[SIDESLIP_U_inertia_stiffness_rear] = sideslip_prior_factor_inertia_stiffness_rear;
+        state->U[SIDESLIP_U_beta_grip] = 0.0F;
+        state->U[SIDESLIP_U_r_grip] = 0.0F;
+        state->U[SIDESLIP_U_mass_grip] = sideslip_prior_factor_mass_grip;
+        state->U[SIDESLIP_U_inertia_grip] = sideslip_prior_factor_inertia_grip;
+        state->U[SIDESLIP_U_stiffness_rear_grip] = sideslip_prior_factor_stiffness_rear_grip;
+        state->U[SIDESLIP_U_beta_yaw_rate_bias] = 0.0F;
+        state->U[SIDESLIP_U_r_yaw_rate_bias] = 0.0F;
+        state->U[SIDESLIP_U_mass_yaw_rate_bias] = sideslip_prior_factor_mass_yaw_rate_bias;
+        state->U[SIDESLIP_U_inertia_yaw_rate_bias] = sideslip_prior_factor_inertia_yaw_rate_bias;
+        state->U[SIDESLIP_U_stiffness_rear_yaw_rate_bias] = sideslip_2_prior_factor_stiffness_rear_yaw_rate_bias;
+        state->U[SIDESLIP_U_grip_yaw_rate_bias] = sideslip_prior_factor_grip_yaw_rate_bias;
+        state->U[SIDESLIP_U_beta_lateral_bias] = 0.0F;
+        state->U[SIDESLIP_U_r_lateral_bias] = 0.0F;
+        state->U[SIDESLIP_U_mass_lateral_bias] = sideslip_prior_factor_mass_lateral_bias;
+        state->U[SIDESLIP_U_inertia_lateral_bias] = sideslip_prior_factor_inertia_lateral_bias;
+        state->U[SIDESLIP_U_stiffness_rear_lateral_bias] = sideslip_3_prior_factor_stiffness_rear_lateral_bias;
+        state->U[SIDESLIP_U_grip_lateral_bias] = sideslip_prior_factor_grip_lateral_bias;
+        state->U[SIDESLIP_U_yaw_rate_bias_lateral_bias] = sideslip_prior_factor_yaw_rate_bias_lateral_bias;
+        state->running_mean[SIDESLIP_Y_yaw_rate] = 0.0F;
+        state->running_mean[SIDESLIP_Y_lateral] = 0.0F;
+        state->last_input[SIDESLIP_READ_steering] = state->steering_last;
+        state->last_input[SIDESLIP_READ_speed] = work->speed_held;
+    }
+}
+
+/* The rates of the states, and their Jacobian times the step. */
+static void sideslip_linearised_rates(sideslip_work *work)
+{
+    const float r = work->at[SIDESLIP_X_r];
+    const float v = work->u[SIDESLIP_IN_v];
+    const float steer = work->u[SIDESLIP_IN_steer];
+    const float beta = work->at[SIDESLIP_X_beta];
+    const float grip = work->at[SIDESLIP_X_grip];
+    const float stiffness_rear = work->at[SIDESLIP_X_stiffness_rear];
+    const float mass = work->at[SIDESLIP_X_mass];
+    const float inertia = work->at[SIDESLIP_X_inertia];
+    const float d_linear_front_d_steering_reading = work->d_linear_front_d_steering_reading;
+
+    /* linear_front = stiffness_front*(steer - beta - front*r/v) */
+    const float linear_front_part = sideslip_front * r / v;
+    const float linear_front = sideslip_stiffness_front * ((-beta) - linear_front_part + steer);
+
+    /* force_front = linear_front/sqrt(1 + (linear_front/(8200*grip))**2) */
+    const float force_front_part = 0.00012195122F * linear_front / grip;
+    const float force_front_part_2 = sideslip_fn_sqrt(1.0F + (force_front_part * force_front_part));
+    const float force_front_part_3 = linear_front / force_front_part_2;
+    const float force_front = force_front_part_3;
+
+    /* linear_rear = stiffness_rear*(rear*r/v - beta) */
+    const float d_linear_rear_d_stiffness_rear_part = sideslip_rear * r / v;
+    const float d_linear_rear_d_stiffness_rear = d_linear_rear_d_stiffness_rear_part - beta;
+    const float linear_rear = stiffness_rear * d_linear_rear_d_stiffness_rear;
+
+    /* force_rear = linear_rear/sqrt(1 + (linear_rear/(7200*grip))**2) */
+    const float force_rear_part = 0.00013888889F * linear_rear / grip;
+    const float force_rear_part_2 = sideslip_fn_sqrt(1.0F + (force_rear_part * force_rear_part));
+    const float force_rear_part_3 = linear_rear / force_rear_part_2;
+    const float force_rear = force_rear_part_3;
+
+    /* d(beta)/dt = (force_front + force_rear)/(mass*v) - r */
+    const float rate_beta_part = mass * v;
+    const float rate_beta_part_2 = (force_front + force_rear) / rate_beta_part;
+    work->rate[SIDESLIP_X_beta] = rate_beta_part_2 - r;
+
+    /* d(r)/dt = (front*force_front - rear*force_rear)/inertia */
+    const float rate_r_part = ((sideslip_front * force_front) - (sideslip_rear * force_rear)) / inertia;
+    work->rate[SIDESLIP_X_r] = rate_r_part;
+
+    /* The Jacobian */
+    const float A_beta_mass_part = sideslip_sample_time / rate_beta_part;
+    const float A_beta_mass_part_2 = rate_beta_part_2 * A_beta_mass_part;
+    const float A_beta_grip_part = 1.0F / force_rear_part_2;
+    const float A_beta_grip_part_2 = force_rear_part_3 * A_beta_grip_part * 0.5F / force_rear_part_2
+        * force_rear_part;
+    const float A_beta_grip_part_3 = ((-A_beta_grip_part_2) - A_beta_grip_part_2) / grip;
+    const float A_beta_grip_part_4 = force_rear_part * A_beta_grip_part_3;
+    const float A_beta_beta_part = A_beta_grip_part + (0.00013888889F * A_beta_grip_part_3);
+    const float Au_beta_speed_part = stiffness_rear / v;
+    const float d_linear_rear_d_r = sideslip_rear * Au_beta_speed_part;
+    const float A_beta_beta_part_2 = stiffness_rear * A_beta_beta_part;
+    const float d_force_rear_d_r = A_beta_beta_part * d_linear_rear_d_r;
+    const float d_force_rear_d_stiffness_rear = d_linear_rear_d_stiffness_rear * A_beta_beta_part;
+    const float Au_beta_speed_part_2 = d_linear_rear_d_stiffness_rear_part * Au_beta_speed_part * A_beta_beta_part;
+    const float A_beta_grip_part_5 = 1.0F / force_front_part_2;
+    const float A_beta_grip_part_6 = force_front_part_3 * A_beta_grip_part_5 * 0.5F / force_front_part_2
+        * force_front_part;
+    const float A_beta_grip_part_7 = ((-A_beta_grip_part_6) - A_beta_grip_part_6) / grip;
+    const float A_beta_grip_part_8 = force_front_part * A_beta_grip_part_7;
+    const float A_beta_beta_part_3 = A_beta_grip_part_5 + (0.00012195122F * A_beta_grip_part_7);
+    const float d_linear_front_d_speed_reading_part = sideslip_stiffness_front / v;
+    const float d_linear_front_d_speed_reading = linear_front_part * d_linear_front_d_speed_reading_part;
+    const float A_beta_beta_part_4 = sideslip_stiffness_front * A_beta_beta_part_3;
+    const float A_beta_r_part = sideslip_front * d_linear_front_d_speed_reading_part * A_beta_beta_part_3;
+    const float d_force_front_d_steering_reading = A_beta_beta_part_3 * d_linear_front_d_steering_reading;
+    const float d_force_front_d_speed_reading = A_beta_beta_part_3 * d_linear_front_d_speed_reading;
+    work->A[SIDESLIP_X_beta][SIDESLIP_X_beta] = (-(A_beta_mass_part * A_beta_beta_part_2))
+        - (A_beta_mass_part * A_beta_beta_part_4);
+    work->A[SIDESLIP_X_beta][SIDESLIP_X_r] = (A_beta_mass_part * d_force_rear_d_r)
+        - (A_beta_mass_part * A_beta_r_part) - sideslip_sample_time;
+    work->A[SIDESLIP_X_beta][SIDESLIP_X_mass] = -(v * A_beta_mass_part_2);
+    work->A[SIDESLIP_X_beta][SIDESLIP_X_stiffness_rear] = A_beta_mass_part * d_force_rear_d_stiffness_rear;
+    work->A[SIDESLIP_X_beta][SIDESLIP_X_grip] = (-(A_beta_mass_part * A_beta_grip_part_4))
+        - (A_beta_mass_part * A_beta_grip_part_8);
+    work->Au[SIDESLIP_X_beta][SIDESLIP_READ_steering] = A_beta_mass_part * d_force_front_d_steering_reading;
+    work->Au[SIDESLIP_X_beta][SIDESLIP_READ_speed] = (A_beta_mass_part * d_force_front_d_speed_reading)
+        - (A_beta_mass_part * Au_beta_speed_part_2) - (mass * A_beta_mass_part_2);
+    const float A_r_inertia_part = sideslip_sample_time / inertia;
+    const float A_r_beta_part = sideslip_front * A_r_inertia_part;
+    const float A_r_beta_part_2 = sideslip_rear * A_r_inertia_part;
+    work->A[SIDESLIP_X_r][SIDESLIP_X_beta] = (A_beta_beta_part_2 * A_r_beta_part_2)
+        - (A_beta_beta_part_4 * A_r_beta_part);
+    work->A[SIDESLIP_X_r][SIDESLIP_X_r] = (-(d_force_rear_d_r * A_r_beta_part_2)) - (A_beta_r_part * A_r_beta_part);
+    work->A[SIDESLIP_X_r][SIDESLIP_X_inertia] = -(rate_r_part * A_r_inertia_part);
+    work->A[SIDESLIP_X_r][SIDESLIP_X_stiffness_rear] = -(d_force_rear_d_stiffness_rear * A_r_beta_part_2);
+    work->A[SIDESLIP_X_r][SIDESLIP_X_grip] = (A_beta_grip_part_4 * A_r_beta_part_2)
+        - (A_beta_grip_part_8 * A_r_beta_part);
+    work->Au[SIDESLIP_X_r][SIDESLIP_READ_steering] = d_force_front_d_steering_reading * A_r_beta_part;
+    work->Au[SIDESLIP_X_r][SIDESLIP_READ_speed] = (Au_beta_speed_part_2 * A_r_beta_part_2)
+        + (d_force_front_d_speed_reading * A_r_beta_part);
+}
+
+/* Move the estimate on by one sample, with 1 linearly implicit trapezoid step. */
+static void sideslip_predict(const sideslip_state *state, sideslip_work *work)
+{
+    work->at[SIDESLIP_X_beta] = state->x[SIDESLIP_X_beta];
+    work->at[SIDESLIP_X_r] = state->x[SIDESLIP_X_r];
+    work->at[SIDESLIP_X_mass] = sideslip_mass + state->x[SIDESLIP_X_mass];
+    work->at[SIDESLIP_X_inertia] = sideslip_inertia + state->x[SIDESLIP_X_inertia];
+    work->at[SIDESLIP_X_stiffness_rear] = sideslip_stiffness_rear
+        + (16384.0F * state->x[SIDESLIP_X_stiffness_rear]);
+    work->at[SIDESLIP_X_grip] = sideslip_grip + state->x[SIDESLIP_X_grip];
+    work->at[SIDESLIP_X_yaw_rate_bias] = state->x[SIDESLIP_X_yaw_rate_bias];
+    work->at[SIDESLIP_X_lateral_bias] = state->x[SIDESLIP_X_lateral_bias];
+    work->u[SIDESLIP_IN_steer] = 0.06666667F * state->last_input[SIDESLIP_READ_steering];
+    work->u[SIDESLIP_IN_v] = state->last_input[SIDESLIP_READ_speed];
+    work->d_linear_front_d_steering_reading = 0.06666667F * sideslip_stiffness_front;
+    sideslip_linearised_rates(work);
+    const float rate_beta = work->rate[SIDESLIP_X_beta];
+    const float rate_r = work->rate[SIDESLIP_X_r];
+    const float eliminated_r_r_part = 0.5F * work->A[SIDESLIP_X_beta][SIDESLIP_X_r];
+    const float M_beta_beta = 1.0F - (0.5F * work->A[SIDESLIP_X_beta][SIDESLIP_X_beta]);
+    const float M_r_r = 1.0F - (0.5F * work->A[SIDESLIP_X_r][SIDESLIP_X_r]);
+    const float eliminated_r_r_part_2 = 0.5F * work->A[SIDESLIP_X_r][SIDESLIP_X_beta] / M_beta_beta;
+    const float eliminated_r_r = M_r_r - (eliminated_r_r_part * eliminated_r_r_part_2);
+    const float solved_r = (rate_r + (rate_beta * eliminated_r_r_part_2)) / eliminated_r_r;
+    const float solved_beta = (rate_beta + (eliminated_r_r_part * solved_r)) / M_beta_beta;
+    work->solved_r_beta = (work->A[SIDESLIP_X_r][SIDESLIP_X_beta]
+        + (work->A[SIDESLIP_X_beta][SIDESLIP_X_beta] * eliminated_r_r_part_2))
+        / eliminated_r_r;
+    const float solved_r_r = (work->A[SIDESLIP_X_r][SIDESLIP_X_r]
+        + (work->A[SIDESLIP_X_beta][SIDESLIP_X_r] * eliminated_r_r_part_2))
+        / eliminated_r_r;
+    work->solved_r_mass = work->A[SIDESLIP_X_beta][SIDESLIP_X_mass] * eliminated_r_r_part_2 / eliminated_r_r;
+    work->solved_r_inertia = work->A[SIDESLIP_X_r][SIDESLIP_X_inertia] / eliminated_r_r;
+    const float solved_r_stiffness_rear = (work->A[SIDESLIP_X_r][SIDESLIP_X_stiffness_rear]
+        + (work->A[SIDESLIP_X_beta][SIDESLIP_X_stiffness_rear] * eliminated_r_r_part_2))
+        / eliminated_r_r;
+    work->solved_r_grip = (work->A[SIDESLIP_X_r][SIDESLIP_X_grip]
+        + (work->A[SIDESLIP_X_beta][SIDESLIP_X_grip] * eliminated_r_r_part_2))
+        / eliminated_r_r;
+    work->solved_r_steering_reading = (work->Au[SIDESLIP_X_r][SIDESLIP_READ_steering]
+        + (work->Au[SIDESLIP_X_beta][SIDESLIP_READ_steering] * eliminated_r_r_part_2))
+        / eliminated_r_r;
+    work->solved_r_speed_reading = (work->Au[SIDESLIP_X_r][SIDESLIP_READ_speed]
+        + (work->Au[SIDESLIP_X_beta][SIDESLIP_READ_speed] * eliminated_r_r_part_2))
+        / eliminated_r_r;
+    const float solved_beta_beta = (work->A[SIDESLIP_X_beta][SIDESLIP_X_beta]
+        + (eliminated_r_r_part * work->solved_r_beta))
+        / M_beta_beta;
+    work->solved_beta_r = (work->A[SIDESLIP_X_beta][SIDESLIP_X_r] + (eliminated_r_r_part * solved_r_r))
+        / M_beta_beta;
+    work->solved_beta_mass = (work->A[SIDESLIP_X_beta][SIDESLIP_X_mass]
+        + (eliminated_r_r_part * work->solved_r_mass))
+        / M_beta_beta;
+    work->solved_beta_inertia = eliminated_r_r_part * work->solved_r_inertia / M_beta_beta;
+    const float solved_beta_stiffness_rear = (work->A[SIDESLIP_X_beta][SIDESLIP_X_stiffness_rear]
+        + (eliminated_r_r_part * solved_r_stiffness_rear))
+        / M_beta_beta;
+    work->solved_beta_grip = (work->A[SIDESLIP_X_beta][SIDESLIP_X_grip]
+        + (eliminated_r_r_part * work->solved_r_grip))
+        / M_beta_beta;
+    work->solved_beta_steering_reading = (work->Au[SIDESLIP_X_beta][SIDESLIP_READ_steering]
+        + (eliminated_r_r_part * work->solved_r_steering_reading))
+        / M_beta_beta;
+    work->solved_beta_speed_reading = (work->Au[SIDESLIP_X_beta][SIDESLIP_READ_speed]
+        + (eliminated_r_r_part * work->solved_r_speed_reading))
+        / M_beta_beta;
+    work->F_beta_beta = 1.0F + solved_beta_beta;
+    work->F_r_r = 1.0F + solved_r_r;
+    work->W_beta_stiffness_rear_part = 16384.0F * solved_beta_stiffness_rear;
+    work->W_r_stiffness_rear_part = 16384.0F * solved_r_stiffness_rear;
+
+    /* What the step adds, within each variable's limits */
+    work->change[SIDESLIP_X_beta] = sideslip_sample_time * solved_beta;
+    work->change[SIDESLIP_X_r] = sideslip_sample_time * solved_r;
+}
+
+/* P = F P F' + G W G' + Q, where W is the noise of the inputs. */
+static void sideslip_propagate_covariance(sideslip_state *state, sideslip_work *work)
+{
+    work->noise_steering = work->steering_usable ? sideslip_noise_variance_steering
+        : sideslip_lost_variance_steering;
+    work->noise_speed = work->speed_usable ? sideslip_noise_variance_speed : sideslip_lost_variance_speed;
+    const float D_beta_part = sideslip_prior_variance_beta * sideslip_variance_ceiling;
+    const float D_r_part = sideslip_prior_variance_r * sideslip_variance_ceiling;
+
+    /* W = [F U, G] */
+    const float W_beta_r = work->solved_beta_r + (state->U[SIDESLIP_U_beta_r] * work->F_beta_beta);
+    const float W_r_r = work->F_r_r + (state->U[SIDESLIP_U_beta_r] * work->solved_r_beta);
+    work->U_beta_mass = (state->U[SIDESLIP_U_beta_mass] * work->F_beta_beta)
+        + (state->U[SIDESLIP_U_r_mass] * work->solved_beta_r) + work->solved_beta_mass;
+    work->U_beta_inertia = (state->U[SIDESLIP_U_beta_inertia] * work->F_beta_beta)
+        + (state->U[SIDESLIP_U_r_inertia] * work->solved_beta_r)
+        + (state->U[SIDESLIP_U_mass_inertia] * work->solved_beta_mass) + work->solved_beta_inertia;
+    work->U_beta_stiffness_rear = (state->U[SIDESLIP_U_beta_stiffness_rear] * work->F_beta_beta)
+        + (state->U[SIDESLIP_U_r_stiffness_rear] * work->solved_beta_r)
+        + (state->U[SIDESLIP_U_mass_stiffness_rear] * work->solved_beta_mass)
+        + (state->U[SIDESLIP_U_inertia_stiffness_rear] * work->solved_beta_inertia)
+        + work->W_beta_stiffness_rear_part;
+    work->U_beta_grip = (state->U[SIDESLIP_U_beta_grip] * work->F_beta_beta)
+        + (state->U[SIDESLIP_U_r_grip] * work->solved_beta_r)
+        + (state->U[SIDESLIP_U_mass_grip] * work->solved_beta_mass)
+        + (state->U[SIDESLIP_U_inertia_grip] * work->solved_beta_inertia)
+        + (state->U[SIDESLIP_U_stiffness_rear_grip] * work->W_beta_stiffness_rear_part) + work->solved_beta_grip;
+    work->U_beta_yaw_rate_bias = (state->U[SIDESLIP_U_beta_yaw_rate_bias] * work->F_beta_beta)
+        + (state->U[SIDESLIP_U_r_yaw_rate_bias] * work->solved_beta_r)
+        + (state->U[SIDESLIP_U_mass_yaw_rate_bias] * work->solved_beta_mass)
+        + (state->U[SIDESLIP_U_inertia_yaw_rate_bias] * work->solved_beta_inertia)
+        + (state->U[SIDESLIP_U_stiffness_rear_yaw_rate_bias] * work->W_beta_stiffness_rear_part)
+        + (state->U[SIDESLIP_U_grip_yaw_rate_bias] * work->solved_beta_grip);
+    work->U_beta_lateral_bias = (state->U[SIDESLIP_U_beta_lateral_bias] * work->F_beta_beta)
+        + (state->U[SIDESLIP_U_r_lateral_bias] * work->solved_beta_r)
+        + (state->U[SIDESLIP_U_mass_lateral_bias] * work->solved_beta_mass)
+        + (state->U[SIDESLIP_U_inertia_lateral_bias] * work->solved_beta_inertia)
+        + (state->U[SIDESLIP_U_stiffness_rear_lateral_bias] * work->W_beta_stiffness_rear_part)
+        + (state->U[SIDESLIP_U_grip_lateral_bias] * work->solved_beta_grip);
+    state->U[SIDESLIP_U_r_mass] = (state->U[SIDESLIP_U_beta_mass] * work->solved_r_beta)
+        + (state->U[SIDESLIP_U_r_mass] * work->F_r_r) + work->solved_r_mass;
+    state->U[SIDESLIP_U_r_inertia] = (state->U[SIDESLIP_U_beta_inertia] * work->solved_r_beta)
+        + (state->U[SIDESLIP_U_r_inertia] * work->F_r_r) + (state->U[SIDESLIP_U_mass_inertia] * work->solved_r_mass)
+        + work->solved_r_inertia;
+    state->U[SIDESLIP_U_r_stiffness_rear] = (state->U[SIDESLIP_U_beta_stiffness_rear] * work->solved_r_beta)
+        + (state->U[SIDESLIP_U_r_stiffness_rear] * work->F_r_r)
+        + (state->U[SIDESLIP_U_mass_stiffness_rear] * work->solved_r_mass)
+        + (state->U[SIDESLIP_U_inertia_stiffness_rear] * work->solved_r_inertia) + work->W_r_stiffness_rear_part;
+    state->U[SIDESLIP_U_r_grip] = (state->U[SIDESLIP_U_beta_grip] * work->solved_r_beta)
+        + (state->U[SIDESLIP_U_r_grip] * work->F_r_r) + (state->U[SIDESLIP_U_mass_grip] * work->solved_r_mass)
+        + (state->U[SIDESLIP_U_inertia_grip] * work->solved_r_inertia)
+        + (state->U[SIDESLIP_U_stiffness_rear_grip] * work->W_r_stiffness_rear_part) + work->solved_r_grip;
+    state->U[SIDESLIP_U_r_yaw_rate_bias] = (state->U[SIDESLIP_U_beta_yaw_rate_bias] * work->solved_r_beta)
+        + (state->U[SIDESLIP_U_r_yaw_rate_bias] * work->F_r_r)
+        + (state->U[SIDESLIP_U_mass_yaw_rate_bias] * work->solved_r_mass)
+        + (state->U[SIDESLIP_U_inertia_yaw_rate_bias] * work->solved_r_inertia)
+        + (state->U[SIDESLIP_U_stiffness_rear_yaw_rate_bias] * work->W_r_stiffness_rear_part)
+        + (state->U[SIDESLIP_U_grip_yaw_rate_bias] * work->solved_r_grip);
+    state->U[SIDESLIP_U_r_lateral_bias] = (state->U[SIDESLIP_U_beta_lateral_bias] * work->solved_r_beta)
+        + (state->U[SIDESLIP_U_r_lateral_bias] * work->F_r_r)
+        + (state->U[SIDESLIP_U_mass_lateral_bias] * work->solved_r_mass)
+        + (state->U[SIDESLIP_U_inertia_lateral_bias] * work->solved_r_inertia)
+        + (state->U[SIDESLIP_U_stiffness_rear_lateral_bias] * work->W_r_stiffness_rear_part)
+        + (state->U[SIDESLIP_U_grip_lateral_bias] * work->solved_r_grip);
+
+    /* Make the rows of W above r orthogonal to it, with the weights D and Q */
+    const float weighted_r_beta = state->D[SIDESLIP_X_beta] * work->solved_r_beta;
+    const float weighted_r_r = state->D[SIDESLIP_X_r] * W_r_r;
+    const float weighted_r_steering = work->solved_r_steering_reading * work->noise_steering;
+    const float weighted_r_speed = work->solved_r_speed_reading * work->noise_speed;
+    const float variance_r = (work->solved_r_beta * weighted_r_beta) + (W_r_r * weighted_r_r)
+        + (work->solved_r_steering_reading * weighted_r_steering)
+        + (work->solved_r_speed_reading * weighted_r_speed) + sideslip_process_variance_r
+        + (sideslip_prior_variance_r * sideslip_variance_floor);
+    state->U[SIDESLIP_U_beta_r] = ((work->F_beta_beta * weighted_r_beta) + (W_beta_r * weighted_r_r)
+        + (work->solved_beta_steering_reading * weighted_r_steering)
+        + (work->solved_beta_speed_reading * weighted_r_speed))
+        / variance_r;
+    const float W_beta_beta = work->F_beta_beta - (work->solved_r_beta * state->U[SIDESLIP_U_beta_r]);
+    const float W_beta_r_2 = W_beta_r - (W_r_r * state->U[SIDESLIP_U_beta_r]);
+    const float W_beta_steering = work->solved_beta_steering_reading
+        - (work->solved_r_steering_reading * state->U[SIDESLIP_U_beta_r]);
+    const float W_beta_speed = work->solved_beta_speed_reading
+        - (work->solved_r_speed_reading * state->U[SIDESLIP_U_beta_r]);
+
+    /* Make the rows of W above beta orthogonal to it, with the weights D and Q */
+    const float weighted_beta_beta = state->D[SIDESLIP_X_beta] * W_beta_beta;
+    const float weighted_beta_r = state->D[SIDESLIP_X_r] * W_beta_r_2;
+    const float weighted_beta_steering = work->noise_steering * W_beta_steering;
+    const float weighted_beta_speed = work->noise_speed * W_beta_speed;
+    const float variance_beta = (W_beta_beta * weighted_beta_beta) + (W_beta_r_2 * weighted_beta_r)
+        + (W_beta_steering * weighted_beta_steering) + (W_beta_speed * weighted_beta_speed)
+        + sideslip_process_variance_beta
+        + (sideslip_process_variance_r * state->U[SIDESLIP_U_beta_r] * state->U[SIDESLIP_U_beta_r])
+        + (sideslip_prior_variance_beta * sideslip_variance_floor);
+
+    /* The new D, within its ceiling */
+    state->D[SIDESLIP_X_beta] = (variance_beta < D_beta_part) ? variance_beta : D_beta_part;
+    state->D[SIDESLIP_X_r] = (variance_r < D_r_part) ? variance_r : D_r_part;
+
+    /* A parameter is a random walk that never passes its prior */
+    const float D_mass_part = state->D[SIDESLIP_X_mass] + sideslip_process_variance_mass;
+    state->D[SIDESLIP_X_mass] = (D_mass_part < sideslip_prior_variance_mass) ? D_mass_part
+        : sideslip_prior_variance_mass;
+    const float D_inertia_part = state->D[SIDESLIP_X_inertia] + sideslip_process_variance_inertia;
+    state->D[SIDESLIP_X_inertia] = (D_inertia_part < sideslip_prior_variance_inertia) ? D_inertia_part
+        : sideslip_prior_variance_inertia;
+    const float D_stiffness_rear_part = state->D[SIDESLIP_X_stiffness_rear]
+        + sideslip_process_variance_stiffness_rear;
+    state->D[SIDESLIP_X_stiffness_rear] = (D_stiffness_rear_part < sideslip_prior_variance_stiffness_rear)
+        ? D_stiffness_rear_part : sideslip_prior_variance_stiffness_rear;
+    const float D_grip_part = state->D[SIDESLIP_X_grip] + sideslip_process_variance_grip;
+    state->D[SIDESLIP_X_grip] = (D_grip_part < sideslip_prior_variance_grip) ? D_grip_part
+        : sideslip_prior_variance_grip;
+    const float D_yaw_rate_bias_part = state->D[SIDESLIP_X_yaw_rate_bias] + sideslip_process_variance_yaw_rate_bias;
+    state->D[SIDESLIP_X_yaw_rate_bias] = (D_yaw_rate_bias_part < sideslip_prior_variance_yaw_rate_bias)
+        ? D_yaw_rate_bias_part : sideslip_prior_variance_yaw_rate_bias;
+    const float D_lateral_bias_part = state->D[SIDESLIP_X_lateral_bias] + sideslip_process_variance_lateral_bias;
+    state->D[SIDESLIP_X_lateral_bias] = (D_lateral_bias_part < sideslip_prior_variance_lateral_bias)
+        ? D_lateral_bias_part : sideslip_prior_variance_lateral_bias;
+}
+
+/* What the sensors should read, and the Jacobian H of that. */
+static void sideslip_sensor_model(sideslip_work *work)
+{
+    const float yaw_rate_bias = work->at[SIDESLIP_X_yaw_rate_bias];
+    const float r = work->at[SIDESLIP_X_r];
+    const float v = work->u[SIDESLIP_IN_v];
+    const float steer = work->u[SIDESLIP_IN_steer];
+    const float beta = work->at[SIDESLIP_X_beta];
+    const float grip = work->at[SIDESLIP_X_grip];
+    const float stiffness_rear = work->at[SIDESLIP_X_stiffness_rear];
+    const float mass = work->at[SIDESLIP_X_mass];
+    const float lateral_bias = work->at[SIDESLIP_X_lateral_bias];
+    const float d_linear_front_d_steering_reading = work->d_linear_front_d_steering_reading;
+
+    /* sensor yaw_rate = r */
+    const float yaw_rate = yaw_rate_bias + r;
+
+    /* linear_front = stiffness_front*(steer - beta - front*r/v) */
+    const float linear_front_part = sideslip_front * r / v;
+    const float linear_front = sideslip_stiffness_front * ((-beta) - linear_front_part + steer);
+
+    /* force_front = linear_front/sqrt(1 + (linear_front/(8200*grip))**2) */
+    const float force_front_part = 0.00012195122F * linear_front / grip;
+    const float force_front_part_2 = sideslip_fn_sqrt(1.0F + (force_front_part * force_front_part));
+    const float force_front_part_3 = linear_front / force_front_part_2;
+    const float force_front = force_front_part_3;
+
+    /* linear_rear = stiffness_rear*(rear*r/v - beta) */
+    const float d_linear_rear_d_stiffness_rear_part = sideslip_rear * r / v;
+    const float d_linear_rear_d_stiffness_rear = d_linear_rear_d_stiffness_rear_part - beta;
+    const float linear_rear = stiffness_rear * d_linear_rear_d_stiffness_rear;
+
+    /* force_rear = linear_rear/sqrt(1 + (linear_rear/(7200*grip))**2) */
+    const float force_rear_part = 0.00013888889F * linear_rear / grip;
+    const float force_rear_part_2 = sideslip_fn_sqrt(1.0F + (force_rear_part * force_rear_part));
+    const float force_rear_part_3 = linear_rear / force_rear_part_2;
+    const float force_rear = force_rear_part_3;
+
+    /* sensor lateral = (force_front + force_rear)/mass */
+    const float lateral_part = (force_front + force_rear) / mass;
+    const float lateral = lateral_bias + lateral_part;
+    work->predicted[SIDESLIP_Y_yaw_rate] = yaw_rate;
+    work->predicted[SIDESLIP_Y_lateral] = lateral;
+
+    /* The Jacobian */
+    const float H_lateral_mass_part = 1.0F / mass;
+    const float H_lateral_grip_part = 1.0F / force_rear_part_2;
+    const float H_lateral_grip_part_2 = force_rear_part_3 * H_lateral_grip_part * 0.5F / force_rear_part_2
+        * force_rear_part;
+    const float H_lateral_grip_part_3 = ((-H_lateral_grip_part_2) - H_lateral_grip_part_2) / grip;
+    const float H_lateral_beta_part = H_lateral_grip_part + (0.00013888889F * H_lateral_grip_part_3);
+    const float Hu_lateral_speed_part = stiffness_rear / v;
+    const float d_linear_rear_d_r = sideslip_rear * Hu_lateral_speed_part;
+    const float d_force_rear_d_r = H_lateral_beta_part * d_linear_rear_d_r;
+    const float d_force_rear_d_stiffness_rear = d_linear_rear_d_stiffness_rear * H_lateral_beta_part;
+    const float H_lateral_grip_part_4 = 1.0F / force_front_part_2;
+    const float H_lateral_grip_part_5 = force_front_part_3 * H_lateral_grip_part_4 * 0.5F / force_front_part_2
+        * force_front_part;
+    const float H_lateral_grip_part_6 = ((-H_lateral_grip_part_5) - H_lateral_grip_part_5) / grip;
+    const float H_lateral_beta_part_2 = H_lateral_grip_part_4 + (0.00012195122F * H_lateral_grip_part_6);
+    const float d_linear_front_d_speed_reading_part = sideslip_stiffness_front / v;
+    const float d_linear_front_d_speed_reading = linear_front_part * d_linear_front_d_speed_reading_part;
+    const float d_force_front_d_steering_reading = d_linear_front_d_steering_reading * H_lateral_beta_part_2;
+    const float d_force_front_d_speed_reading = H_lateral_beta_part_2 * d_linear_front_d_speed_reading;
+    work->H[SIDESLIP_Y_lateral][SIDESLIP_X_beta] = (-(stiffness_rear * H_lateral_beta_part * H_lateral_mass_part))
+        - (sideslip_stiffness_front * H_lateral_beta_part_2 * H_lateral_mass_part);
+    work->H[SIDESLIP_Y_lateral][SIDESLIP_X_r] = (H_lateral_mass_part * d_force_rear_d_r)
+        - (sideslip_front * d_linear_front_d_speed_reading_part * H_lateral_beta_part_2 * H_lateral_mass_part);
+    work->H[SIDESLIP_Y_lateral][SIDESLIP_X_mass] = -(lateral_part * H_lateral_mass_part);
+    work->H[SIDESLIP_Y_lateral][SIDESLIP_X_stiffness_rear] = H_lateral_mass_part * d_force_rear_d_stiffness_rear
+        * 16384.0F;
+    work->H[SIDESLIP_Y_lateral][SIDESLIP_X_grip] = (-(force_rear_part * H_lateral_grip_part_3
+        * H_lateral_mass_part))
+        - (force_front_part * H_lateral_grip_part_6 * H_lateral_mass_part);
+    work->Hu[SIDESLIP_Y_lateral][SIDESLIP_READ_steering] = H_lateral_mass_part * d_force_front_d_steering_reading;
+    work->Hu[SIDESLIP_Y_lateral][SIDESLIP_READ_speed] = (H_lateral_mass_part * d_force_front_d_speed_reading)
+        - (d_linear_rear_d_stiffness_rear_part * Hu_lateral_speed_part * H_lateral_beta_part * H_lateral_mass_part);
+}
+
+/* Evaluate the sensors' model at the predicted estimate. */
+static void sideslip_predict_readings(const sideslip_state *state, sideslip_work *work)
+{
+    work->at[SIDESLIP_X_beta] = state->x[SIDESLIP_X_beta] + work->change[SIDESLIP_X_beta];
+    work->at[SIDESLIP_X_r] = state->x[SIDESLIP_X_r] + work->change[SIDESLIP_X_r];
+    work->u[SIDESLIP_IN_steer] = 0.06666667F * state->steering_last;
+    work->u[SIDESLIP_IN_v] = work->speed_held;
+    sideslip_sensor_model(work);
+}
+
+/* Add K (reading - prediction) of yaw_rate to the correction. K = P H' / S with S = H P H' + R, and P -= K S K'. */
+static void sideslip_update_yaw_rate(sideslip_state *state, sideslip_work *work)
+{
+    const float residual_part = state->yaw_rate_last - work->predicted[SIDESLIP_Y_yaw_rate];
+    const float residual = work->yaw_rate_usable ? residual_part : 0.0F;
+    const float HU_yaw_rate_bias = 1.0F + state->U[SIDESLIP_U_r_yaw_rate_bias];
+    const float HU_lateral_bias = state->U[SIDESLIP_U_yaw_rate_bias_lateral_bias]
+        + state->U[SIDESLIP_U_r_lateral_bias];
+    const float R = work->yaw_rate_usable ? sideslip_noise_variance_yaw_rate : sideslip_absent_variance;
+
+    /* The part of the innovation's variance that r brings */
+    const float S_r = state->D[SIDESLIP_X_r] + R;
+    work->D_r = R / S_r * state->D[SIDESLIP_X_r];
+    const float PH_beta = state->U[SIDESLIP_U_beta_r] * state->D[SIDESLIP_X_r];
+
+    /* The part of the innovation's variance that mass brings */
+    const float DUH_mass = state->U[SIDESLIP_U_r_mass] * state->D[SIDESLIP_X_mass];
+    const float excited_mass = ((state->U[SIDESLIP_U_r_mass]
+        * state->U[SIDESLIP_U_r_mass]) < (sideslip_dead_zone_mass * S_r))
+        ? 0.0F : DUH_mass;
+    const float S_mass_part = state->U[SIDESLIP_U_r_mass] * excited_mass;
+    const float S_mass = S_r + S_mass_part;
+    state->D[SIDESLIP_X_mass] = S_r / S_mass * state->D[SIDESLIP_X_mass];
+    const float pull_mass = state->U[SIDESLIP_U_r_mass] / S_r;
+    const float PH_beta_2 = PH_beta + (work->U_beta_mass * excited_mass);
+    state->U[SIDESLIP_U_beta_mass] = work->U_beta_mass - (PH_beta * pull_mass);
+    const float PH_r = state->D[SIDESLIP_X_r] + S_mass_part;
+    state->U[SIDESLIP_U_r_mass] = state->U[SIDESLIP_U_r_mass] - (state->D[SIDESLIP_X_r] * pull_mass);
+
+    /* The part of the innovation's variance that inertia brings */
+    const float DUH_inertia = state->U[SIDESLIP_U_r_inertia] * state->D[SIDESLIP_X_inertia];
+    const float excited_inertia = ((state->U[SIDESLIP_U_r_inertia]
+        * state->U[SIDESLIP_U_r_inertia]) < (sideslip_dead_zone_inertia * S_r))
+        ? 0.0F : DUH_inertia;
+    const float S_inertia_part = state->U[SIDESLIP_U_r_inertia] * excited_inertia;
+    const float S_inertia = S_mass + S_inertia_part;
+    state->D[SIDESLIP_X_inertia] = S_mass / S_inertia * state->D[SIDESLIP_X_inertia];
+    const float pull_inertia = state->U[SIDESLIP_U_r_inertia] / S_mass;
+    const float PH_beta_3 = PH_beta_2 + (work->U_beta_inertia * excited_inertia);
+    state->U[SIDESLIP_U_beta_inertia] = work->U_beta_inertia - (PH_beta_2 * pull_inertia);
+    const float PH_r_2 = PH_r + S_inertia_part;
+    state->U[SIDESLIP_U_r_inertia] = state->U[SIDESLIP_U_r_inertia] - (PH_r * pull_inertia);
+    const float PH_mass = excited_mass + (state->U[SIDESLIP_U_mass_inertia] * excited_inertia);
+    state->U[SIDESLIP_U_mass_inertia] = state->U[SIDESLIP_U_mass_inertia] - (excited_mass * pull_inertia);
+
+    /* The part of the innovation's variance that stiffness_rear brings */
+    const float DUH_stiffness_rear = state->U[SIDESLIP_U_r_stiffness_rear] * state->D[SIDESLIP_X_stiffness_rear];
+    const float excited_stiffness_rear = ((state->U[SIDESLIP_U_r_stiffness_rear]
+        * state->U[SIDESLIP_U_r_stiffness_rear]) < (sideslip_dead_zone_stiffness_rear * S_r))
+        ? 0.0F : DUH_stiffness_rear;
+    const float S_stiffness_rear_part = state->U[SIDESLIP_U_r_stiffness_rear] * excited_stiffness_rear;
+    const float S_stiffness_rear = S_inertia + S_stiffness_rear_part;
+    state->D[SIDESLIP_X_stiffness_rear] = S_inertia / S_stiffness_rear * state->D[SIDESLIP_X_stiffness_rear];
+    const float pull_stiffness_rear = state->U[SIDESLIP_U_r_stiffness_rear] / S_inertia;
+    const float PH_beta_4 = PH_beta_3 + (work->U_beta_stiffness_rear * excited_stiffness_rear);
+    state->U[SIDESLIP_U_beta_stiffness_rear] = work->U_beta_stiffness_rear - (PH_beta_3 * pull_stiffness_rear);
+    const float PH_r_3 = PH_r_2 + S_stiffness_rear_part;
+    state->U[SIDESLIP_U_r_stiffness_rear] = state->U[SIDESLIP_U_r_stiffness_rear] - (PH_r_2 * pull_stiffness_rear);
+    const float PH_mass_2 = PH_mass + (state->U[SIDESLIP_U_mass_stiffness_rear] * excited_stiffness_rear);
+    state->U[SIDESLIP_U_mass_stiffness_rear] = state->U[SIDESLIP_U_mass_stiffness_rear]
+        - (PH_mass * pull_stiffness_rear);
+    const float PH_inertia = excited_inertia
+        + (state->U[SIDESLIP_U_inertia_stiffness_rear] * excited_stiffness_rear);
+    state->U[SIDESLIP_U_inertia_stiffness_rear] = state->U[SIDESLIP_U_inertia_stiffness_rear]
+        - (excited_inertia * pull_stiffness_rear);
+
+    /* The part of the innovation's variance that grip brings */
+    const float DUH_grip = state->U[SIDESLIP_U_r_grip] * state->D[SIDESLIP_X_grip];
+    const float excited_grip = ((state->U[SIDESLIP_U_r_grip]
+        * state->U[SIDESLIP_U_r_grip]) < (sideslip_dead_zone_grip * S_r))
+        ? 0.0F : DUH_grip;
+    const float S_grip_part = state->U[SIDESLIP_U_r_grip] * excited_grip;
+    const float S_grip = S_stiffness_rear + S_grip_part;
+    state->D[SIDESLIP_X_grip] = S_stiffness_rear / S_grip * state->D[SIDESLIP_X_grip];
+    const float pull_grip = state->U[SIDESLIP_U_r_grip] / S_stiffness_rear;
+    const float PH_beta_5 = PH_beta_4 + (work->U_beta_grip * excited_grip);
+    state->U[SIDESLIP_U_beta_grip] = work->U_beta_grip - (PH_beta_4 * pull_grip);
+    const float PH_r_4 = PH_r_3 + S_grip_part;
+    state->U[SIDESLIP_U_r_grip] = state->U[SIDESLIP_U_r_grip] - (PH_r_3 * pull_grip);
+    const float PH_mass_3 = PH_mass_2 + (state->U[SIDESLIP_U_mass_grip] * excited_grip);
+    state->U[SIDESLIP_U_mass_grip] = state->U[SIDESLIP_U_mass_grip] - (PH_mass_2 * pull_grip);
+    const float PH_inertia_2 = PH_inertia + (state->U[SIDESLIP_U_inertia_grip] * excited_grip);
+    state->U[SIDESLIP_U_inertia_grip] = state->U[SIDESLIP_U_inertia_grip] - (PH_inertia * pull_grip);
+    const float PH_stiffness_rear = excited_stiffness_rear
+        + (state->U[SIDESLIP_U_stiffness_rear_grip] * excited_grip);
+    state->U[SIDESLIP_U_stiffness_rear_grip] = state->U[SIDESLIP_U_stiffness_rear_grip]
+        - (excited_stiffness_rear * pull_grip);
+
+    /* The part of the innovation's variance that yaw_rate bias brings */
+    const float DUH_yaw_rate_bias = state->D[SIDESLIP_X_yaw_rate_bias] * HU_yaw_rate_bias;
+    const float S_yaw_rate_bias = S_grip + (HU_yaw_rate_bias * DUH_yaw_rate_bias);
+    state->D[SIDESLIP_X_yaw_rate_bias] = S_grip / S_yaw_rate_bias * state->D[SIDESLIP_X_yaw_rate_bias];
+    const float pull_yaw_rate_bias = HU_yaw_rate_bias / S_grip;
+    const float PH_beta_6 = PH_beta_5 + (work->U_beta_yaw_rate_bias * DUH_yaw_rate_bias);
+    state->U[SIDESLIP_U_beta_yaw_rate_bias] = work->U_beta_yaw_rate_bias - (PH_beta_5 * pull_yaw_rate_bias);
+    const float PH_r_5 = PH_r_4 + (state->U[SIDESLIP_U_r_yaw_rate_bias] * DUH_yaw_rate_bias);
+    state->U[SIDESLIP_U_r_yaw_rate_bias] = state->U[SIDESLIP_U_r_yaw_rate_bias] - (PH_r_4 * pull_yaw_rate_bias);
+    const float PH_mass_4 = PH_mass_3 + (state->U[SIDESLIP_U_mass_yaw_rate_bias] * DUH_yaw_rate_bias);
+    state->U[SIDESLIP_U_mass_yaw_rate_bias] = state->U[SIDESLIP_U_mass_yaw_rate_bias]
+        - (PH_mass_3 * pull_yaw_rate_bias);
+    const float PH_inertia_3 = PH_inertia_2 + (state->U[SIDESLIP_U_inertia_yaw_rate_bias] * DUH_yaw_rate_bias);
+    state->U[SIDESLIP_U_inertia_yaw_rate_bias] = state->U[SIDESLIP_U_inertia_yaw_rate_bias]
+        - (PH_inertia_2 * pull_yaw_rate_bias);
+    const float PH_stiffness_rear_2 = PH_stiffness_rear
+        + (state->U[SIDESLIP_U_stiffness_rear_yaw_rate_bias] * DUH_yaw_rate_bias);
+    state->U[SIDESLIP_U_stiffness_rear_yaw_rate_bias] = state->U[SIDESLIP_U_stiffness_rear_yaw_rate_bias]
+        - (PH_stiffness_rear * pull_yaw_rate_bias);
+    const float PH_grip = excited_grip + (state->U[SIDESLIP_U_grip_yaw_rate_bias] * DUH_yaw_rate_bias);
+    state->U[SIDESLIP_U_grip_yaw_rate_bias] = state->U[SIDESLIP_U_grip_yaw_rate_bias]
+        - (excited_grip * pull_yaw_rate_bias);
+
+    /* The part of the innovation's variance that lateral bias brings */
+    const float DUH_lateral_bias = state->D[SIDESLIP_X_lateral_bias] * HU_lateral_bias;
+    const float S_lateral_bias = S_yaw_rate_bias + (HU_lateral_bias * DUH_lateral_bias);
+    state->D[SIDESLIP_X_lateral_bias] = S_yaw_rate_bias / S_lateral_bias * state->D[SIDESLIP_X_lateral_bias];
+    const float pull_lateral_bias = HU_lateral_bias / S_yaw_rate_bias;
+    const float PH_beta_7 = PH_beta_6 + (work->U_beta_lateral_bias * DUH_lateral_bias);
+    state->U[SIDESLIP_U_beta_lateral_bias] = work->U_beta_lateral_bias - (PH_beta_6 * pull_lateral_bias);
+    const float PH_r_6 = PH_r_5 + (state->U[SIDESLIP_U_r_lateral_bias] * DUH_lateral_bias);
+    state->U[SIDESLIP_U_r_lateral_bias] = state->U[SIDESLIP_U_r_lateral_bias] - (PH_r_5 * pull_lateral_bias);
+    const float PH_mass_5 = PH_mass_4 + (state->U[SIDESLIP_U_mass_lateral_bias] * DUH_lateral_bias);
+    state->U[SIDESLIP_U_mass_lateral_bias] = state->U[SIDESLIP_U_mass_lateral_bias]
+        - (PH_mass_4 * pull_lateral_bias);
+    const float PH_inertia_4 = PH_inertia_3 + (state->U[SIDESLIP_U_inertia_lateral_bias] * DUH_lateral_bias);
+    state->U[SIDESLIP_U_inertia_lateral_bias] = state->U[SIDESLIP_U_inertia_lateral_bias]
+        - (PH_inertia_3 * pull_lateral_bias);
+    const float PH_stiffness_rear_3 = PH_stiffness_rear_2
+        + (state->U[SIDESLIP_U_stiffness_rear_lateral_bias] * DUH_lateral_bias);
+    state->U[SIDESLIP_U_stiffness_rear_lateral_bias] = state->U[SIDESLIP_U_stiffness_rear_lateral_bias]
+        - (PH_stiffness_rear_2 * pull_lateral_bias);
+    const float PH_grip_2 = PH_grip + (state->U[SIDESLIP_U_grip_lateral_bias] * DUH_lateral_bias);
+    state->U[SIDESLIP_U_grip_lateral_bias] = state->U[SIDESLIP_U_grip_lateral_bias] - (PH_grip * pull_lateral_bias);
+    const float PH_yaw_rate_bias = DUH_yaw_rate_bias
+        + (state->U[SIDESLIP_U_yaw_rate_bias_lateral_bias] * DUH_lateral_bias);
+    state->U[SIDESLIP_U_yaw_rate_bias_lateral_bias] = state->U[SIDESLIP_U_yaw_rate_bias_lateral_bias]
+        - (DUH_yaw_rate_bias * pull_lateral_bias);
+
+    /* The innovation, given the earlier sensors. An outlier beyond the gate counts for less */
+    const float innovation_over_S = residual / S_lateral_bias;
+    const float nis = residual * innovation_over_S;
+    const bool ordinary = nis < sideslip_gate_yaw_rate;
+    const float weight = sideslip_gate_yaw_rate / (ordinary ? sideslip_gate_yaw_rate : nis) * innovation_over_S;
+    work->correction[SIDESLIP_X_beta] = PH_beta_7 * weight;
+    work->correction[SIDESLIP_X_r] = PH_r_6 * weight;
+    work->correction[SIDESLIP_X_mass] = PH_mass_5 * weight;
+    work->correction[SIDESLIP_X_inertia] = PH_inertia_4 * weight;
+    work->correction[SIDESLIP_X_stiffness_rear] = PH_stiffness_rear_3 * weight;
+    work->correction[SIDESLIP_X_grip] = PH_grip_2 * weight;
+    work->correction[SIDESLIP_X_yaw_rate_bias] = PH_yaw_rate_bias * weight;
+    work->correction[SIDESLIP_X_lateral_bias] = DUH_lateral_bias * weight;
+
+    /* Watch the innovations */
+    state->running_mean[SIDESLIP_Y_yaw_rate] = state->running_mean[SIDESLIP_Y_yaw_rate]
+        + ((work->yaw_rate_usable ? sideslip_smoothing : 0.0F)
+            * ((ordinary ? nis : sideslip_gate_yaw_rate) - state->running_mean[SIDESLIP_Y_yaw_rate]));
+    work->yaw_rate_consistent = state->running_mean[SIDESLIP_Y_yaw_rate] < sideslip_nis_limit_yaw_rate;
+}
+
+/* Add K (reading - prediction) of lateral to the correction. K = P H' / S with S = H P H' + R, and P -= K S K'. */
+static void sideslip_update_lateral(sideslip_state *state, sideslip_work *work)
+{
+    const float residual_part = state->lateral_last - work->predicted[SIDESLIP_Y_lateral];
+    const float residual = work->lateral_usable ? residual_part : 0.0F;
+    const float HU_r = work->H[SIDESLIP_Y_lateral][SIDESLIP_X_r]
+        + (state->U[SIDESLIP_U_beta_r] * work->H[SIDESLIP_Y_lateral][SIDESLIP_X_beta]);
+    const float HU_mass = (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_beta] * state->U[SIDESLIP_U_beta_mass])
+        + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_r] * state->U[SIDESLIP_U_r_mass])
+        + work->H[SIDESLIP_Y_lateral][SIDESLIP_X_mass];
+    const float HU_inertia = (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_beta] * state->U[SIDESLIP_U_beta_inertia])
+        + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_r] * state->U[SIDESLIP_U_r_inertia])
+        + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_mass] * state->U[SIDESLIP_U_mass_inertia]);
+    const float HU_stiffness_rear = (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_beta]
+        * state->U[SIDESLIP_U_beta_stiffness_rear])
+        + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_r] * state->U[SIDESLIP_U_r_stiffness_rear])
+        + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_mass] * state->U[SIDESLIP_U_mass_stiffness_rear])
+        + work->H[SIDESLIP_Y_lateral][SIDESLIP_X_stiffness_rear];
+    const float HU_grip = (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_beta] * state->U[SIDESLIP_U_beta_grip])
+        + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_r] * state->U[SIDESLIP_U_r_grip])
+        + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_mass] * state->U[SIDESLIP_U_mass_grip])
+        + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_stiffness_rear] * state->U[SIDESLIP_U_stiffness_rear_grip])
+        + work->H[SIDESLIP_Y_lateral][SIDESLIP_X_grip];
+    const float HU_yaw_rate_bias = (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_beta]
+        * state->U[SIDESLIP_U_beta_yaw_rate_bias])
+        + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_r] * state->U[SIDESLIP_U_r_yaw_rate_bias])
+        + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_mass] * state->U[SIDESLIP_U_mass_yaw_rate_bias])
+        + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_stiffness_rear]
+            * state->U[SIDESLIP_U_stiffness_rear_yaw_rate_bias])
+        + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_grip] * state->U[SIDESLIP_U_grip_yaw_rate_bias]);
+    const float HU_lateral_bias = (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_beta]
+        * state->U[SIDESLIP_U_beta_lateral_bias])
+        + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_r] * state->U[SIDESLIP_U_r_lateral_bias])
+        + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_mass] * state->U[SIDESLIP_U_mass_lateral_bias])
+        + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_stiffness_rear]
+            * state->U[SIDESLIP_U_stiffness_rear_lateral_bias])
+        + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_grip] * state->U[SIDESLIP_U_grip_lateral_bias]) + 1.0F;
+    const float R_part = (work->noise_steering * work->Hu[SIDESLIP_Y_lateral][SIDESLIP_READ_steering]
+        * work->Hu[SIDESLIP_Y_lateral][SIDESLIP_READ_steering])
+        + (work->noise_speed * work->Hu[SIDESLIP_Y_lateral][SIDESLIP_READ_speed]
+            * work->Hu[SIDESLIP_Y_lateral][SIDESLIP_READ_speed])
+        + sideslip_noise_variance_lateral;
+    const float R = work->lateral_usable ? R_part : sideslip_absent_variance;
+
+    /* The part of the innovation's variance that beta brings */
+    const float DUH_beta = state->D[SIDESLIP_X_beta] * work->H[SIDESLIP_Y_lateral][SIDESLIP_X_beta];
+    const float S_beta = R + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_beta] * DUH_beta);
+    state->D[SIDESLIP_X_beta] = R / S_beta * state->D[SIDESLIP_X_beta];
+
+    /* The part of the innovation's variance that r brings */
+    const float DUH_r = work->D_r * HU_r;
+    const float S_r = S_beta + (HU_r * DUH_r);
+    state->D[SIDESLIP_X_r] = S_beta / S_r * work->D_r;
+    const float pull_r = HU_r / S_beta;
+    const float PH_beta = DUH_beta + (state->U[SIDESLIP_U_beta_r] * DUH_r);
+    state->U[SIDESLIP_U_beta_r] = state->U[SIDESLIP_U_beta_r] - (DUH_beta * pull_r);
+
+    /* The part of the innovation's variance that mass brings */
+    const float DUH_mass = state->D[SIDESLIP_X_mass] * HU_mass;
+    const float excited_mass = ((HU_mass * HU_mass) < (sideslip_dead_zone_mass * S_r)) ? 0.0F : DUH_mass;
+    const float S_mass = S_r + (HU_mass * excited_mass);
+    state->D[SIDESLIP_X_mass] = S_r / S_mass * state->D[SIDESLIP_X_mass];
+    const float pull_mass = HU_mass / S_r;
+    const float PH_beta_2 = PH_beta + (state->U[SIDESLIP_U_beta_mass] * excited_mass);
+    state->U[SIDESLIP_U_beta_mass] = state->U[SIDESLIP_U_beta_mass] - (PH_beta * pull_mass);
+    const float PH_r = DUH_r + (state->U[SIDESLIP_U_r_mass] * excited_mass);
+    state->U[SIDESLIP_U_r_mass] = state->U[SIDESLIP_U_r_mass] - (DUH_r * pull_mass);
+
+    /* The part of the innovation's variance that inertia brings */
+    const float DUH_inertia = state->D[SIDESLIP_X_inertia] * HU_inertia;
+    const float excited_inertia = ((HU_inertia * HU_inertia) < (sideslip_dead_zone_inertia * S_r)) ? 0.0F
+        : DUH_inertia;
+    const float S_inertia = S_mass + (HU_inertia * excited_inertia);
+    state->D[SIDESLIP_X_inertia] = S_mass / S_inertia * state->D[SIDESLIP_X_inertia];
+    const float pull_inertia = HU_inertia / S_mass;
+    const float PH_beta_3 = PH_beta_2 + (state->U[SIDESLIP_U_beta_inertia] * excited_inertia);
+    state->U[SIDESLIP_U_beta_inertia] = state->U[SIDESLIP_U_beta_inertia] - (PH_beta_2 * pull_inertia);
+    const float PH_r_2 = PH_r + (state->U[SIDESLIP_U_r_inertia] * excited_inertia);
+    state->U[SIDESLIP_U_r_inertia] = state->U[SIDESLIP_U_r_inertia] - (PH_r * pull_inertia);
+    const float PH_mass = excited_mass + (state->U[SIDESLIP_U_mass_inertia] * excited_inertia);
+    state->U[SIDESLIP_U_mass_inertia] = state->U[SIDESLIP_U_mass_inertia] - (excited_mass * pull_inertia);
+
+    /* The part of the innovation's variance that stiffness_rear brings */
+    const float DUH_stiffness_rear = state->D[SIDESLIP_X_stiffness_rear] * HU_stiffness_rear;
+    const float excited_stiffness_rear = ((HU_stiffness_rear
+        * HU_stiffness_rear) < (sideslip_dead_zone_stiffness_rear * S_r))
+        ? 0.0F : DUH_stiffness_rear;
+    const float S_stiffness_rear = S_inertia + (HU_stiffness_rear * excited_stiffness_rear);
+    state->D[SIDESLIP_X_stiffness_rear] = S_inertia / S_stiffness_rear * state->D[SIDESLIP_X_stiffness_rear];
+    const float pull_stiffness_rear = HU_stiffness_rear / S_inertia;
+    const float PH_beta_4 = PH_beta_3 + (state->U[SIDESLIP_U_beta_stiffness_rear] * excited_stiffness_rear);
+    state->U[SIDESLIP_U_beta_stiffness_rear] = state->U[SIDESLIP_U_beta_stiffness_rear]
+        - (PH_beta_3 * pull_stiffness_rear);
+    const float PH_r_3 = PH_r_2 + (state->U[SIDESLIP_U_r_stiffness_rear] * excited_stiffness_rear);
+    state->U[SIDESLIP_U_r_stiffness_rear] = state->U[SIDESLIP_U_r_stiffness_rear] - (PH_r_2 * pull_stiffness_rear);
+    const float PH_mass_2 = PH_mass + (state->U[SIDESLIP_U_mass_stiffness_rear] * excited_stiffness_rear);
+    state->U[SIDESLIP_U_mass_stiffness_rear] = state->U[SIDESLIP_U_mass_stiffness_rear]
+        - (PH_mass * pull_stiffness_rear);
+    const float PH_inertia = excited_inertia
+        + (state->U[SIDESLIP_U_inertia_stiffness_rear] * excited_stiffness_rear);
+    state->U[SIDESLIP_U_inertia_stiffness_rear] = state->U[SIDESLIP_U_inertia_stiffness_rear]
+        - (excited_inertia * pull_stiffness_rear);
+
+    /* The part of the innovation's variance that grip brings */
+    const float DUH_grip = state->D[SIDESLIP_X_grip] * HU_grip;
+    const float excited_grip = ((HU_grip * HU_grip) < (sideslip_dead_zone_grip * S_r)) ? 0.0F : DUH_grip;
+    const float S_grip = S_stiffness_rear + (HU_grip * excited_grip);
+    state->D[SIDESLIP_X_grip] = S_stiffness_rear / S_grip * state->D[SIDESLIP_X_grip];
+    const float pull_grip = HU_grip / S_stiffness_rear;
+    const float PH_beta_5 = PH_beta_4 + (state->U[SIDESLIP_U_beta_grip] * excited_grip);
+    state->U[SIDESLIP_U_beta_grip] = state->U[SIDESLIP_U_beta_grip] - (PH_beta_4 * pull_grip);
+    const float PH_r_4 = PH_r_3 + (state->U[SIDESLIP_U_r_grip] * excited_grip);
+    state->U[SIDESLIP_U_r_grip] = state->U[SIDESLIP_U_r_grip] - (PH_r_3 * pull_grip);
+    const float PH_mass_3 = PH_mass_2 + (state->U[SIDESLIP_U_mass_grip] * excited_grip);
+    state->U[SIDESLIP_U_mass_grip] = state->U[SIDESLIP_U_mass_grip] - (PH_mass_2 * pull_grip);
+    const float PH_inertia_2 = PH_inertia + (state->U[SIDESLIP_U_inertia_grip] * excited_grip);
+    state->U[SIDESLIP_U_inertia_grip] = state->U[SIDESLIP_U_inertia_grip] - (PH_inertia * pull_grip);
+    const float PH_stiffness_rear = excited_stiffness_rear
+        + (state->U[SIDESLIP_U_stiffness_rear_grip] * excited_grip);
+    state->U[SIDESLIP_U_stiffness_rear_grip] = state->U[SIDESLIP_U_stiffness_rear_grip]
+        - (excited_stiffness_rear * pull_grip);
+
+    /* The part of the innovation's variance that yaw_rate bias brings */
+    const float DUH_yaw_rate_bias = state->D[SIDESLIP_X_yaw_rate_bias] * HU_yaw_rate_bias;
+    const float S_yaw_rate_bias = S_grip + (HU_yaw_rate_bias * DUH_yaw_rate_bias);
+    state->D[SIDESLIP_X_yaw_rate_bias] = S_grip / S_yaw_rate_bias * state->D[SIDESLIP_X_yaw_rate_bias];
+    const float pull_yaw_rate_bias = HU_yaw_rate_bias / S_grip;
+    const float PH_beta_6 = PH_beta_5 + (state->U[SIDESLIP_U_beta_yaw_rate_bias] * DUH_yaw_rate_bias);
+    state->U[SIDESLIP_U_beta_yaw_rate_bias] = state->U[SIDESLIP_U_beta_yaw_rate_bias]
+        - (PH_beta_5 * pull_yaw_rate_bias);
+    const float PH_r_5 = PH_r_4 + (state->U[SIDESLIP_U_r_yaw_rate_bias] * DUH_yaw_rate_bias);
+    state->U[SIDESLIP_U_r_yaw_rate_bias] = state->U[SIDESLIP_U_r_yaw_rate_bias] - (PH_r_4 * pull_yaw_rate_bias);
+    const float PH_mass_4 = PH_mass_3 + (state->U[SIDESLIP_U_mass_yaw_rate_bias] * DUH_yaw_rate_bias);
+    state->U[SIDESLIP_U_mass_yaw_rate_bias] = state->U[SIDESLIP_U_mass_yaw_rate_bias]
+        - (PH_mass_3 * pull_yaw_rate_bias);
+    const float PH_inertia_3 = PH_inertia_2 + (state->U[SIDESLIP_U_inertia_yaw_rate_bias] * DUH_yaw_rate_bias);
+    state->U[SIDESLIP_U_inertia_yaw_rate_bias] = state->U[SIDESLIP_U_inertia_yaw_rate_bias]
+        - (PH_inertia_2 * pull_yaw_rate_bias);
+    const float PH_stiffness_rear_2 = PH_stiffness_rear
+        + (state->U[SIDESLIP_U_stiffness_rear_yaw_rate_bias] * DUH_yaw_rate_bias);
+    state->U[SIDESLIP_U_stiffness_rear_yaw_rate_bias] = state->U[SIDESLIP_U_stiffness_rear_yaw_rate_bias]
+        - (PH_stiffness_rear * pull_yaw_rate_bias);
+    const float PH_grip = excited_grip + (state->U[SIDESLIP_U_grip_yaw_rate_bias] * DUH_yaw_rate_bias);
+    state->U[SIDESLIP_U_grip_yaw_rate_bias] = state->U[SIDESLIP_U_grip_yaw_rate_bias]
+        - (excited_grip * pull_yaw_rate_bias);
+
+    /* The part of the innovation's variance that lateral bias brings */
+    const float DUH_lateral_bias = state->D[SIDESLIP_X_lateral_bias] * HU_lateral_bias;
+    const float S_lateral_bias = S_yaw_rate_bias + (HU_lateral_bias * DUH_lateral_bias);
+    state->D[SIDESLIP_X_lateral_bias] = S_yaw_rate_bias / S_lateral_bias * state->D[SIDESLIP_X_lateral_bias];
+    const float pull_lateral_bias = HU_lateral_bias / S_yaw_rate_bias;
+    const float PH_beta_7 = PH_beta_6 + (state->U[SIDESLIP_U_beta_lateral_bias] * DUH_lateral_bias);
+    state->U[SIDESLIP_U_beta_lateral_bias] = state->U[SIDESLIP_U_beta_lateral_bias]
+        - (PH_beta_6 * pull_lateral_bias);
+    const float PH_r_6 = PH_r_5 + (state->U[SIDESLIP_U_r_lateral_bias] * DUH_lateral_bias);
+    state->U[SIDESLIP_U_r_lateral_bias] = state->U[SIDESLIP_U_r_lateral_bias] - (PH_r_5 * pull_lateral_bias);
+    const float PH_mass_5 = PH_mass_4 + (state->U[SIDESLIP_U_mass_lateral_bias] * DUH_lateral_bias);
+    state->U[SIDESLIP_U_mass_lateral_bias] = state->U[SIDESLIP_U_mass_lateral_bias]
+        - (PH_mass_4 * pull_lateral_bias);
+    const float PH_inertia_4 = PH_inertia_3 + (state->U[SIDESLIP_U_inertia_lateral_bias] * DUH_lateral_bias);
+    state->U[SIDESLIP_U_inertia_lateral_bias] = state->U[SIDESLIP_U_inertia_lateral_bias]
+        - (PH_inertia_3 * pull_lateral_bias);
+    const float PH_stiffness_rear_3 = PH_stiffness_rear_2
+        + (state->U[SIDESLIP_U_stiffness_rear_lateral_bias] * DUH_lateral_bias);
+    state->U[SIDESLIP_U_stiffness_rear_lateral_bias] = state->U[SIDESLIP_U_stiffness_rear_lateral_bias]
+        - (PH_stiffness_rear_2 * pull_lateral_bias);
+    const float PH_grip_2 = PH_grip + (state->U[SIDESLIP_U_grip_lateral_bias] * DUH_lateral_bias);
+    state->U[SIDESLIP_U_grip_lateral_bias] = state->U[SIDESLIP_U_grip_lateral_bias] - (PH_grip * pull_lateral_bias);
+    const float PH_yaw_rate_bias = DUH_yaw_rate_bias
+        + (state->U[SIDESLIP_U_yaw_rate_bias_lateral_bias] * DUH_lateral_bias);
+    state->U[SIDESLIP_U_yaw_rate_bias_lateral_bias] = state->U[SIDESLIP_U_yaw_rate_bias_lateral_bias]
+        - (DUH_yaw_rate_bias * pull_lateral_bias);
+
+    /* The innovation, given the earlier sensors. An outlier beyond the gate counts for less */
+    const float innovation = residual
+        - ((work->H[SIDESLIP_Y_lateral][SIDESLIP_X_beta] * work->correction[SIDESLIP_X_beta])
+            + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_r] * work->correction[SIDESLIP_X_r])
+            + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_mass] * work->correction[SIDESLIP_X_mass])
+            + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_stiffness_rear] * work->correction[SIDESLIP_X_stiffness_rear])
+            + (work->H[SIDESLIP_Y_lateral][SIDESLIP_X_grip] * work->correction[SIDESLIP_X_grip])
+            + work->correction[SIDESLIP_X_lateral_bias]);
+    const float innovation_over_S = innovation / S_lateral_bias;
+    const float nis = innovation * innovation_over_S;
+    const bool ordinary = nis < sideslip_gate_lateral;
+    const float weight = sideslip_gate_lateral / (ordinary ? sideslip_gate_lateral : nis) * innovation_over_S;
+    work->correction[SIDESLIP_X_beta] = work->correction[SIDESLIP_X_beta] + (PH_beta_7 * weight);
+    work->correction[SIDESLIP_X_r] = work->correction[SIDESLIP_X_r] + (PH_r_6 * weight);
+    work->correction[SIDESLIP_X_mass] = work->correction[SIDESLIP_X_mass] + (PH_mass_5 * weight);
+    work->correction[SIDESLIP_X_inertia] = work->correction[SIDESLIP_X_inertia] + (PH_inertia_4 * weight);
+    work->correction[SIDESLIP_X_stiffness_rear] = work->correction[SIDESLIP_X_stiffness_rear]
+        + (PH_stiffness_rear_3 * weight);
+    work->correction[SIDESLIP_X_grip] = work->correction[SIDESLIP_X_grip] + (PH_grip_2 * weight);
+    work->correction[SIDESLIP_X_yaw_rate_bias] = work->correction[SIDESLIP_X_yaw_rate_bias]
+        + (PH_yaw_rate_bias * weight);
+    work->correction[SIDESLIP_X_lateral_bias] = work->correction[SIDESLIP_X_lateral_bias]
+        + (DUH_lateral_bias * weight);
+
+    /* Watch the innovations */
+    state->running_mean[SIDESLIP_Y_lateral] = state->running_mean[SIDESLIP_Y_lateral]
+        + ((work->lateral_usable ? sideslip_smoothing : 0.0F)
+            * ((ordinary ? nis : sideslip_gate_lateral) - state->running_mean[SIDESLIP_Y_lateral]));
+    work->lateral_consistent = state->running_mean[SIDESLIP_Y_lateral] < sideslip_nis_limit_lateral;
+}
+
+/* Add the change and the correction to the estimate, and watch for divergence. */
+static void sideslip_correct(sideslip_state *state, sideslip_work *work)
+{
+    const float step_beta = work->change[SIDESLIP_X_beta] + work->correction[SIDESLIP_X_beta];
+    const float step_r = work->change[SIDESLIP_X_r] + work->correction[SIDESLIP_X_r];
+    state->x[SIDESLIP_X_beta] = state->x[SIDESLIP_X_beta] + step_beta;
+    state->x[SIDESLIP_X_r] = state->x[SIDESLIP_X_r] + step_r;
+    const float new_mass = state->x[SIDESLIP_X_mass] + work->correction[SIDESLIP_X_mass];
+    const bool mass_above = new_mass > sideslip_lowest_mass;
+    const bool mass_below = new_mass < sideslip_highest_mass;
+    state->x[SIDESLIP_X_mass] = mass_above ? (mass_below ? new_mass : sideslip_highest_mass) : sideslip_lowest_mass;
+    const float new_inertia = state->x[SIDESLIP_X_inertia] + work->correction[SIDESLIP_X_inertia];
+    const bool inertia_above = new_inertia > sideslip_lowest_inertia;
+    const bool inertia_below = new_inertia < sideslip_highest_inertia;
+    state->x[SIDESLIP_X_inertia] = inertia_above ? (inertia_below ? new_inertia : sideslip_highest_inertia)
+        : sideslip_lowest_inertia;
+    const float new_stiffness_rear = state->x[SIDESLIP_X_stiffness_rear]
+        + work->correction[SIDESLIP_X_stiffness_rear];
+    const bool stiffness_rear_above = new_stiffness_rear > sideslip_lowest_stiffness_rear;
+    const bool stiffness_rear_below = new_stiffness_rear < sideslip_highest_stiffness_rear;
+    state->x[SIDESLIP_X_stiffness_rear] = stiffness_rear_above
+        ? (stiffness_rear_below ? new_stiffness_rear : sideslip_highest_stiffness_rear)
+        : sideslip_lowest_stiffness_rear;
+    const float new_grip = state->x[SIDESLIP_X_grip] + work->correction[SIDESLIP_X_grip];
+    const bool grip_above = new_grip > sideslip_lowest_grip;
+    const bool grip_below = new_grip < sideslip_highest_grip;
+    state->x[SIDESLIP_X_grip] = grip_above ? (grip_below ? new_grip : sideslip_highest_grip) : sideslip_lowest_grip;
+    const float new_yaw_rate_bias = state->x[SIDESLIP_X_yaw_rate_bias] + work->correction[SIDESLIP_X_yaw_rate_bias];
+    const bool yaw_rate_bias_above = new_yaw_rate_bias > sideslip_lowest_yaw_rate_bias;
+    const bool yaw_rate_bias_below = new_yaw_rate_bias < sideslip_highest_yaw_rate_bias;
+    state->x[SIDESLIP_X_yaw_rate_bias] = yaw_rate_bias_above
+        ? (yaw_rate_bias_below ? new_yaw_rate_bias : sideslip_highest_yaw_rate_bias)
+        : sideslip_lowest_yaw_rate_bias;
+    const float new_lateral_bias = state->x[SIDESLIP_X_lateral_bias] + work->correction[SIDESLIP_X_lateral_bias];
+    const bool lateral_bias_above = new_lateral_bias > sideslip_lowest_lateral_bias;
+    const bool lateral_bias_below = new_lateral_bias < sideslip_highest_lateral_bias;
+    state->x[SIDESLIP_X_lateral_bias] = lateral_bias_above
+        ? (lateral_bias_below ? new_lateral_bias : sideslip_highest_lateral_bias) : sideslip_lowest_lateral_bias;
+
+    /* Start again if the innovations do not fit, or the step is not a number */
+    work->healthy = (sideslip_fn_abs(step_beta + step_r + work->correction[SIDESLIP_X_mass]
+        + work->correction[SIDESLIP_X_inertia] + work->correction[SIDESLIP_X_stiffness_rear]
+        + work->correction[SIDESLIP_X_grip] + work->correction[SIDESLIP_X_yaw_rate_bias]
+        + work->correction[SIDESLIP_X_lateral_bias]) < sideslip_largest_step)
+        && work->yaw_rate_consistent && work->lateral_consistent;
+    state->age = work->healthy ? 1 : 0;
+    state->last_input[SIDESLIP_READ_steering] = state->steering_last;
+    state->last_input[SIDESLIP_READ_speed] = work->speed_held;
+    work->saturated = !(mass_above && mass_below && inertia_above && inertia_below && stiffness_rear_above
+        && stiffness_rear_below && grip_above && grip_below && yaw_rate_bias_above && yaw_rate_bias_below
+        && lateral_bias_above && lateral_bias_below);
+}
+
+/* The targets, and their Jacobian C. */
+static void sideslip_target_model(sideslip_work *work)
+{
+    const float beta = work->at[SIDESLIP_X_beta];
+
+    /* estimate slip = beta*180/pi */
+    const float slip = 57.29578F * beta;
+    work->target[SIDESLIP_Z_slip] = slip;
+}
+
+/* The targets at the new estimate, and whether the filter is sure of them. */
+static void sideslip_read_targets(const sideslip_state *state, sideslip_work *work)
+{
+    work->at[SIDESLIP_X_beta] = state->x[SIDESLIP_X_beta];
+    sideslip_target_model(work);
+    const float C_slip_U_r = 57.29578F * state->U[SIDESLIP_U_beta_r];
+    const float C_slip_U_mass = 57.29578F * state->U[SIDESLIP_U_beta_mass];
+    const float C_slip_U_inertia = 57.29578F * state->U[SIDESLIP_U_beta_inertia];
+    const float C_slip_U_stiffness_rear = 57.29578F * state->U[SIDESLIP_U_beta_stiffness_rear];
+    const float C_slip_U_grip = 57.29578F * state->U[SIDESLIP_U_beta_grip];
+    const float C_slip_U_yaw_rate_bias = 57.29578F * state->U[SIDESLIP_U_beta_yaw_rate_bias];
+    const float C_slip_U_lateral_bias = 57.29578F * state->U[SIDESLIP_U_beta_lateral_bias];
+    const float variance_slip = (57.29578F * state->D[SIDESLIP_X_beta] * 57.29578F)
+        + (state->D[SIDESLIP_X_r] * C_slip_U_r * C_slip_U_r)
+        + (state->D[SIDESLIP_X_mass] * C_slip_U_mass * C_slip_U_mass)
+        + (state->D[SIDESLIP_X_inertia] * C_slip_U_inertia * C_slip_U_inertia)
+        + (state->D[SIDESLIP_X_stiffness_rear] * C_slip_U_stiffness_rear * C_slip_U_stiffness_rear)
+        + (state->D[SIDESLIP_X_grip] * C_slip_U_grip * C_slip_U_grip)
+        + (state->D[SIDESLIP_X_yaw_rate_bias] * C_slip_U_yaw_rate_bias * C_slip_U_yaw_rate_bias)
+        + (state->D[SIDESLIP_X_lateral_bias] * C_slip_U_lateral_bias * C_slip_U_lateral_bias);
+    work->unsure = !(variance_slip < sideslip_variance_limit_slip);
+}
+
+/* Count the samples since a start, a lost value or an excursion. */
+static void sideslip_count_samples(sideslip_state *state, sideslip_work *work)
+{
+    const int32_t settled_now = work->healthy ? state->settled : 0;
+    work->warming = settled_now < sideslip_warm_up;
+    work->alarmed = state->alarm > 0;
+    const int32_t settled_next_part = ((settled_now > sideslip_recovery) ? settled_now : sideslip_recovery)
+        - sideslip_recovery;
+    const int32_t settled_next_part_2 = sideslip_warm_up - 1;
+    state->settled = work->lost ? settled_next_part
+        : (1 + ((settled_now < settled_next_part_2) ? settled_now : settled_next_part_2));
+    state->alarm = work->outside ? sideslip_recovery : (((state->alarm > 1) ? state->alarm : 1) - 1);
+}
+
+/* Keep each estimate within its bounds. */
+static void sideslip_bound_estimates(sideslip_work *work)
+{
+    const bool slip_part = work->target[SIDESLIP_Z_slip] > sideslip_slip_bounds[0];
+    const bool slip_part_2 = work->target[SIDESLIP_Z_slip] < sideslip_slip_bounds[1];
+    work->slip = slip_part ? (slip_part_2 ? work->target[SIDESLIP_Z_slip] : sideslip_slip_bounds[1])
+        : sideslip_slip_bounds[0];
+    work->slip_at_bound = !(slip_part && slip_part_2);
 }
 
 void sideslip_init(sideslip_state *state)
@@ -216,824 +1427,53 @@ void sideslip_init(sideslip_state *state)
     sideslip_fn_put(&state->lateral_last, 0.0F);
     sideslip_fn_put(&state->steering_last, 0.0F);
     sideslip_fn_put(&state->speed_last, 0.0F);
-    sideslip_fn_put(&state->running, 0.0F);
-    sideslip_fn_put(&state->x_beta, 0.0F);
-    sideslip_fn_put(&state->x_r, 0.0F);
-    sideslip_fn_put(&state->x_mass, 0.0F);
-    sideslip_fn_put(&state->x_inertia, 0.0F);
-    sideslip_fn_put(&state->x_stiffness_rear, 0.0F);
-    sideslip_fn_put(&state->x_grip, 0.0F);
-    sideslip_fn_put(&state->x_yaw_rate_bias, 0.0F);
-    sideslip_fn_put(&state->x_lateral_bias, 0.0F);
-    sideslip_fn_put(&state->D_beta, 0.0F);
-    sideslip_fn_put(&state->D_r, 0.0F);
-    sideslip_fn_put(&state->D_mass, 0.0F);
-    sideslip_fn_put(&state->D_inertia, 0.0F);
-    sideslip_fn_put(&state->D_stiffness_rear, 0.0F);
-    sideslip_fn_put(&state->D_grip, 0.0F);
-    sideslip_fn_put(&state->D_yaw_rate_bias, 0.0F);
-    sideslip_fn_put(&state->D_lateral_bias, 0.0F);
-    sideslip_fn_put(&state->U_beta_r, 0.0F);
-    sideslip_fn_put(&state->U_beta_mass, 0.0F);
-    sideslip_fn_put(&state->U_r_mass, 0.0F);
-    sideslip_fn_put(&state->U_beta_inertia, 0.0F);
-    sideslip_fn_put(&state->U_r_inertia, 0.0F);
-    sideslip_fn_put(&state->U_mass_inertia, 0.0F);
-    sideslip_fn_put(&state->U_beta_stiffness_rear, 0.0F);
-    sideslip_fn_put(&state->U_r_stiffness_rear, 0.0F);
-    sideslip_fn_put(&state->U_mass_stiffness_rear, 0.0F);
-    sideslip_fn_put(&state->U_inertia_stiffness_rear, 0.0F);
-    sideslip_fn_put(&state->U_beta_grip, 0.0F);
-    sideslip_fn_put(&state->U_r_grip, 0.0F);
-    sideslip_fn_put(&state->U_mass_grip, 0.0F);
-    sideslip_fn_put(&state->U_inertia_grip, 0.0F);
-    sideslip_fn_put(&state->U_stiffness_rear_grip, 0.0F);
-    sideslip_fn_put(&state->U_beta_yaw_rate_bias, 0.0F);
-    sideslip_fn_put(&state->U_r_yaw_rate_bias, 0.0F);
-    sideslip_fn_put(&state->U_mass_yaw_rate_bias, 0.0F);
-    sideslip_fn_put(&state->U_inertia_yaw_rate_bias, 0.0F);
-    sideslip_fn_put(&state->U_stiffness_rear_yaw_rate_bias, 0.0F);
-    sideslip_fn_put(&state->U_grip_yaw_rate_bias, 0.0F);
-    sideslip_fn_put(&state->U_beta_lateral_bias, 0.0F);
-    sideslip_fn_put(&state->U_r_lateral_bias, 0.0F);
-    sideslip_fn_put(&state->U_mass_lateral_bias, 0.0F);
-    sideslip_fn_put(&state->U_inertia_lateral_bias, 0.0F);
-    sideslip_fn_put(&state->U_stiffness_rear_lateral_bias, 0.0F);
-    sideslip_fn_put(&state->U_grip_lateral_bias, 0.0F);
-    sideslip_fn_put(&state->U_yaw_rate_bias_lateral_bias, 0.0F);
-    sideslip_fn_put(&state->steering_before, 0.0F);
-    sideslip_fn_put(&state->speed_before, 0.0F);
-    sideslip_fn_put(&state->yaw_rate_surprise, 0.0F);
-    sideslip_fn_put(&state->lateral_surprise, 0.0F);
-    sideslip_fn_put(&state->settled, 0.0F);
-    sideslip_fn_put(&state->alarm, 0.0F);
+    state->age = 0;
+    for (int32_t i = 0; i < 8; i++) {
+        sideslip_fn_put(&state->x[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 8; i++) {
+        sideslip_fn_put(&state->D[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 28; i++) {
+        sideslip_fn_put(&state->U[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 2; i++) {
+        sideslip_fn_put(&state->last_input[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 2; i++) {
+        sideslip_fn_put(&state->running_mean[i], 0.0F);
+    }
+    state->settled = 0;
+    state->alarm = 0;
 }
 
 sideslip_status sideslip_step(sideslip_state *state, const sideslip_sensors *sensors, sideslip_estimates *estimates)
 {
     sideslip_status status = SIDESLIP_VALID;
 
-    /* Check yaw_rate, and hold its last usable value */
-    const bool yaw_rate_finite = sideslip_fn_abs(sensors->yaw_rate) <= FLT_MAX;
-    const bool yaw_rate_inside = (sideslip_yaw_rate_envelope[0] <= sensors->yaw_rate) && (sensors->yaw_rate <= sideslip_yaw_rate_envelope[1]);
-    const bool yaw_rate_usable = (sideslip_yaw_rate_plausible[0] <= sensors->yaw_rate) && (sensors->yaw_rate <= sideslip_yaw_rate_plausible[1]);
-    const float yaw_rate_held = yaw_rate_usable ? sensors->yaw_rate : state->yaw_rate_last;
-    state->yaw_rate_last = yaw_rate_held;
+    sideslip_work work;
 
-    /* Check lateral, and hold its last usable value */
-    const bool lateral_finite = sideslip_fn_abs(sensors->lateral) <= FLT_MAX;
-    const bool lateral_inside = (sideslip_lateral_envelope[0] <= sensors->lateral) && (sensors->lateral <= sideslip_lateral_envelope[1]);
-    const bool lateral_usable = (sideslip_lateral_plausible[0] <= sensors->lateral) && (sensors->lateral <= sideslip_lateral_plausible[1]);
-    const float lateral_held = lateral_usable ? sensors->lateral : state->lateral_last;
-    state->lateral_last = lateral_held;
-
-    /* Check steering, and hold its last usable value */
-    const bool steering_finite = sideslip_fn_abs(sensors->steering) <= FLT_MAX;
-    const bool steering_inside = (sideslip_steering_envelope[0] <= sensors->steering) && (sensors->steering <= sideslip_steering_envelope[1]);
-    const bool steering_usable = (sideslip_steering_plausible[0] <= sensors->steering) && (sensors->steering <= sideslip_steering_plausible[1]);
-    const float steering_held = steering_usable ? sensors->steering : state->steering_last;
-    state->steering_last = steering_held;
-
-    /* Check speed, and hold its last usable value */
-    const bool speed_finite = sideslip_fn_abs(sensors->speed) <= FLT_MAX;
-    const bool speed_inside = (sideslip_speed_envelope[0] <= sensors->speed) && (sensors->speed <= sideslip_speed_envelope[1]);
-    const bool speed_usable = (sideslip_speed_plausible[0] <= sensors->speed) && (sensors->speed <= sideslip_speed_plausible[1]);
-    const float speed_held = speed_usable ? sensors->speed : (23.049187F + state->speed_last);
-    const float speed_last_next = speed_held - 23.049187F;
-    state->speed_last = speed_last_next;
-    const bool outside_part = (lateral_finite && (!lateral_inside)) || (speed_finite && (!speed_inside));
-    const bool outside = (outside_part || (steering_finite && (!steering_inside))) || (yaw_rate_finite && (!yaw_rate_inside));
-    const bool lost_part = ((!lateral_usable) || (!speed_usable)) || (!steering_usable);
-    const bool lost = lost_part || (!yaw_rate_usable);
-
-    /* Start from the prior after a reset or a divergence */
-    const bool is_running = state->running > 0.0F;
-    const float x_beta_now = is_running ? state->x_beta : (-8.6378204e-05F);
-    const float x_r_now = is_running ? state->x_r : 0.0004835006F;
-    const float x_mass_now = is_running ? state->x_mass : 0.0F;
-    const float x_inertia_now = is_running ? state->x_inertia : 0.0F;
-    const float x_stiffness_rear_now = is_running ? state->x_stiffness_rear : 0.0F;
-    const float x_grip_now = is_running ? state->x_grip : 0.0F;
-    const float x_yaw_rate_bias_now = is_running ? state->x_yaw_rate_bias : 0.0F;
-    const float x_lateral_bias_now = is_running ? state->x_lateral_bias : 0.0F;
-    const float D_beta_now = is_running ? state->D_beta : sideslip_prior_variance_beta;
-    const float D_r_now = is_running ? state->D_r : sideslip_prior_variance_r;
-    const float D_mass_now = is_running ? state->D_mass : sideslip_prior_variance_mass;
-    const float D_inertia_now = is_running ? state->D_inertia : sideslip_prior_variance_inertia;
-    const float D_stiffness_rear_now = is_running ? state->D_stiffness_rear : sideslip_prior_variance_stiffness_rear;
-    const float D_grip_now = is_running ? state->D_grip : sideslip_prior_variance_grip;
-    const float D_yaw_rate_bias_now = is_running ? state->D_yaw_rate_bias : sideslip_prior_variance_yaw_rate_bias;
-    const float D_lateral_bias_now = is_running ? state->D_lateral_bias : sideslip_prior_variance_lateral_bias;
-    const float U_beta_r_now = is_running ? state->U_beta_r : 0.0F;
-    const float U_beta_mass_now = is_running ? state->U_beta_mass : 0.0F;
-    const float U_r_mass_now = is_running ? state->U_r_mass : 0.0F;
-    const float U_beta_inertia_now = is_running ? state->U_beta_inertia : 0.0F;
-    const float U_r_inertia_now = is_running ? state->U_r_inertia : 0.0F;
-    const float U_mass_inertia_now = is_running ? state->U_mass_inertia : 0.40694073F;
-    const float U_beta_stiffness_rear_now = is_running ? state->U_beta_stiffness_rear : 0.0F;
-    const float U_r_stiffness_rear_now = is_running ? state->U_r_stiffness_rear : 0.0F;
-    const float U_mass_stiffness_rear_now = is_running ? state->U_mass_stiffness_rear : 88.28914F;
-    const float U_inertia_stiffness_rear_now = is_running ? state->U_inertia_stiffness_rear : 141.38625F;
-    const float U_beta_grip_now = is_running ? state->U_beta_grip : 0.0F;
-    const float U_r_grip_now = is_running ? state->U_r_grip : 0.0F;
-    const float U_mass_grip_now = is_running ? state->U_mass_grip : 749.1427F;
-    const float U_inertia_grip_now = is_running ? state->U_inertia_grip : 1199.6772F;
-    const float U_stiffness_rear_grip_now = is_running ? state->U_stiffness_rear_grip : 3.1126199F;
-    const float U_beta_yaw_rate_bias_now = is_running ? state->U_beta_yaw_rate_bias : 0.0F;
-    const float U_r_yaw_rate_bias_now = is_running ? state->U_r_yaw_rate_bias : 0.0F;
-    const float U_mass_yaw_rate_bias_now = is_running ? state->U_mass_yaw_rate_bias : (-2.5595589F);
-    const float U_inertia_yaw_rate_bias_now = is_running ? state->U_inertia_yaw_rate_bias : (-4.0988784F);
-    const float U_stiffness_rear_yaw_rate_bias_now = is_running ? state->U_stiffness_rear_yaw_rate_bias : (-0.010634734F);
-    const float U_grip_yaw_rate_bias_now = is_running ? state->U_grip_yaw_rate_bias : (-0.0014200968F);
-    const float U_beta_lateral_bias_now = is_running ? state->U_beta_lateral_bias : 0.0F;
-    const float U_r_lateral_bias_now = is_running ? state->U_r_lateral_bias : 0.0F;
-    const float U_mass_lateral_bias_now = is_running ? state->U_mass_lateral_bias : (-0.5090748F);
-    const float U_inertia_lateral_bias_now = is_running ? state->U_inertia_lateral_bias : (-0.8152325F);
-    const float U_stiffness_rear_lateral_bias_now = is_running ? state->U_stiffness_rear_lateral_bias : (-0.0021151595F);
-    const float U_grip_lateral_bias_now = is_running ? state->U_grip_lateral_bias : (-0.00028244537F);
-    const float U_yaw_rate_bias_lateral_bias_now = is_running ? state->U_yaw_rate_bias_lateral_bias : 3.8064396e-10F;
-    const float steering_before_now = is_running ? state->steering_before : steering_held;
-    state->steering_before = steering_held;
-    const float speed_before_now = is_running ? state->speed_before : speed_held;
-    state->speed_before = speed_held;
-    const float steering_variance = steering_usable ? sideslip_noise_variance_steering : 2.9620166F;
-    const float speed_variance = speed_usable ? sideslip_noise_variance_speed : 734.1723F;
-
-    /* Predict over one sample, with 1 linearly implicit trapezoid step */
-    const float mass = 1500.0F + x_mass_now;
-    const float inertia = 2500.0F + x_inertia_now;
-    const float stiffness_rear = 100000.0F + (16384.0F * x_stiffness_rear_now);
-    const float grip = 0.9F + x_grip_now;
-    const float change_part = ((sideslip_rear * x_r_now) / speed_before_now) - x_beta_now;
-    const float change_part_2 = stiffness_rear * change_part;
-    const float change_part_3 = (0.00013888889F * change_part_2) / grip;
-    const float change_part_4 = 1.0F + (change_part_3 * change_part_3);
-    const float change_part_5 = sideslip_fn_sqrt(change_part_4);
-    const float change_part_6 = sideslip_front * x_r_now;
-    const float change_part_7 = (0.06666667F * steering_before_now) - (change_part_6 / speed_before_now);
-    const float change_part_8 = change_part_7 - x_beta_now;
-    const float change_part_9 = (9.756098F * change_part_8) / grip;
-    const float change_part_10 = 1.0F + (change_part_9 * change_part_9);
-    const float change_part_11 = sideslip_fn_sqrt(change_part_10);
-    const float change_part_12 = (change_part_2 / change_part_5) + ((80000.0F * change_part_8) / change_part_11);
-    const float change_part_13 = 0.01F * change_part_12;
-    const float change_part_14 = speed_before_now * mass;
-    const float change = (change_part_13 / change_part_14) - (0.01F * x_r_now);
-    const float change_2_part = sideslip_rear * change_part;
-    const float change_2_part_2 = (80000.0F * (sideslip_front * change_part_8)) / change_part_11;
-    const float change_2_part_3 = change_2_part_2 - ((stiffness_rear * change_2_part) / change_part_5);
-    const float change_2_part_4 = 0.01F * change_2_part_3;
-    const float change_2 = change_2_part_4 / inertia;
-    const float slope_part = change_part_10 * change_part_11;
-    const float slope_part_2 = change_part_8 * change_part_9;
-    const float slope_part_3 = grip * slope_part;
-    const float slope_part_4 = change_part_4 * change_part_5;
-    const float slope_part_5 = stiffness_rear * stiffness_rear;
-    const float slope_part_6 = change_part_3 * (change_part * slope_part_5);
-    const float slope_part_7 = grip * slope_part_4;
-    const float slope_part_8 = ((780487.8F * slope_part_2) / slope_part_3) - (stiffness_rear / change_part_5);
-    const float slope_part_9 = ((0.00013888889F * slope_part_6) / slope_part_7) + slope_part_8;
-    const float slope = (0.01F * (slope_part_9 - (80000.0F / change_part_11))) / change_part_14;
-    const float slope_2_part = sideslip_rear * stiffness_rear;
-    const float slope_2_part_2 = speed_before_now * change_part_5;
-    const float slope_2_part_3 = sideslip_front * slope_part_2;
-    const float slope_2_part_4 = 780487.8F * slope_2_part_3;
-    const float slope_2_part_5 = speed_before_now * slope_part_3;
-    const float slope_2_part_6 = sideslip_rear * slope_part_6;
-    const float slope_2_part_7 = 0.00013888889F * slope_2_part_6;
-    const float slope_2_part_8 = speed_before_now * slope_part_7;
-    const float slope_2_part_9 = 80000.0F * sideslip_front;
-    const float slope_2_part_10 = speed_before_now * change_part_11;
-    const float slope_2_part_11 = (slope_2_part / slope_2_part_2) + (slope_2_part_4 / slope_2_part_5);
-    const float slope_2_part_12 = (slope_2_part_11 - (slope_2_part_7 / slope_2_part_8)) - (slope_2_part_9 / slope_2_part_10);
-    const float slope_2 = ((0.01F * slope_2_part_12) / change_part_14) - 0.01F;
-    const float slope_3_part = mass * mass;
-    const float slope_3_part_2 = change_part_13 / (speed_before_now * slope_3_part);
-    const float slope_3 = -slope_3_part_2;
-    const float slope_4_part = change_part * change_part;
-    const float slope_4_part_2 = change_part_3 * slope_4_part;
-    const float slope_4_part_3 = (0.00013888889F * (stiffness_rear * slope_4_part_2)) / slope_part_7;
-    const float slope_4 = (0.01F * ((change_part / change_part_5) - slope_4_part_3)) / change_part_14;
-    const float slope_5_part = grip * grip;
-    const float slope_5_part_2 = change_part_3 * (slope_part_5 * slope_4_part);
-    const float slope_5_part_3 = slope_part_4 * slope_5_part;
-    const float slope_5_part_4 = change_part_9 * (change_part_8 * change_part_8);
-    const float slope_5_part_5 = slope_part * slope_5_part;
-    const float slope_5_part_6 = ((0.00013888889F * slope_5_part_2) / slope_5_part_3) + ((780487.8F * slope_5_part_4) / slope_5_part_5);
-    const float slope_5 = (0.01F * slope_5_part_6) / change_part_14;
-    const float slope_6_part = (5333.3335F / change_part_11) - ((52032.52F * slope_part_2) / slope_part_3);
-    const float slope_6 = (0.01F * slope_6_part) / change_part_14;
-    const float slope_7_part = speed_before_now * speed_before_now;
-    const float slope_7_part_2 = change_part_5 * slope_7_part;
-    const float slope_7_part_3 = slope_part_3 * slope_7_part;
-    const float slope_7_part_4 = (780487.8F * (x_r_now * slope_2_part_3)) / slope_7_part_3;
-    const float slope_7_part_5 = slope_part_7 * slope_7_part;
-    const float slope_7_part_6 = (0.00013888889F * (x_r_now * slope_2_part_6)) / slope_7_part_5;
-    const float slope_7_part_7 = change_part_11 * slope_7_part;
-    const float slope_7_part_8 = (-((x_r_now * slope_2_part) / slope_7_part_2)) - slope_7_part_4;
-    const float slope_7_part_9 = ((80000.0F * change_part_6) / slope_7_part_7) + (slope_7_part_6 + slope_7_part_8);
-    const float slope_7 = ((0.01F * slope_7_part_9) / change_part_14) - (change_part_13 / (mass * slope_7_part));
-    const float slope_8_part = (slope_2_part / change_part_5) + (slope_2_part_4 / slope_part_3);
-    const float slope_8_part_2 = (slope_8_part - (slope_2_part_7 / slope_part_7)) - (slope_2_part_9 / change_part_11);
-    const float slope_8 = (0.01F * slope_8_part_2) / inertia;
-    const float slope_9_part = sideslip_rear * sideslip_rear;
-    const float slope_9_part_2 = stiffness_rear * slope_9_part;
-    const float slope_9_part_3 = sideslip_front * sideslip_front;
-    const float slope_9_part_4 = change_part_9 * (change_part_8 * slope_9_part_3);
-    const float slope_9_part_5 = change_part_3 * (change_part * (slope_part_5 * slope_9_part));
-    const float slope_9_part_6 = ((780487.8F * slope_9_part_4) / slope_2_part_5) - (slope_9_part_2 / slope_2_part_2);
-    const float slope_9_part_7 = ((0.00013888889F * slope_9_part_5) / slope_2_part_8) + slope_9_part_6;
-    const float slope_9_part_8 = slope_9_part_7 - ((80000.0F * slope_9_part_3) / slope_2_part_10);
-    const float slope_9 = (0.01F * slope_9_part_8) / inertia;
-    const float slope_11_part = 0.00013888889F * (stiffness_rear * (sideslip_rear * slope_4_part_2));
-    const float slope_11_part_2 = (slope_11_part / slope_part_7) - (change_2_part / change_part_5);
-    const float slope_11 = (0.01F * slope_11_part_2) / inertia;
-    const float slope_12_part = (0.00013888889F * (sideslip_rear * slope_5_part_2)) / slope_5_part_3;
-    const float slope_12_part_2 = (780487.8F * (sideslip_front * slope_5_part_4)) / slope_5_part_5;
-    const float slope_12 = (0.01F * (slope_12_part_2 - slope_12_part)) / inertia;
-    const float slope_13_part = ((5333.3335F * sideslip_front) / change_part_11) - ((52032.52F * slope_2_part_3) / slope_part_3);
-    const float slope_13 = (0.01F * slope_13_part) / inertia;
-    const float slope_14_part = (780487.8F * (x_r_now * slope_9_part_4)) / slope_7_part_3;
-    const float slope_14_part_2 = (0.00013888889F * (x_r_now * slope_9_part_5)) / slope_7_part_5;
-    const float slope_14_part_3 = ((x_r_now * slope_9_part_2) / slope_7_part_2) - slope_14_part;
-    const float slope_14_part_4 = ((80000.0F * (x_r_now * slope_9_part_3)) / slope_7_part_7) + (slope_14_part_3 - slope_14_part_2);
-    const float slope_14 = (0.01F * slope_14_part_4) / inertia;
-    const float weight = 1.0F - (0.5F * slope);
-    const float weight_2_part = 0.5F * slope_2;
-    const float weight_4 = 1.0F - (0.5F * slope_9);
-    const float lower_part = (0.5F * slope_8) / weight;
-    const float upper = weight_4 - (weight_2_part * lower_part);
-    const float forward = change_2 + (change * lower_part);
-    const float solved = forward / upper;
-    const float backward = change + (weight_2_part * solved);
-    const float solved_2 = backward / weight;
-    const float forward_2 = slope_8 + (slope * lower_part);
-    const float solved_3 = forward_2 / upper;
-    const float backward_2 = slope + (weight_2_part * solved_3);
-    const float solved_4 = backward_2 / weight;
-    const float forward_3 = slope_9 + (slope_2 * lower_part);
-    const float solved_5 = forward_3 / upper;
-    const float backward_3 = slope_2 + (weight_2_part * solved_5);
-    const float solved_6 = backward_3 / weight;
-    const float solved_7_part = (slope_3_part_2 * lower_part) / upper;
-    const float backward_4 = slope_3 - (weight_2_part * solved_7_part);
-    const float solved_8 = backward_4 / weight;
-    const float solved_9_part = (change_2_part_4 / (inertia * inertia)) / upper;
-    const float solved_10_part = (weight_2_part * solved_9_part) / weight;
-    const float forward_5 = slope_11 + (slope_4 * lower_part);
-    const float solved_11 = forward_5 / upper;
-    const float backward_6 = slope_4 + (weight_2_part * solved_11);
-    const float solved_12 = backward_6 / weight;
-    const float forward_6 = slope_12 + (slope_5 * lower_part);
-    const float solved_13 = forward_6 / upper;
-    const float backward_7 = slope_5 + (weight_2_part * solved_13);
-    const float solved_14 = backward_7 / weight;
-    const float forward_7 = slope_13 + (slope_6 * lower_part);
-    const float solved_15 = forward_7 / upper;
-    const float backward_8 = slope_6 + (weight_2_part * solved_15);
-    const float solved_16 = backward_8 / weight;
-    const float forward_8 = slope_14 + (slope_7 * lower_part);
-    const float solved_17 = forward_8 / upper;
-    const float backward_9 = slope_7 + (weight_2_part * solved_17);
-    const float solved_18 = backward_9 / weight;
-    const float F = 1.0F + solved_4;
-    const float F_2 = 1.0F + solved_5;
-    const float F_3 = 16384.0F * solved_12;
-    const float F_4 = 16384.0F * solved_11;
-    const float beta_prior = x_beta_now + solved_2;
-    const float r_prior = x_r_now + solved;
-
-    /* Propagate the covariance U D U' */
-    const float FU = solved_6 + (U_beta_r_now * F);
-    const float FU_2 = (U_beta_mass_now * F) + (solved_8 + (U_r_mass_now * solved_6));
-    const float FU_3_part = (U_mass_inertia_now * solved_8) + (U_r_inertia_now * solved_6);
-    const float FU_3 = (U_beta_inertia_now * F) + (FU_3_part - solved_10_part);
-    const float FU_4_part = (U_mass_stiffness_rear_now * solved_8) - (U_inertia_stiffness_rear_now * solved_10_part);
-    const float FU_4 = (U_beta_stiffness_rear_now * F) + (F_3 + ((U_r_stiffness_rear_now * solved_6) + FU_4_part));
-    const float FU_5_part = (U_stiffness_rear_grip_now * F_3) - (U_inertia_grip_now * solved_10_part);
-    const float FU_5_part_2 = (U_r_grip_now * solved_6) + ((U_mass_grip_now * solved_8) + FU_5_part);
-    const float FU_5 = (U_beta_grip_now * F) + (solved_14 + FU_5_part_2);
-    const float FU_6_part = (U_stiffness_rear_yaw_rate_bias_now * F_3) + (U_grip_yaw_rate_bias_now * solved_14);
-    const float FU_6_part_2 = FU_6_part - (U_inertia_yaw_rate_bias_now * solved_10_part);
-    const float FU_6_part_3 = (U_r_yaw_rate_bias_now * solved_6) + ((U_mass_yaw_rate_bias_now * solved_8) + FU_6_part_2);
-    const float FU_6 = (U_beta_yaw_rate_bias_now * F) + FU_6_part_3;
-    const float FU_7_part = (U_stiffness_rear_lateral_bias_now * F_3) + (U_grip_lateral_bias_now * solved_14);
-    const float FU_7_part_2 = FU_7_part - (U_inertia_lateral_bias_now * solved_10_part);
-    const float FU_7_part_3 = (U_r_lateral_bias_now * solved_6) + ((U_mass_lateral_bias_now * solved_8) + FU_7_part_2);
-    const float FU_7 = (U_beta_lateral_bias_now * F) + FU_7_part_3;
-    const float FU_8 = F_2 + (U_beta_r_now * solved_3);
-    const float FU_9 = (U_r_mass_now * F_2) + ((U_beta_mass_now * solved_3) - solved_7_part);
-    const float FU_10_part = (U_beta_inertia_now * solved_3) - (U_mass_inertia_now * solved_7_part);
-    const float FU_10 = (U_r_inertia_now * F_2) + (FU_10_part - solved_9_part);
-    const float FU_11_part = (U_beta_stiffness_rear_now * solved_3) - (U_inertia_stiffness_rear_now * solved_9_part);
-    const float FU_11_part_2 = F_4 + (FU_11_part - (U_mass_stiffness_rear_now * solved_7_part));
-    const float FU_11 = (U_r_stiffness_rear_now * F_2) + FU_11_part_2;
-    const float FU_12_part = (U_stiffness_rear_grip_now * F_4) + (U_beta_grip_now * solved_3);
-    const float FU_12_part_2 = (FU_12_part - (U_inertia_grip_now * solved_9_part)) - (U_mass_grip_now * solved_7_part);
-    const float FU_12 = (U_r_grip_now * F_2) + (solved_13 + FU_12_part_2);
-    const float FU_13_part = (U_stiffness_rear_yaw_rate_bias_now * F_4) + (U_beta_yaw_rate_bias_now * solved_3);
-    const float FU_13_part_2 = ((U_grip_yaw_rate_bias_now * solved_13) + FU_13_part) - (U_inertia_yaw_rate_bias_now * solved_9_part);
-    const float FU_13_part_3 = FU_13_part_2 - (U_mass_yaw_rate_bias_now * solved_7_part);
-    const float FU_13 = (U_r_yaw_rate_bias_now * F_2) + FU_13_part_3;
-    const float FU_14_part = (U_stiffness_rear_lateral_bias_now * F_4) + (U_beta_lateral_bias_now * solved_3);
-    const float FU_14_part_2 = ((U_grip_lateral_bias_now * solved_13) + FU_14_part) - (U_inertia_lateral_bias_now * solved_9_part);
-    const float FU_14 = (U_r_lateral_bias_now * F_2) + (FU_14_part_2 - (U_mass_lateral_bias_now * solved_7_part));
-    const float weighted = D_beta_now * solved_3;
-    const float weighted_2 = D_r_now * FU_8;
-    const float weighted_3 = steering_variance * solved_15;
-    const float weighted_4 = speed_variance * solved_17;
-    const float r_variance_part = (solved_17 * weighted_4) + ((FU_8 * weighted_2) + (solved_15 * weighted_3));
-    const float r_variance_part_2 = sideslip_process_variance_r + ((solved_3 * weighted) + r_variance_part);
-    const float r_variance = 1.0209806e-16F + r_variance_part_2;
-    const float D_r_prior = (r_variance < 1.0209806F) ? r_variance : 1.0209806F;
-    const float U_beta_r_prior_part = (solved_18 * weighted_4) + ((FU * weighted_2) + (solved_16 * weighted_3));
-    const float U_beta_r_prior = ((F * weighted) + U_beta_r_prior_part) / r_variance;
-    const float rest = F - (solved_3 * U_beta_r_prior);
-    const float rest_2 = FU - (FU_8 * U_beta_r_prior);
-    const float rest_3 = solved_16 - (solved_15 * U_beta_r_prior);
-    const float rest_4 = solved_18 - (solved_17 * U_beta_r_prior);
-    const float weighted_5 = D_beta_now * rest;
-    const float weighted_6 = D_r_now * rest_2;
-    const float weighted_7 = steering_variance * rest_3;
-    const float weighted_8 = speed_variance * rest_4;
-    const float beta_variance_part = U_beta_r_prior * (sideslip_process_variance_r * U_beta_r_prior);
-    const float beta_variance_part_2 = (rest_3 * weighted_7) + ((rest * weighted_5) + (rest_2 * weighted_6));
-    const float beta_variance_part_3 = beta_variance_part + ((rest_4 * weighted_8) + beta_variance_part_2);
-    const float beta_variance = 7.855126e-19F + (sideslip_process_variance_beta + beta_variance_part_3);
-    const float D_beta_prior = (beta_variance < 0.007855126F) ? beta_variance : 0.007855126F;
-    const float D_mass_prior_free = sideslip_process_variance_mass + D_mass_now;
-    const float D_mass_prior = (D_mass_prior_free < sideslip_prior_variance_mass) ? D_mass_prior_free : sideslip_prior_variance_mass;
-    const float D_inertia_prior_free = sideslip_process_variance_inertia + D_inertia_now;
-    const float D_inertia_prior = (D_inertia_prior_free < sideslip_prior_variance_inertia) ? D_inertia_prior_free : sideslip_prior_variance_inertia;
-    const float D_stiffness_rear_prior_free = sideslip_process_variance_stiffness_rear + D_stiffness_rear_now;
-    const bool D_stiffness_rear_prior_part = D_stiffness_rear_prior_free < sideslip_prior_variance_stiffness_rear;
-    const float D_stiffness_rear_prior = D_stiffness_rear_prior_part ? D_stiffness_rear_prior_free : sideslip_prior_variance_stiffness_rear;
-    const float D_grip_prior_free = sideslip_process_variance_grip + D_grip_now;
-    const float D_grip_prior = (D_grip_prior_free < sideslip_prior_variance_grip) ? D_grip_prior_free : sideslip_prior_variance_grip;
-    const float D_yaw_rate_bias_prior_free = sideslip_process_variance_yaw_rate_bias + D_yaw_rate_bias_now;
-    const bool D_yaw_rate_bias_prior_part = D_yaw_rate_bias_prior_free < sideslip_prior_variance_yaw_rate_bias;
-    const float D_yaw_rate_bias_prior = D_yaw_rate_bias_prior_part ? D_yaw_rate_bias_prior_free : sideslip_prior_variance_yaw_rate_bias;
-    const float D_lateral_bias_prior_free = sideslip_process_variance_lateral_bias + D_lateral_bias_now;
-    const bool D_lateral_bias_prior_part = D_lateral_bias_prior_free < sideslip_prior_variance_lateral_bias;
-    const float D_lateral_bias_prior = D_lateral_bias_prior_part ? D_lateral_bias_prior_free : sideslip_prior_variance_lateral_bias;
-
-    /* Predict the readings */
-    const float H_part = sideslip_rear * r_prior;
-    const float H_part_2 = (H_part / speed_held) - beta_prior;
-    const float H_part_3 = stiffness_rear * H_part_2;
-    const float H_part_4 = (0.00013888889F * H_part_3) / grip;
-    const float H_part_5 = 1.0F + (H_part_4 * H_part_4);
-    const float H_part_6 = sideslip_fn_sqrt(H_part_5);
-    const float H_part_7 = sideslip_front * r_prior;
-    const float H_part_8 = ((0.06666667F * steering_held) - (H_part_7 / speed_held)) - beta_prior;
-    const float H_part_9 = (9.756098F * H_part_8) / grip;
-    const float H_part_10 = 1.0F + (H_part_9 * H_part_9);
-    const float H_part_11 = sideslip_fn_sqrt(H_part_10);
-    const float H_part_12 = H_part_10 * H_part_11;
-    const float H_part_13 = H_part_8 * H_part_9;
-    const float H_part_14 = grip * H_part_12;
-    const float H_part_15 = H_part_5 * H_part_6;
-    const float H_part_16 = H_part_4 * (slope_part_5 * H_part_2);
-    const float H_part_17 = grip * H_part_15;
-    const float H_part_18 = ((780487.8F * H_part_13) / H_part_14) - (stiffness_rear / H_part_6);
-    const float H_part_19 = (((0.00013888889F * H_part_16) / H_part_17) + H_part_18) - (80000.0F / H_part_11);
-    const float H = H_part_19 / mass;
-    const float H_2_part = sideslip_front * H_part_13;
-    const float H_2_part_2 = (0.00013888889F * (sideslip_rear * H_part_16)) / (speed_held * H_part_17);
-    const float H_2_part_3 = (slope_2_part / (speed_held * H_part_6)) + ((780487.8F * H_2_part) / (speed_held * H_part_14));
-    const float H_2_part_4 = (H_2_part_3 - H_2_part_2) - (slope_2_part_9 / (speed_held * H_part_11));
-    const float H_2 = H_2_part_4 / mass;
-    const float H_3_part = (H_part_3 / H_part_6) + ((80000.0F * H_part_8) / H_part_11);
-    const float H_3_part_2 = H_3_part / slope_3_part;
-    const float H_4_part = H_part_2 * H_part_2;
-    const float H_4_part_2 = 0.00013888889F * (stiffness_rear * (H_part_4 * H_4_part));
-    const float H_4_part_3 = 16384.0F * ((H_part_2 / H_part_6) - (H_4_part_2 / H_part_17));
-    const float H_4 = H_4_part_3 / mass;
-    const float H_5_part = (0.00013888889F * (H_part_4 * (slope_part_5 * H_4_part))) / (slope_5_part * H_part_15);
-    const float H_5_part_2 = (780487.8F * (H_part_9 * (H_part_8 * H_part_8))) / (slope_5_part * H_part_12);
-    const float H_5 = (H_5_part + H_5_part_2) / mass;
-    const float H_6_part = (5333.3335F / H_part_11) - ((52032.52F * H_part_13) / H_part_14);
-    const float H_6 = H_6_part / mass;
-    const float H_7_part = speed_held * speed_held;
-    const float H_7_part_2 = (780487.8F * (r_prior * H_2_part)) / (H_part_14 * H_7_part);
-    const float H_7_part_3 = (0.00013888889F * (sideslip_rear * (r_prior * H_part_16))) / (H_part_17 * H_7_part);
-    const float H_7_part_4 = (-((stiffness_rear * H_part) / (H_part_6 * H_7_part))) - H_7_part_2;
-    const float H_7_part_5 = ((80000.0F * H_part_7) / (H_part_11 * H_7_part)) + (H_7_part_3 + H_7_part_4);
-    const float H_7 = H_7_part_5 / mass;
-    const float predicted = x_yaw_rate_bias_now + r_prior;
-    const float predicted_2 = x_lateral_bias_now + (H_3_part / mass);
-
-    /* Correct with yaw_rate */
-    const float yaw_rate_error = yaw_rate_held - predicted;
-    const float HU = 1.0F + FU_13;
-    const float HU_2 = U_yaw_rate_bias_lateral_bias_now + FU_14;
-    const float weighted_10 = FU_9 * D_mass_prior;
-    const float weighted_11 = FU_10 * D_inertia_prior;
-    const float weighted_12 = FU_11 * D_stiffness_rear_prior;
-    const float weighted_13 = FU_12 * D_grip_prior;
-    const float weighted_14 = D_yaw_rate_bias_prior * HU;
-    const float weighted_15 = D_lateral_bias_prior * HU_2;
-    const float weighted_20 = HU * weighted_14;
-    const float weighted_21 = HU_2 * weighted_15;
-    const float yaw_rate_variance = yaw_rate_usable ? sideslip_noise_variance_yaw_rate : 1e+24F;
-    const float yaw_rate_variance_2 = D_r_prior + yaw_rate_variance;
-    const float ratio = yaw_rate_variance / yaw_rate_variance_2;
-    const float D_r_2 = D_r_prior * ratio;
-    const float gain_beta = D_r_prior * U_beta_r_prior;
-    const float excited = ((FU_9 * FU_9) < (4.9403518e-08F * yaw_rate_variance_2)) ? 0.0F : weighted_10;
-    const float share = FU_9 * excited;
-    const float yaw_rate_variance_4 = yaw_rate_variance_2 + share;
-    const float ratio_2 = yaw_rate_variance_2 / yaw_rate_variance_4;
-    const float D_mass_2 = D_mass_prior * ratio_2;
-    const float pull_2 = FU_9 / yaw_rate_variance_2;
-    const float U_beta_mass_2 = FU_2 - (gain_beta * pull_2);
-    const float gain_beta_2 = gain_beta + (FU_2 * excited);
-    const float U_r_mass_2 = FU_9 - (D_r_prior * pull_2);
-    const float gain_r = D_r_prior + share;
-    const float excited_2 = ((FU_10 * FU_10) < (1.0567999e-08F * yaw_rate_variance_2)) ? 0.0F : weighted_11;
-    const float share_2 = FU_10 * excited_2;
-    const float yaw_rate_variance_5 = yaw_rate_variance_4 + share_2;
-    const float ratio_3 = yaw_rate_variance_4 / yaw_rate_variance_5;
-    const float D_inertia_2 = D_inertia_prior * ratio_3;
-    const float pull_3 = FU_10 / yaw_rate_variance_4;
-    const float U_beta_inertia_2 = FU_3 - (gain_beta_2 * pull_3);
-    const float gain_beta_3 = gain_beta_2 + (FU_3 * excited_2);
-    const float U_r_inertia_2 = FU_10 - (gain_r * pull_3);
-    const float gain_r_2 = gain_r + share_2;
-    const float U_mass_inertia_2 = U_mass_inertia_now - (excited * pull_3);
-    const float gain_mass = excited + (U_mass_inertia_now * excited_2);
-    const float excited_3 = ((FU_11 * FU_11) < (0.0005595325F * yaw_rate_variance_2)) ? 0.0F : weighted_12;
-    const float share_3 = FU_11 * excited_3;
-    const float yaw_rate_variance_6 = yaw_rate_variance_5 + share_3;
-    const float ratio_4 = yaw_rate_variance_5 / yaw_rate_variance_6;
-    const float D_stiffness_rear_2 = D_stiffness_rear_prior * ratio_4;
-    const float pull_4 = FU_11 / yaw_rate_variance_5;
-    const float U_beta_stiffness_rear_2 = FU_4 - (gain_beta_3 * pull_4);
-    const float gain_beta_4 = gain_beta_3 + (FU_4 * excited_3);
-    const float U_r_stiffness_rear_2 = FU_11 - (gain_r_2 * pull_4);
-    const float gain_r_3 = gain_r_2 + share_3;
-    const float U_mass_stiffness_rear_2 = U_mass_stiffness_rear_now - (gain_mass * pull_4);
-    const float gain_mass_2 = gain_mass + (U_mass_stiffness_rear_now * excited_3);
-    const float U_inertia_stiffness_rear_2 = U_inertia_stiffness_rear_now - (excited_2 * pull_4);
-    const float gain_inertia = excited_2 + (U_inertia_stiffness_rear_now * excited_3);
-    const float excited_4 = ((FU_12 * FU_12) < (0.020776467F * yaw_rate_variance_2)) ? 0.0F : weighted_13;
-    const float share_4 = FU_12 * excited_4;
-    const float yaw_rate_variance_7 = yaw_rate_variance_6 + share_4;
-    const float ratio_5 = yaw_rate_variance_6 / yaw_rate_variance_7;
-    const float D_grip_2 = D_grip_prior * ratio_5;
-    const float pull_5 = FU_12 / yaw_rate_variance_6;
-    const float U_beta_grip_2 = FU_5 - (gain_beta_4 * pull_5);
-    const float gain_beta_5 = gain_beta_4 + (FU_5 * excited_4);
-    const float U_r_grip_2 = FU_12 - (gain_r_3 * pull_5);
-    const float gain_r_4 = gain_r_3 + share_4;
-    const float U_mass_grip_2 = U_mass_grip_now - (gain_mass_2 * pull_5);
-    const float gain_mass_3 = gain_mass_2 + (U_mass_grip_now * excited_4);
-    const float U_inertia_grip_2 = U_inertia_grip_now - (gain_inertia * pull_5);
-    const float gain_inertia_2 = gain_inertia + (U_inertia_grip_now * excited_4);
-    const float U_stiffness_rear_grip_2 = U_stiffness_rear_grip_now - (excited_3 * pull_5);
-    const float gain_stiffness_rear = excited_3 + (U_stiffness_rear_grip_now * excited_4);
-    const float yaw_rate_variance_8 = weighted_20 + yaw_rate_variance_7;
-    const float ratio_6 = yaw_rate_variance_7 / yaw_rate_variance_8;
-    const float D_yaw_rate_bias_2 = D_yaw_rate_bias_prior * ratio_6;
-    const float pull_6 = HU / yaw_rate_variance_7;
-    const float U_beta_yaw_rate_bias_2 = FU_6 - (gain_beta_5 * pull_6);
-    const float gain_beta_6 = gain_beta_5 + (FU_6 * weighted_14);
-    const float U_r_yaw_rate_bias_2 = FU_13 - (gain_r_4 * pull_6);
-    const float gain_r_5 = gain_r_4 + (FU_13 * weighted_14);
-    const float U_mass_yaw_rate_bias_2 = U_mass_yaw_rate_bias_now - (gain_mass_3 * pull_6);
-    const float gain_mass_4 = gain_mass_3 + (U_mass_yaw_rate_bias_now * weighted_14);
-    const float U_inertia_yaw_rate_bias_2 = U_inertia_yaw_rate_bias_now - (gain_inertia_2 * pull_6);
-    const float gain_inertia_3 = gain_inertia_2 + (U_inertia_yaw_rate_bias_now * weighted_14);
-    const float U_stiffness_rear_yaw_rate_bias_2 = U_stiffness_rear_yaw_rate_bias_now - (gain_stiffness_rear * pull_6);
-    const float gain_stiffness_rear_2 = gain_stiffness_rear + (U_stiffness_rear_yaw_rate_bias_now * weighted_14);
-    const float U_grip_yaw_rate_bias_2 = U_grip_yaw_rate_bias_now - (excited_4 * pull_6);
-    const float gain_grip = excited_4 + (U_grip_yaw_rate_bias_now * weighted_14);
-    const float yaw_rate_variance_9 = weighted_21 + yaw_rate_variance_8;
-    const float ratio_7 = yaw_rate_variance_8 / yaw_rate_variance_9;
-    const float D_lateral_bias_2 = D_lateral_bias_prior * ratio_7;
-    const float pull_7 = HU_2 / yaw_rate_variance_8;
-    const float U_beta_lateral_bias_2 = FU_7 - (gain_beta_6 * pull_7);
-    const float gain_beta_7 = gain_beta_6 + (FU_7 * weighted_15);
-    const float U_r_lateral_bias_2 = FU_14 - (gain_r_5 * pull_7);
-    const float gain_r_6 = gain_r_5 + (FU_14 * weighted_15);
-    const float U_mass_lateral_bias_2 = U_mass_lateral_bias_now - (gain_mass_4 * pull_7);
-    const float gain_mass_5 = gain_mass_4 + (U_mass_lateral_bias_now * weighted_15);
-    const float U_inertia_lateral_bias_2 = U_inertia_lateral_bias_now - (gain_inertia_3 * pull_7);
-    const float gain_inertia_4 = gain_inertia_3 + (U_inertia_lateral_bias_now * weighted_15);
-    const float U_stiffness_rear_lateral_bias_2 = U_stiffness_rear_lateral_bias_now - (gain_stiffness_rear_2 * pull_7);
-    const float gain_stiffness_rear_3 = gain_stiffness_rear_2 + (U_stiffness_rear_lateral_bias_now * weighted_15);
-    const float U_grip_lateral_bias_2 = U_grip_lateral_bias_now - (gain_grip * pull_7);
-    const float gain_grip_2 = gain_grip + (U_grip_lateral_bias_now * weighted_15);
-    const float U_yaw_rate_bias_lateral_bias_2 = U_yaw_rate_bias_lateral_bias_now - (weighted_14 * pull_7);
-    const float gain_yaw_rate_bias = weighted_14 + (U_yaw_rate_bias_lateral_bias_now * weighted_15);
-    const float yaw_rate_innovation = yaw_rate_usable ? yaw_rate_error : 0.0F;
-    const float yaw_rate_step = yaw_rate_innovation / yaw_rate_variance_9;
-    const float yaw_rate_surprise_now = yaw_rate_innovation * yaw_rate_step;
-    const bool yaw_rate_ordinary = yaw_rate_surprise_now < 118.49788F;
-    const float yaw_rate_weight = 118.49788F / (yaw_rate_ordinary ? 118.49788F : yaw_rate_surprise_now);
-    const float yaw_rate_weighted_step = yaw_rate_step * yaw_rate_weight;
-    const float beta_correction = gain_beta_7 * yaw_rate_weighted_step;
-    const float r_correction = gain_r_6 * yaw_rate_weighted_step;
-    const float mass_correction = gain_mass_5 * yaw_rate_weighted_step;
-    const float inertia_correction = gain_inertia_4 * yaw_rate_weighted_step;
-    const float stiffness_rear_correction = gain_stiffness_rear_3 * yaw_rate_weighted_step;
-    const float grip_correction = gain_grip_2 * yaw_rate_weighted_step;
-    const float yaw_rate_bias_correction = gain_yaw_rate_bias * yaw_rate_weighted_step;
-    const float lateral_bias_correction = weighted_15 * yaw_rate_weighted_step;
-    const float yaw_rate_surprise_now_2 = is_running ? state->yaw_rate_surprise : 0.0F;
-    const float yaw_rate_rise = (yaw_rate_ordinary ? yaw_rate_surprise_now : 118.49788F) - yaw_rate_surprise_now_2;
-    const float yaw_rate_mean = yaw_rate_surprise_now_2 + (yaw_rate_rise * (yaw_rate_usable ? 0.03125F : 0.0F));
-    state->yaw_rate_surprise = yaw_rate_mean;
-
-    /* Correct with lateral */
-    const float lateral_error = lateral_held - predicted_2;
-    const float weighted_22 = steering_variance * H_6;
-    const float weighted_23 = speed_variance * H_7;
-    const float lateral_noise = (H_6 * weighted_22) + (sideslip_noise_variance_lateral + (H_7 * weighted_23));
-    const float HU_3 = H_2 + (U_beta_r_prior * H);
-    const float HU_4 = (H * U_beta_mass_2) + ((H_2 * U_r_mass_2) - H_3_part_2);
-    const float HU_5 = (H * U_beta_inertia_2) + ((H_2 * U_r_inertia_2) - (H_3_part_2 * U_mass_inertia_2));
-    const float HU_6_part = (H_2 * U_r_stiffness_rear_2) - (H_3_part_2 * U_mass_stiffness_rear_2);
-    const float HU_6 = (H * U_beta_stiffness_rear_2) + (H_4 + HU_6_part);
-    const float HU_7_part = (H_4 * U_stiffness_rear_grip_2) + ((H_2 * U_r_grip_2) - (H_3_part_2 * U_mass_grip_2));
-    const float HU_7 = (H * U_beta_grip_2) + (H_5 + HU_7_part);
-    const float HU_8_part = (H_2 * U_r_yaw_rate_bias_2) - (H_3_part_2 * U_mass_yaw_rate_bias_2);
-    const float HU_8_part_2 = (H_5 * U_grip_yaw_rate_bias_2) + ((H_4 * U_stiffness_rear_yaw_rate_bias_2) + HU_8_part);
-    const float HU_8 = (H * U_beta_yaw_rate_bias_2) + HU_8_part_2;
-    const float HU_9_part = ((H * U_beta_lateral_bias_2) + (H_2 * U_r_lateral_bias_2)) - (H_3_part_2 * U_mass_lateral_bias_2);
-    const float HU_9_part_2 = (H_5 * U_grip_lateral_bias_2) + ((H_4 * U_stiffness_rear_lateral_bias_2) + HU_9_part);
-    const float HU_9 = 1.0F + HU_9_part_2;
-    const float weighted_24 = D_beta_prior * H;
-    const float weighted_25 = D_r_2 * HU_3;
-    const float weighted_26 = D_mass_2 * HU_4;
-    const float weighted_27 = D_inertia_2 * HU_5;
-    const float weighted_28 = D_stiffness_rear_2 * HU_6;
-    const float weighted_29 = D_grip_2 * HU_7;
-    const float weighted_30 = D_yaw_rate_bias_2 * HU_8;
-    const float weighted_31 = D_lateral_bias_2 * HU_9;
-    const float weighted_32 = H * weighted_24;
-    const float weighted_33 = HU_3 * weighted_25;
-    const float weighted_38 = HU_8 * weighted_30;
-    const float weighted_39 = HU_9 * weighted_31;
-    const float lateral_variance = lateral_usable ? lateral_noise : 1e+24F;
-    const float lateral_variance_2 = weighted_32 + lateral_variance;
-    const float ratio_8 = lateral_variance / lateral_variance_2;
-    const float D_beta_2 = D_beta_prior * ratio_8;
-    state->D_beta = D_beta_2;
-    const float lateral_variance_4 = weighted_33 + lateral_variance_2;
-    const float ratio_9 = lateral_variance_2 / lateral_variance_4;
-    const float D_r_3 = D_r_2 * ratio_9;
-    state->D_r = D_r_3;
-    const float pull_9 = HU_3 / lateral_variance_2;
-    const float U_beta_r_2 = U_beta_r_prior - (weighted_24 * pull_9);
-    state->U_beta_r = U_beta_r_2;
-    const float gain_beta_8 = weighted_24 + (U_beta_r_prior * weighted_25);
-    const float excited_5 = ((HU_4 * HU_4) < (4.9403518e-08F * lateral_variance_4)) ? 0.0F : weighted_26;
-    const float share_5 = HU_4 * excited_5;
-    const float lateral_variance_6 = lateral_variance_4 + share_5;
-    const float ratio_10 = lateral_variance_4 / lateral_variance_6;
-    const float D_mass_3 = D_mass_2 * ratio_10;
-    state->D_mass = D_mass_3;
-    const float pull_10 = HU_4 / lateral_variance_4;
-    const float U_beta_mass_3 = U_beta_mass_2 - (gain_beta_8 * pull_10);
-    state->U_beta_mass = U_beta_mass_3;
-    const float gain_beta_9 = gain_beta_8 + (U_beta_mass_2 * excited_5);
-    const float U_r_mass_3 = U_r_mass_2 - (weighted_25 * pull_10);
-    state->U_r_mass = U_r_mass_3;
-    const float gain_r_7 = weighted_25 + (U_r_mass_2 * excited_5);
-    const float excited_6 = ((HU_5 * HU_5) < (1.0567999e-08F * lateral_variance_4)) ? 0.0F : weighted_27;
-    const float share_6 = HU_5 * excited_6;
-    const float lateral_variance_7 = lateral_variance_6 + share_6;
-    const float ratio_11 = lateral_variance_6 / lateral_variance_7;
-    const float D_inertia_3 = D_inertia_2 * ratio_11;
-    state->D_inertia = D_inertia_3;
-    const float pull_11 = HU_5 / lateral_variance_6;
-    const float U_beta_inertia_3 = U_beta_inertia_2 - (gain_beta_9 * pull_11);
-    state->U_beta_inertia = U_beta_inertia_3;
-    const float gain_beta_10 = gain_beta_9 + (U_beta_inertia_2 * excited_6);
-    const float U_r_inertia_3 = U_r_inertia_2 - (gain_r_7 * pull_11);
-    state->U_r_inertia = U_r_inertia_3;
-    const float gain_r_8 = gain_r_7 + (U_r_inertia_2 * excited_6);
-    const float U_mass_inertia_3 = U_mass_inertia_2 - (excited_5 * pull_11);
-    state->U_mass_inertia = U_mass_inertia_3;
-    const float gain_mass_6 = excited_5 + (U_mass_inertia_2 * excited_6);
-    const float excited_7 = ((HU_6 * HU_6) < (0.0005595325F * lateral_variance_4)) ? 0.0F : weighted_28;
-    const float share_7 = HU_6 * excited_7;
-    const float lateral_variance_8 = lateral_variance_7 + share_7;
-    const float ratio_12 = lateral_variance_7 / lateral_variance_8;
-    const float D_stiffness_rear_3 = D_stiffness_rear_2 * ratio_12;
-    state->D_stiffness_rear = D_stiffness_rear_3;
-    const float pull_12 = HU_6 / lateral_variance_7;
-    const float U_beta_stiffness_rear_3 = U_beta_stiffness_rear_2 - (gain_beta_10 * pull_12);
-    state->U_beta_stiffness_rear = U_beta_stiffness_rear_3;
-    const float gain_beta_11 = gain_beta_10 + (U_beta_stiffness_rear_2 * excited_7);
-    const float U_r_stiffness_rear_3 = U_r_stiffness_rear_2 - (gain_r_8 * pull_12);
-    state->U_r_stiffness_rear = U_r_stiffness_rear_3;
-    const float gain_r_9 = gain_r_8 + (U_r_stiffness_rear_2 * excited_7);
-    const float U_mass_stiffness_rear_3 = U_mass_stiffness_rear_2 - (gain_mass_6 * pull_12);
-    state->U_mass_stiffness_rear = U_mass_stiffness_rear_3;
-    const float gain_mass_7 = gain_mass_6 + (U_mass_stiffness_rear_2 * excited_7);
-    const float U_inertia_stiffness_rear_3 = U_inertia_stiffness_rear_2 - (excited_6 * pull_12);
-    state->U_inertia_stiffness_rear = U_inertia_stiffness_rear_3;
-    const float gain_inertia_5 = excited_6 + (U_inertia_stiffness_rear_2 * excited_7);
-    const float excited_8 = ((HU_7 * HU_7) < (0.020776467F * lateral_variance_4)) ? 0.0F : weighted_29;
-    const float share_8 = HU_7 * excited_8;
-    const float lateral_variance_9 = lateral_variance_8 + share_8;
-    const float ratio_13 = lateral_variance_8 / lateral_variance_9;
-    const float D_grip_3 = D_grip_2 * ratio_13;
-    state->D_grip = D_grip_3;
-    const float pull_13 = HU_7 / lateral_variance_8;
-    const float U_beta_grip_3 = U_beta_grip_2 - (gain_beta_11 * pull_13);
-    state->U_beta_grip = U_beta_grip_3;
-    const float gain_beta_12 = gain_beta_11 + (U_beta_grip_2 * excited_8);
-    const float U_r_grip_3 = U_r_grip_2 - (gain_r_9 * pull_13);
-    state->U_r_grip = U_r_grip_3;
-    const float gain_r_10 = gain_r_9 + (U_r_grip_2 * excited_8);
-    const float U_mass_grip_3 = U_mass_grip_2 - (gain_mass_7 * pull_13);
-    state->U_mass_grip = U_mass_grip_3;
-    const float gain_mass_8 = gain_mass_7 + (U_mass_grip_2 * excited_8);
-    const float U_inertia_grip_3 = U_inertia_grip_2 - (gain_inertia_5 * pull_13);
-    state->U_inertia_grip = U_inertia_grip_3;
-    const float gain_inertia_6 = gain_inertia_5 + (U_inertia_grip_2 * excited_8);
-    const float U_stiffness_rear_grip_3 = U_stiffness_rear_grip_2 - (excited_7 * pull_13);
-    state->U_stiffness_rear_grip = U_stiffness_rear_grip_3;
-    const float gain_stiffness_rear_4 = excited_7 + (U_stiffness_rear_grip_2 * excited_8);
-    const float lateral_variance_10 = weighted_38 + lateral_variance_9;
-    const float ratio_14 = lateral_variance_9 / lateral_variance_10;
-    const float D_yaw_rate_bias_3 = D_yaw_rate_bias_2 * ratio_14;
-    state->D_yaw_rate_bias = D_yaw_rate_bias_3;
-    const float pull_14 = HU_8 / lateral_variance_9;
-    const float U_beta_yaw_rate_bias_3 = U_beta_yaw_rate_bias_2 - (gain_beta_12 * pull_14);
-    state->U_beta_yaw_rate_bias = U_beta_yaw_rate_bias_3;
-    const float gain_beta_13 = gain_beta_12 + (U_beta_yaw_rate_bias_2 * weighted_30);
-    const float U_r_yaw_rate_bias_3 = U_r_yaw_rate_bias_2 - (gain_r_10 * pull_14);
-    state->U_r_yaw_rate_bias = U_r_yaw_rate_bias_3;
-    const float gain_r_11 = gain_r_10 + (U_r_yaw_rate_bias_2 * weighted_30);
-    const float U_mass_yaw_rate_bias_3 = U_mass_yaw_rate_bias_2 - (gain_mass_8 * pull_14);
-    state->U_mass_yaw_rate_bias = U_mass_yaw_rate_bias_3;
-    const float gain_mass_9 = gain_mass_8 + (U_mass_yaw_rate_bias_2 * weighted_30);
-    const float U_inertia_yaw_rate_bias_3 = U_inertia_yaw_rate_bias_2 - (gain_inertia_6 * pull_14);
-    state->U_inertia_yaw_rate_bias = U_inertia_yaw_rate_bias_3;
-    const float gain_inertia_7 = gain_inertia_6 + (U_inertia_yaw_rate_bias_2 * weighted_30);
-    const float U_stiffness_rear_yaw_rate_bias_3 = U_stiffness_rear_yaw_rate_bias_2 - (gain_stiffness_rear_4 * pull_14);
-    state->U_stiffness_rear_yaw_rate_bias = U_stiffness_rear_yaw_rate_bias_3;
-    const float gain_stiffness_rear_5 = gain_stiffness_rear_4 + (U_stiffness_rear_yaw_rate_bias_2 * weighted_30);
-    const float U_grip_yaw_rate_bias_3 = U_grip_yaw_rate_bias_2 - (excited_8 * pull_14);
-    state->U_grip_yaw_rate_bias = U_grip_yaw_rate_bias_3;
-    const float gain_grip_3 = excited_8 + (U_grip_yaw_rate_bias_2 * weighted_30);
-    const float lateral_variance_11 = weighted_39 + lateral_variance_10;
-    const float ratio_15 = lateral_variance_10 / lateral_variance_11;
-    const float D_lateral_bias_3 = D_lateral_bias_2 * ratio_15;
-    state->D_lateral_bias = D_lateral_bias_3;
-    const float pull_15 = HU_9 / lateral_variance_10;
-    const float U_beta_lateral_bias_3 = U_beta_lateral_bias_2 - (gain_beta_13 * pull_15);
-    state->U_beta_lateral_bias = U_beta_lateral_bias_3;
-    const float gain_beta_14 = gain_beta_13 + (U_beta_lateral_bias_2 * weighted_31);
-    const float U_r_lateral_bias_3 = U_r_lateral_bias_2 - (gain_r_11 * pull_15);
-    state->U_r_lateral_bias = U_r_lateral_bias_3;
-    const float gain_r_12 = gain_r_11 + (U_r_lateral_bias_2 * weighted_31);
-    const float U_mass_lateral_bias_3 = U_mass_lateral_bias_2 - (gain_mass_9 * pull_15);
-    state->U_mass_lateral_bias = U_mass_lateral_bias_3;
-    const float gain_mass_10 = gain_mass_9 + (U_mass_lateral_bias_2 * weighted_31);
-    const float U_inertia_lateral_bias_3 = U_inertia_lateral_bias_2 - (gain_inertia_7 * pull_15);
-    state->U_inertia_lateral_bias = U_inertia_lateral_bias_3;
-    const float gain_inertia_8 = gain_inertia_7 + (U_inertia_lateral_bias_2 * weighted_31);
-    const float U_stiffness_rear_lateral_bias_3 = U_stiffness_rear_lateral_bias_2 - (gain_stiffness_rear_5 * pull_15);
-    state->U_stiffness_rear_lateral_bias = U_stiffness_rear_lateral_bias_3;
-    const float gain_stiffness_rear_6 = gain_stiffness_rear_5 + (U_stiffness_rear_lateral_bias_2 * weighted_31);
-    const float U_grip_lateral_bias_3 = U_grip_lateral_bias_2 - (gain_grip_3 * pull_15);
-    state->U_grip_lateral_bias = U_grip_lateral_bias_3;
-    const float gain_grip_4 = gain_grip_3 + (U_grip_lateral_bias_2 * weighted_31);
-    const float U_yaw_rate_bias_lateral_bias_3 = U_yaw_rate_bias_lateral_bias_2 - (weighted_30 * pull_15);
-    state->U_yaw_rate_bias_lateral_bias = U_yaw_rate_bias_lateral_bias_3;
-    const float gain_yaw_rate_bias_2 = weighted_30 + (U_yaw_rate_bias_lateral_bias_2 * weighted_31);
-    const float lateral_innovation_part = (H_3_part_2 * mass_correction) + ((-(H * beta_correction)) - (H_2 * r_correction));
-    const float lateral_innovation_part_2 = lateral_innovation_part - (H_4 * stiffness_rear_correction);
-    const float lateral_innovation_part_3 = (lateral_usable ? lateral_error : 0.0F) + (lateral_innovation_part_2 - (H_5 * grip_correction));
-    const float lateral_innovation = lateral_innovation_part_3 - lateral_bias_correction;
-    const float lateral_step = lateral_innovation / lateral_variance_11;
-    const float lateral_surprise_now = lateral_innovation * lateral_step;
-    const bool lateral_ordinary = lateral_surprise_now < 113.013F;
-    const float lateral_weight = 113.013F / (lateral_ordinary ? 113.013F : lateral_surprise_now);
-    const float lateral_weighted_step = lateral_step * lateral_weight;
-    const float beta_correction_2 = beta_correction + (gain_beta_14 * lateral_weighted_step);
-    const float r_correction_2 = r_correction + (gain_r_12 * lateral_weighted_step);
-    const float mass_correction_2 = mass_correction + (gain_mass_10 * lateral_weighted_step);
-    const float inertia_correction_2 = inertia_correction + (gain_inertia_8 * lateral_weighted_step);
-    const float stiffness_rear_correction_2 = stiffness_rear_correction + (gain_stiffness_rear_6 * lateral_weighted_step);
-    const float grip_correction_2 = grip_correction + (gain_grip_4 * lateral_weighted_step);
-    const float yaw_rate_bias_correction_2 = yaw_rate_bias_correction + (gain_yaw_rate_bias_2 * lateral_weighted_step);
-    const float lateral_bias_correction_2 = lateral_bias_correction + (weighted_31 * lateral_weighted_step);
-    const float lateral_surprise_now_2 = is_running ? state->lateral_surprise : 0.0F;
-    const float lateral_rise = (lateral_ordinary ? lateral_surprise_now : 113.013F) - lateral_surprise_now_2;
-    const float lateral_mean = lateral_surprise_now_2 + (lateral_rise * (lateral_usable ? 0.03125F : 0.0F));
-    state->lateral_surprise = lateral_mean;
-
-    /* Move the estimate, and start again if the filter has diverged */
-    const float whole_change = solved_2 + beta_correction_2;
-    const float whole_change_2 = solved + r_correction_2;
-    const float beta_new = x_beta_now + whole_change;
-    state->x_beta = beta_new;
-    const float r_new = x_r_now + whole_change_2;
-    state->x_r = r_new;
-    const float mass_new = x_mass_now + mass_correction_2;
-    const bool mass_limited_part = mass_new < 1527.0815F;
-    const bool mass_limited_part_2 = mass_new > (-1189.5884F);
-    const float mass_limited = mass_limited_part_2 ? (mass_limited_part ? mass_new : 1527.0815F) : (-1189.5884F);
-    state->x_mass = mass_limited;
-    const float inertia_new = x_inertia_now + inertia_correction_2;
-    const bool inertia_limited_part = inertia_new < 2461.1199F;
-    const bool inertia_limited_part_2 = inertia_new > (-1968.9486F);
-    const float inertia_limited = inertia_limited_part_2 ? (inertia_limited_part ? inertia_new : 2461.1199F) : (-1968.9486F);
-    state->x_inertia = inertia_limited;
-    const float stiffness_rear_new = x_stiffness_rear_now + stiffness_rear_correction_2;
-    const bool stiffness_rear_limited_part = stiffness_rear_new < 8.269092F;
-    const float stiffness_rear_limited_part_2 = stiffness_rear_limited_part ? stiffness_rear_new : 8.269092F;
-    const bool stiffness_rear_limited_part_3 = stiffness_rear_new > (-5.161773F);
-    const float stiffness_rear_limited = stiffness_rear_limited_part_3 ? stiffness_rear_limited_part_2 : (-5.161773F);
-    state->x_stiffness_rear = stiffness_rear_limited;
-    const float grip_new = x_grip_now + grip_correction_2;
-    const bool grip_limited_part = grip_new < 1.2084843F;
-    const bool grip_limited_part_2 = grip_new > (-0.72469616F);
-    const float grip_limited = grip_limited_part_2 ? (grip_limited_part ? grip_new : 1.2084843F) : (-0.72469616F);
-    state->x_grip = grip_limited;
-    const float yaw_rate_bias_new = x_yaw_rate_bias_now + yaw_rate_bias_correction_2;
-    const bool yaw_rate_bias_limited_part = yaw_rate_bias_new < 0.0240012F;
-    const float yaw_rate_bias_limited_part_2 = yaw_rate_bias_limited_part ? yaw_rate_bias_new : 0.0240012F;
-    const bool yaw_rate_bias_limited_part_3 = yaw_rate_bias_new > (-0.0240012F);
-    const float yaw_rate_bias_limited = yaw_rate_bias_limited_part_3 ? yaw_rate_bias_limited_part_2 : (-0.0240012F);
-    state->x_yaw_rate_bias = yaw_rate_bias_limited;
-    const float lateral_bias_new = x_lateral_bias_now + lateral_bias_correction_2;
-    const bool lateral_bias_limited_part = lateral_bias_new < 0.40002F;
-    const bool lateral_bias_limited_part_2 = lateral_bias_new > (-0.40002F);
-    const float lateral_bias_limited = lateral_bias_limited_part_2 ? (lateral_bias_limited_part ? lateral_bias_new : 0.40002F) : (-0.40002F);
-    state->x_lateral_bias = lateral_bias_limited;
-    const float total_change_part = mass_correction_2 + (inertia_correction_2 + lateral_bias_correction_2);
-    const float total_change_part_2 = whole_change + (stiffness_rear_correction_2 + total_change_part);
-    const float total_change_part_3 = yaw_rate_bias_correction_2 + (whole_change_2 + total_change_part_2);
-    const float total_change = grip_correction_2 + total_change_part_3;
-    const bool healthy_part = (lateral_mean < 13.405099F) && (yaw_rate_mean < 13.229802F);
-    const bool healthy = healthy_part && (sideslip_fn_abs(total_change) < 1e+18F);
-    const float running_next = healthy ? 1.0F : 0.0F;
-    state->running = running_next;
-
-    /* The targets, and whether the filter is sure enough of them */
-    const float target = 57.29578F * beta_new;
-    const float CU = 57.29578F * U_beta_r_2;
-    const float CU_2 = 57.29578F * U_beta_mass_3;
-    const float CU_3 = 57.29578F * U_beta_inertia_3;
-    const float CU_4 = 57.29578F * U_beta_stiffness_rear_3;
-    const float CU_5 = 57.29578F * U_beta_grip_3;
-    const float CU_6 = 57.29578F * U_beta_yaw_rate_bias_3;
-    const float CU_7 = 57.29578F * U_beta_lateral_bias_3;
-    const float weighted_40 = 57.29578F * D_beta_2;
-    const float weighted_41 = D_r_3 * CU;
-    const float weighted_42 = D_mass_3 * CU_2;
-    const float weighted_43 = D_inertia_3 * CU_3;
-    const float weighted_44 = D_stiffness_rear_3 * CU_4;
-    const float weighted_45 = D_grip_3 * CU_5;
-    const float weighted_46 = D_yaw_rate_bias_3 * CU_6;
-    const float weighted_47 = D_lateral_bias_3 * CU_7;
-    const float target_variance_part = (CU_3 * weighted_43) + ((CU * weighted_41) + (CU_2 * weighted_42));
-    const float target_variance_part_2 = (CU_5 * weighted_45) + ((CU_4 * weighted_44) + target_variance_part);
-    const float target_variance_part_3 = (CU_7 * weighted_47) + ((CU_6 * weighted_46) + target_variance_part_2);
-    const float target_variance = (57.29578F * weighted_40) + target_variance_part_3;
-
-    /* Count the samples since a reset, a lost sample or an excursion */
-    const float settled_now = healthy ? state->settled : 0.0F;
-    const bool warming = settled_now < 2.0F;
-    const bool alarmed = state->alarm > 0.0F;
-    const float settled_next_part = settled_now - 1.0F;
-    const float settled_next_part_2 = 1.0F + settled_now;
-    const float settled_next = lost ? ((settled_now > 1.0F) ? settled_next_part : 0.0F) : (warming ? settled_next_part_2 : settled_now);
-    state->settled = settled_next;
-    const float alarm_next_part = state->alarm - 1.0F;
-    const float alarm_next = outside ? 1.0F : (alarmed ? alarm_next_part : state->alarm);
-    state->alarm = alarm_next;
-
-    /* Keep each estimate within its bounds */
-    const bool slip_part = target < sideslip_slip_bounds[1];
-    const bool slip_part_2 = sideslip_slip_bounds[0] < target;
-    const float slip = slip_part_2 ? (slip_part ? target : sideslip_slip_bounds[1]) : sideslip_slip_bounds[0];
-
-    /* Status */
-    const bool status_part = (inertia_limited_part_2 && mass_limited_part_2) && stiffness_rear_limited_part_3;
-    const bool status_part_2 = (status_part && grip_limited_part_2) && lateral_bias_limited_part_2;
-    const bool status_part_3 = (status_part_2 && yaw_rate_bias_limited_part_3) && grip_limited_part;
-    const bool status_part_4 = (status_part_3 && inertia_limited_part) && lateral_bias_limited_part;
-    const bool status_part_5 = (status_part_4 && mass_limited_part) && stiffness_rear_limited_part;
-    const bool status_part_6 = (alarmed || outside) || (!(status_part_5 && yaw_rate_bias_limited_part));
-    const bool status_part_7 = ((!yaw_rate_finite) || (!lateral_finite)) || (!steering_finite);
+    sideslip_check_sensors(state, sensors, &work);
+    sideslip_start(state, &work);
+    sideslip_predict(state, &work);
+    sideslip_propagate_covariance(state, &work);
+    sideslip_predict_readings(state, &work);
+    sideslip_update_yaw_rate(state, &work);
+    sideslip_update_lateral(state, &work);
+    sideslip_correct(state, &work);
+    sideslip_read_targets(state, &work);
+    sideslip_count_samples(state, &work);
+    sideslip_bound_estimates(&work);
 
     /* Results */
-    estimates->slip = slip;
-    if (warming || (!(target_variance < 0.0019274874F))) {
+    estimates->slip = work.slip;
+    if (work.warming || work.unsure) {
         status |= SIDESLIP_WARMING_UP;
     }
-    if (status_part_6 || (!(slip_part && slip_part_2))) {
+    if (work.outside || work.alarmed || work.saturated || work.slip_at_bound) {
         status |= SIDESLIP_OUTSIDE_ENVELOPE;
     }
-    if (status_part_7 || (!speed_finite)) {
+    if (work.not_finite) {
         status |= SIDESLIP_NOT_FINITE;
     }
 

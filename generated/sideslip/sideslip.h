@@ -15,12 +15,15 @@
  * sensor steering = 15*steer
  * sensor speed = v
  * estimate slip = beta*180/pi
- * stiffness_front is not estimated, and stays at 80000.
- * Each step integrates the rates with 1 linearly implicit trapezoid step,
- * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
- *     U'.
+ * No sensor or target depends on heading, offset, curvature, which the code leaves out.
  *
- * One step takes 1137 operations in float. The state takes 220 bytes.
+ * Each step integrates the rates with 1 linearly implicit trapezoid step,
+ * then adds K * (reading - prediction) for each sensor that corrects,
+ * where K = P H' / (H P H' + R) with P = U D U'.
+ * stiffness_front is not estimated, and stays at 80000.
+ * The Jacobian F of a step is that of the scheme, to second order in the step h, where A is that of the rates.
+ *
+ * One step takes 1012 operations in float. The state takes 220 bytes.
  */
 #ifndef ESTIGEN_H_sideslip
 #define ESTIGEN_H_sideslip
@@ -65,58 +68,15 @@ typedef struct {
     float yaw_rate_last; /* The last usable yaw_rate */
     float lateral_last; /* The last usable lateral */
     float steering_last; /* The last usable steering */
-    float speed_last; /* The last usable speed, less 23.0492 */
-    float running; /* Counts the first samples. At zero the filter starts from its prior */
-    float x_beta; /* The estimate of beta */
-    float x_r; /* The estimate of r */
-    float x_mass; /* The estimate of mass, less its nominal value */
-    float x_inertia; /* The estimate of inertia, less its nominal value */
-    float x_stiffness_rear; /* The estimate of stiffness_rear, less its nominal value, in units of 16384 */
-    float x_grip; /* The estimate of grip, less its nominal value */
-    float x_yaw_rate_bias; /* The estimate of yaw_rate bias */
-    float x_lateral_bias; /* The estimate of lateral bias */
-    float D_beta; /* The variance of beta, given the later estimates */
-    float D_r; /* The variance of r, given the later estimates */
-    float D_mass; /* The variance of mass, given the later estimates */
-    float D_inertia; /* The variance of inertia, given the later estimates */
-    float D_stiffness_rear; /* The variance of stiffness_rear, given the later estimates */
-    float D_grip; /* The variance of grip, given the later estimates */
-    float D_yaw_rate_bias; /* The variance of yaw_rate bias, given the later estimates */
-    float D_lateral_bias; /* The variance of lateral bias, given the later estimates */
-    float U_beta_r; /* How the error of beta follows that of r */
-    float U_beta_mass; /* How the error of beta follows that of mass */
-    float U_r_mass; /* How the error of r follows that of mass */
-    float U_beta_inertia; /* How the error of beta follows that of inertia */
-    float U_r_inertia; /* How the error of r follows that of inertia */
-    float U_mass_inertia; /* How the error of mass follows that of inertia */
-    float U_beta_stiffness_rear; /* How the error of beta follows that of stiffness_rear */
-    float U_r_stiffness_rear; /* How the error of r follows that of stiffness_rear */
-    float U_mass_stiffness_rear; /* How the error of mass follows that of stiffness_rear */
-    float U_inertia_stiffness_rear; /* How the error of inertia follows that of stiffness_rear */
-    float U_beta_grip; /* How the error of beta follows that of grip */
-    float U_r_grip; /* How the error of r follows that of grip */
-    float U_mass_grip; /* How the error of mass follows that of grip */
-    float U_inertia_grip; /* How the error of inertia follows that of grip */
-    float U_stiffness_rear_grip; /* How the error of stiffness_rear follows that of grip */
-    float U_beta_yaw_rate_bias; /* How the error of beta follows that of yaw_rate bias */
-    float U_r_yaw_rate_bias; /* How the error of r follows that of yaw_rate bias */
-    float U_mass_yaw_rate_bias; /* How the error of mass follows that of yaw_rate bias */
-    float U_inertia_yaw_rate_bias; /* How the error of inertia follows that of yaw_rate bias */
-    float U_stiffness_rear_yaw_rate_bias; /* How the error of stiffness_rear follows that of yaw_rate bias */
-    float U_grip_yaw_rate_bias; /* How the error of grip follows that of yaw_rate bias */
-    float U_beta_lateral_bias; /* How the error of beta follows that of lateral bias */
-    float U_r_lateral_bias; /* How the error of r follows that of lateral bias */
-    float U_mass_lateral_bias; /* How the error of mass follows that of lateral bias */
-    float U_inertia_lateral_bias; /* How the error of inertia follows that of lateral bias */
-    float U_stiffness_rear_lateral_bias; /* How the error of stiffness_rear follows that of lateral bias */
-    float U_grip_lateral_bias; /* How the error of grip follows that of lateral bias */
-    float U_yaw_rate_bias_lateral_bias; /* How the error of yaw_rate bias follows that of lateral bias */
-    float steering_before; /* The value of steering in the last step */
-    float speed_before; /* The value of speed in the last step */
-    float yaw_rate_surprise; /* The running mean of the normalised squared innovation of yaw_rate */
-    float lateral_surprise; /* The running mean of the normalised squared innovation of lateral */
-    float settled; /* Samples of warm-up done */
-    float alarm; /* Samples for which an excursion still affects the estimate */
+    float speed_last; /* The last usable speed, less its fallback */
+    int32_t age; /* Samples since the start, for as long as that matters */
+    float x[8]; /* The estimate; a parameter less its nominal value; stiffness_rear in units of 16384 (beta, r, mass, inertia, stiffness_rear, grip, yaw_rate bias, lateral bias) */
+    float D[8]; /* The diagonal factor of the covariance P = U D U' (beta, r, mass, inertia, stiffness_rear, grip, yaw_rate bias, lateral bias) */
+    float U[28]; /* The unit triangular factor of P, above its diagonal */
+    float last_input[2]; /* The measured inputs of the last step (steering, speed) */
+    float running_mean[2]; /* The running mean of the normalised innovation squared (yaw_rate, lateral) */
+    int32_t settled; /* Samples of warm-up done */
+    int32_t alarm; /* Samples for which an excursion still affects the estimate */
 } sideslip_state;
 
 /* Start afresh. Call it before the first step. */

@@ -10,11 +10,13 @@
  * sensor position = x
  * sensor command = force
  * estimate speed = v
- * Each step integrates the rates with 1 linearly implicit trapezoid step,
- * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
- *     U'.
  *
- * One step takes 227 operations in float. The state takes 108 bytes.
+ * Each step integrates the rates with 1 linearly implicit trapezoid step,
+ * then adds K * (reading - prediction) for each sensor that corrects,
+ * where K = P H' / (H P H' + R) with P = U D U'.
+ * The Jacobian F of a step is I + A h, where A is that of the rates.
+ *
+ * One step takes 229 operations in float. The state takes 108 bytes.
  */
 #include "starter.h"
 
@@ -41,6 +43,32 @@
 #pragma GCC optimize("no-unsafe-math-optimizations", "no-associative-math", "no-reciprocal-math", "fp-contract=off")
 #endif
 
+enum {
+    STARTER_X_v, STARTER_X_x, STARTER_X_mass, STARTER_X_stiffness, STARTER_X_damping
+};
+
+enum {
+    STARTER_U_v_x, STARTER_U_v_mass, STARTER_U_x_mass, STARTER_U_v_stiffness, STARTER_U_x_stiffness,
+    STARTER_U_mass_stiffness, STARTER_U_v_damping, STARTER_U_x_damping, STARTER_U_mass_damping,
+    STARTER_U_stiffness_damping
+};
+
+enum {
+    STARTER_READ_command
+};
+
+enum {
+    STARTER_Y_position
+};
+
+enum {
+    STARTER_IN_force
+};
+
+enum {
+    STARTER_Z_speed
+};
+
 /* The envelope of position [m] */
 static const float starter_position_envelope[2] = {
     -0.609875F, 0.59737504F,
@@ -61,20 +89,43 @@ static const float starter_command_plausible[2] = {
     -230.87619F, 230.87422F,
 };
 
-/* The variance of v at a start */
+static const float starter_hardening = 200.0F;
+
+/* Nominal value [kg] */
+static const float starter_mass = 2.0F;
+
+/* Nominal value [N/m] */
+static const float starter_stiffness = 50.0F;
+
+/* Nominal value [N s/m] */
+static const float starter_damping = 2.0F;
+
+/* The estimate of v at a start */
+static const float starter_initial_v = 0.00020536517F;
+
+/* The estimate of x at a start */
+static const float starter_initial_x = 0.00035152616F;
+
+/* The entry of D for v at a start */
 static const float starter_prior_variance_v = 0.3374823F;
 
-/* The variance of x at a start */
+/* The entry of D for x at a start */
 static const float starter_prior_variance_x = 0.01971137F;
 
-/* The variance of mass at a start */
+/* The entry of D for mass at a start */
 static const float starter_prior_variance_mass = 0.04000404F;
 
-/* The variance of stiffness at a start */
+/* The entry of D for stiffness at a start */
 static const float starter_prior_variance_stiffness = 25.002525F;
 
-/* The variance of damping at a start */
+/* The entry of D for damping at a start */
 static const float starter_prior_variance_damping = 0.333367F;
+
+/* Seconds between steps [s] */
+static const float starter_sample_time = 0.01F;
+
+/* The variance of command while it is lost and held */
+static const float starter_lost_variance_command = 829.15564F;
 
 /* The variance that a step adds to v */
 static const float starter_process_variance_v = 2.9274249e-08F;
@@ -91,8 +142,56 @@ static const float starter_process_variance_stiffness = 4.1601538e-07F;
 /* The variance that a step adds to damping */
 static const float starter_process_variance_damping = 5.546872e-09F;
 
+/* The least entry of D, as a share of its prior */
+static const float starter_variance_floor = 1e-14F;
+
+/* The largest entry of D, as a multiple of its prior */
+static const float starter_variance_ceiling = 100.0F;
+
 /* The variance of the noise on position */
 static const float starter_noise_variance_position = 4.0210302e-06F;
+
+/* The variance of a sensor without a value */
+static const float starter_absent_variance = 1e+24F;
+
+/* A larger NIS of position is an outlier */
+static const float starter_gate_position = 97.221115F;
+
+/* The weight of a sample in a running mean */
+static const float starter_smoothing = 0.03125F;
+
+/* A larger mean NIS of position is divergence */
+static const float starter_nis_limit_position = 12.483444F;
+
+/* The lowest estimate of mass */
+static const float starter_lowest_mass = -1.60008F;
+
+/* The highest estimate of mass */
+static const float starter_highest_mass = 1.60008F;
+
+/* The lowest estimate of stiffness */
+static const float starter_lowest_stiffness = -40.002F;
+
+/* The highest estimate of stiffness */
+static const float starter_highest_stiffness = 40.002F;
+
+/* The lowest estimate of damping */
+static const float starter_lowest_damping = -1.7491808F;
+
+/* The highest estimate of damping */
+static const float starter_highest_damping = 4.619033F;
+
+/* A larger step has left the numbers */
+static const float starter_largest_step = 1e+18F;
+
+/* Above this variance, speed is not valid */
+static const float starter_variance_limit_speed = 3.5236713e-05F;
+
+/* Samples until the estimate is valid */
+static const int32_t starter_warm_up = 2;
+
+/* Samples for which a lost or outlying value is felt */
+static const int32_t starter_recovery = 1;
 
 /* The bounds of speed [m/s] */
 static const float starter_speed_bounds[2] = {
@@ -129,287 +228,434 @@ static void starter_fn_put(volatile float *place, float x)
     *place = x;
 }
 
+/* What the functions below hand on to each other within one call. An optimising compiler keeps it in registers. */
+typedef struct {
+    bool position_usable;
+    bool command_usable;
+    bool not_finite;
+    bool outside;
+    bool lost;
+    float at[5];
+    float u[1];
+    float rate[5];
+    float A[5][5];
+    float Au[5][1];
+    float F_v_v;
+    float change[5];
+    float U_v_mass;
+    float U_v_stiffness;
+    float U_v_damping;
+    float predicted[1];
+    float D_x;
+    float correction[5];
+    bool position_consistent;
+    bool healthy;
+    bool saturated;
+    float target[1];
+    bool unsure;
+    bool warming;
+    bool alarmed;
+    float speed;
+    bool speed_at_bound;
+} starter_work;
+
+/* Check each sensor against its limits, and hold its last usable value. */
+static void starter_check_sensors(starter_state *state, const starter_sensors *sensors, starter_work *work)
+{
+    /* position */
+    const bool position_finite = starter_fn_abs(sensors->position) <= FLT_MAX;
+    const bool position_inside = (sensors->position >= starter_position_envelope[0])
+        && (sensors->position <= starter_position_envelope[1]);
+    work->position_usable = (sensors->position >= starter_position_plausible[0])
+        && (sensors->position <= starter_position_plausible[1]);
+    state->position_last = work->position_usable ? sensors->position : state->position_last;
+
+    /* command */
+    const bool command_finite = starter_fn_abs(sensors->command) <= FLT_MAX;
+    const bool command_inside = (sensors->command >= starter_command_envelope[0])
+        && (sensors->command <= starter_command_envelope[1]);
+    work->command_usable = (sensors->command >= starter_command_plausible[0])
+        && (sensors->command <= starter_command_plausible[1]);
+    state->command_last = work->command_usable ? sensors->command : state->command_last;
+
+    /* Any sensor */
+    work->not_finite = (!position_finite) || (!command_finite);
+    work->outside = (position_finite && (!position_inside)) || (command_finite && (!command_inside));
+    work->lost = (!work->position_usable) || (!work->command_usable);
+}
+
+/* Start from the prior after a reset or a divergence. */
+static void starter_start(starter_state *state)
+{
+    const bool starting = state->age < 1;
+    if (starting) {
+        state->x[STARTER_X_v] = starter_initial_v;
+        state->x[STARTER_X_x] = starter_initial_x;
+        state->x[STARTER_X_mass] = 0.0F;
+        state->x[STARTER_X_stiffness] = 0.0F;
+        state->x[STARTER_X_damping] = 0.0F;
+        state->D[STARTER_X_v] = starter_prior_variance_v;
+        state->D[STARTER_X_x] = starter_prior_variance_x;
+        state->D[STARTER_X_mass] = starter_prior_variance_mass;
+        state->D[STARTER_X_stiffness] = starter_prior_variance_stiffness;
+        state->D[STARTER_X_damping] = starter_prior_variance_damping;
+        state->U[STARTER_U_v_x] = 0.0F;
+        state->U[STARTER_U_v_mass] = 0.0F;
+        state->U[STARTER_U_x_mass] = 0.0F;
+        state->U[STARTER_U_v_stiffness] = 0.0F;
+        state->U[STARTER_U_x_stiffness] = 0.0F;
+        state->U[STARTER_U_mass_stiffness] = 0.0F;
+        state->U[STARTER_U_v_damping] = 0.0F;
+        state->U[STARTER_U_x_damping] = 0.0F;
+        state->U[STARTER_U_mass_damping] = 0.0F;
+        state->U[STARTER_U_stiffness_damping] = 0.0F;
+        state->running_mean[STARTER_Y_position] = 0.0F;
+        state->last_input[STARTER_READ_command] = state->command_last;
+    }
+}
+
+/* The rates of the states, and their Jacobian times the step. */
+static void starter_linearised_rates(starter_work *work)
+{
+    const float x = work->at[STARTER_X_x];
+    const float stiffness = work->at[STARTER_X_stiffness];
+    const float force = work->u[STARTER_IN_force];
+    const float v = work->at[STARTER_X_v];
+    const float damping = work->at[STARTER_X_damping];
+    const float mass = work->at[STARTER_X_mass];
+
+    /* spring = stiffness*x + hardening*x**3 */
+    const float spring_part = x * x;
+    const float spring = (x * stiffness) + (x * spring_part * starter_hardening);
+
+    /* d(v)/dt = (force - spring - damping*v)/mass */
+    const float rate_v_part = ((-spring) - (v * damping) + force) / mass;
+    work->rate[STARTER_X_v] = rate_v_part;
+
+    /* d(x)/dt = v */
+    work->rate[STARTER_X_x] = v;
+
+    /* The Jacobian */
+    const float A_v_mass_part = starter_sample_time / mass;
+    const float d_spring_d_x_part = starter_hardening * x * x;
+    const float d_spring_d_x = (starter_hardening * spring_part) + d_spring_d_x_part + d_spring_d_x_part
+        + stiffness;
+    work->A[STARTER_X_v][STARTER_X_v] = -(damping * A_v_mass_part);
+    work->A[STARTER_X_v][STARTER_X_x] = -(A_v_mass_part * d_spring_d_x);
+    work->A[STARTER_X_v][STARTER_X_mass] = -(rate_v_part * A_v_mass_part);
+    work->A[STARTER_X_v][STARTER_X_stiffness] = -(x * A_v_mass_part);
+    work->A[STARTER_X_v][STARTER_X_damping] = -(v * A_v_mass_part);
+    work->Au[STARTER_X_v][STARTER_READ_command] = A_v_mass_part;
+    work->A[STARTER_X_x][STARTER_X_v] = starter_sample_time;
+}
+
+/* Move the estimate on by one sample, with 1 linearly implicit trapezoid step. */
+static void starter_predict(const starter_state *state, starter_work *work)
+{
+    work->at[STARTER_X_v] = state->x[STARTER_X_v];
+    work->at[STARTER_X_x] = state->x[STARTER_X_x];
+    work->at[STARTER_X_mass] = starter_mass + state->x[STARTER_X_mass];
+    work->at[STARTER_X_stiffness] = starter_stiffness + state->x[STARTER_X_stiffness];
+    work->at[STARTER_X_damping] = starter_damping + state->x[STARTER_X_damping];
+    work->u[STARTER_IN_force] = state->last_input[STARTER_READ_command];
+    starter_linearised_rates(work);
+    const float rate_v = work->rate[STARTER_X_v];
+    const float rate_x = work->rate[STARTER_X_x];
+    const float eliminated_x_x_part = 0.5F * work->A[STARTER_X_v][STARTER_X_x];
+    const float M_v_v = 1.0F - (0.5F * work->A[STARTER_X_v][STARTER_X_v]);
+    const float eliminated_x_x_part_2 = 0.5F * work->A[STARTER_X_x][STARTER_X_v] / M_v_v;
+    const float eliminated_x_x = 1.0F - (eliminated_x_x_part * eliminated_x_x_part_2);
+    const float solved_x = (rate_x + (rate_v * eliminated_x_x_part_2)) / eliminated_x_x;
+    const float solved_v = (rate_v + (eliminated_x_x_part * solved_x)) / M_v_v;
+    work->F_v_v = 1.0F + work->A[STARTER_X_v][STARTER_X_v];
+
+    /* What the step adds, within each variable's limits */
+    work->change[STARTER_X_v] = starter_sample_time * solved_v;
+    work->change[STARTER_X_x] = starter_sample_time * solved_x;
+}
+
+/* P = F P F' + G W G' + Q, where W is the noise of the inputs. */
+static void starter_propagate_covariance(starter_state *state, starter_work *work)
+{
+    const float noise_command = work->command_usable ? 0.0F : starter_lost_variance_command;
+    const float D_v_part = starter_prior_variance_v * starter_variance_ceiling;
+    const float D_x_part = starter_prior_variance_x * starter_variance_ceiling;
+
+    /* W = [F U, G] */
+    const float W_v_x = work->A[STARTER_X_v][STARTER_X_x] + (state->U[STARTER_U_v_x] * work->F_v_v);
+    const float W_x_x = 1.0F + (state->U[STARTER_U_v_x] * work->A[STARTER_X_x][STARTER_X_v]);
+    work->U_v_mass = (state->U[STARTER_U_v_mass] * work->F_v_v)
+        + (state->U[STARTER_U_x_mass] * work->A[STARTER_X_v][STARTER_X_x]) + work->A[STARTER_X_v][STARTER_X_mass];
+    work->U_v_stiffness = (state->U[STARTER_U_v_stiffness] * work->F_v_v)
+        + (state->U[STARTER_U_x_stiffness] * work->A[STARTER_X_v][STARTER_X_x])
+        + (state->U[STARTER_U_mass_stiffness] * work->A[STARTER_X_v][STARTER_X_mass])
+        + work->A[STARTER_X_v][STARTER_X_stiffness];
+    work->U_v_damping = (state->U[STARTER_U_v_damping] * work->F_v_v)
+        + (state->U[STARTER_U_x_damping] * work->A[STARTER_X_v][STARTER_X_x])
+        + (state->U[STARTER_U_mass_damping] * work->A[STARTER_X_v][STARTER_X_mass])
+        + (state->U[STARTER_U_stiffness_damping] * work->A[STARTER_X_v][STARTER_X_stiffness])
+        + work->A[STARTER_X_v][STARTER_X_damping];
+    state->U[STARTER_U_x_mass] = state->U[STARTER_U_x_mass]
+        + (state->U[STARTER_U_v_mass] * work->A[STARTER_X_x][STARTER_X_v]);
+    state->U[STARTER_U_x_stiffness] = state->U[STARTER_U_x_stiffness]
+        + (state->U[STARTER_U_v_stiffness] * work->A[STARTER_X_x][STARTER_X_v]);
+    state->U[STARTER_U_x_damping] = state->U[STARTER_U_x_damping]
+        + (state->U[STARTER_U_v_damping] * work->A[STARTER_X_x][STARTER_X_v]);
+
+    /* Make the rows of W above x orthogonal to it, with the weights D and Q */
+    const float weighted_x_v = state->D[STARTER_X_v] * work->A[STARTER_X_x][STARTER_X_v];
+    const float weighted_x_x = state->D[STARTER_X_x] * W_x_x;
+    const float variance_x = (work->A[STARTER_X_x][STARTER_X_v] * weighted_x_v) + (W_x_x * weighted_x_x)
+        + starter_process_variance_x + (starter_prior_variance_x * starter_variance_floor);
+    state->U[STARTER_U_v_x] = ((work->F_v_v * weighted_x_v) + (W_v_x * weighted_x_x)) / variance_x;
+    const float W_v_v = work->F_v_v - (work->A[STARTER_X_x][STARTER_X_v] * state->U[STARTER_U_v_x]);
+    const float W_v_x_2 = W_v_x - (W_x_x * state->U[STARTER_U_v_x]);
+
+    /* Make the rows of W above v orthogonal to it, with the weights D and Q */
+    const float weighted_v_v = state->D[STARTER_X_v] * W_v_v;
+    const float weighted_v_x = state->D[STARTER_X_x] * W_v_x_2;
+    const float weighted_v_command = work->Au[STARTER_X_v][STARTER_READ_command] * noise_command;
+    const float variance_v = (W_v_v * weighted_v_v) + (W_v_x_2 * weighted_v_x)
+        + (work->Au[STARTER_X_v][STARTER_READ_command] * weighted_v_command) + starter_process_variance_v
+        + (starter_process_variance_x * state->U[STARTER_U_v_x] * state->U[STARTER_U_v_x])
+        + (starter_prior_variance_v * starter_variance_floor);
+
+    /* The new D, within its ceiling */
+    state->D[STARTER_X_v] = (variance_v < D_v_part) ? variance_v : D_v_part;
+    state->D[STARTER_X_x] = (variance_x < D_x_part) ? variance_x : D_x_part;
+
+    /* A parameter is a random walk that never passes its prior */
+    const float D_mass_part = state->D[STARTER_X_mass] + starter_process_variance_mass;
+    state->D[STARTER_X_mass] = (D_mass_part < starter_prior_variance_mass) ? D_mass_part
+        : starter_prior_variance_mass;
+    const float D_stiffness_part = state->D[STARTER_X_stiffness] + starter_process_variance_stiffness;
+    state->D[STARTER_X_stiffness] = (D_stiffness_part < starter_prior_variance_stiffness) ? D_stiffness_part
+        : starter_prior_variance_stiffness;
+    const float D_damping_part = state->D[STARTER_X_damping] + starter_process_variance_damping;
+    state->D[STARTER_X_damping] = (D_damping_part < starter_prior_variance_damping) ? D_damping_part
+        : starter_prior_variance_damping;
+}
+
+/* What the sensors should read, and the Jacobian H of that. */
+static void starter_sensor_model(starter_work *work)
+{
+    const float x = work->at[STARTER_X_x];
+
+    /* sensor position = x */
+    const float position = x;
+    work->predicted[STARTER_Y_position] = position;
+}
+
+/* Evaluate the sensors' model at the predicted estimate. */
+static void starter_predict_readings(const starter_state *state, starter_work *work)
+{
+    work->at[STARTER_X_x] = state->x[STARTER_X_x] + work->change[STARTER_X_x];
+    starter_sensor_model(work);
+}
+
+/* Add K (reading - prediction) of position to the correction. K = P H' / S with S = H P H' + R, and P -= K S K'. */
+static void starter_update_position(starter_state *state, starter_work *work)
+{
+    const float residual_part = state->position_last - work->predicted[STARTER_Y_position];
+    const float residual = work->position_usable ? residual_part : 0.0F;
+    const float R = work->position_usable ? starter_noise_variance_position : starter_absent_variance;
+
+    /* The part of the innovation's variance that x brings */
+    const float S_x = state->D[STARTER_X_x] + R;
+    work->D_x = R / S_x * state->D[STARTER_X_x];
+    const float PH_v = state->U[STARTER_U_v_x] * state->D[STARTER_X_x];
+
+    /* The part of the innovation's variance that mass brings */
+    const float DUH_mass = state->U[STARTER_U_x_mass] * state->D[STARTER_X_mass];
+    const float S_mass_part = state->U[STARTER_U_x_mass] * DUH_mass;
+    const float S_mass = S_x + S_mass_part;
+    state->D[STARTER_X_mass] = S_x / S_mass * state->D[STARTER_X_mass];
+    const float pull_mass = state->U[STARTER_U_x_mass] / S_x;
+    const float PH_v_2 = PH_v + (work->U_v_mass * DUH_mass);
+    state->U[STARTER_U_v_mass] = work->U_v_mass - (PH_v * pull_mass);
+    const float PH_x = state->D[STARTER_X_x] + S_mass_part;
+    state->U[STARTER_U_x_mass] = state->U[STARTER_U_x_mass] - (state->D[STARTER_X_x] * pull_mass);
+
+    /* The part of the innovation's variance that stiffness brings */
+    const float DUH_stiffness = state->U[STARTER_U_x_stiffness] * state->D[STARTER_X_stiffness];
+    const float S_stiffness_part = state->U[STARTER_U_x_stiffness] * DUH_stiffness;
+    const float S_stiffness = S_mass + S_stiffness_part;
+    state->D[STARTER_X_stiffness] = S_mass / S_stiffness * state->D[STARTER_X_stiffness];
+    const float pull_stiffness = state->U[STARTER_U_x_stiffness] / S_mass;
+    const float PH_v_3 = PH_v_2 + (work->U_v_stiffness * DUH_stiffness);
+    state->U[STARTER_U_v_stiffness] = work->U_v_stiffness - (PH_v_2 * pull_stiffness);
+    const float PH_x_2 = PH_x + S_stiffness_part;
+    state->U[STARTER_U_x_stiffness] = state->U[STARTER_U_x_stiffness] - (PH_x * pull_stiffness);
+    const float PH_mass = DUH_mass + (state->U[STARTER_U_mass_stiffness] * DUH_stiffness);
+    state->U[STARTER_U_mass_stiffness] = state->U[STARTER_U_mass_stiffness] - (DUH_mass * pull_stiffness);
+
+    /* The part of the innovation's variance that damping brings */
+    const float DUH_damping = state->U[STARTER_U_x_damping] * state->D[STARTER_X_damping];
+    const float S_damping_part = state->U[STARTER_U_x_damping] * DUH_damping;
+    const float S_damping = S_stiffness + S_damping_part;
+    state->D[STARTER_X_damping] = S_stiffness / S_damping * state->D[STARTER_X_damping];
+    const float pull_damping = state->U[STARTER_U_x_damping] / S_stiffness;
+    const float PH_v_4 = PH_v_3 + (work->U_v_damping * DUH_damping);
+    state->U[STARTER_U_v_damping] = work->U_v_damping - (PH_v_3 * pull_damping);
+    const float PH_x_3 = PH_x_2 + S_damping_part;
+    state->U[STARTER_U_x_damping] = state->U[STARTER_U_x_damping] - (PH_x_2 * pull_damping);
+    const float PH_mass_2 = PH_mass + (state->U[STARTER_U_mass_damping] * DUH_damping);
+    state->U[STARTER_U_mass_damping] = state->U[STARTER_U_mass_damping] - (PH_mass * pull_damping);
+    const float PH_stiffness = DUH_stiffness + (state->U[STARTER_U_stiffness_damping] * DUH_damping);
+    state->U[STARTER_U_stiffness_damping] = state->U[STARTER_U_stiffness_damping] - (DUH_stiffness * pull_damping);
+
+    /* The innovation, given the earlier sensors. An outlier beyond the gate counts for less */
+    const float innovation_over_S = residual / S_damping;
+    const float nis = residual * innovation_over_S;
+    const bool ordinary = nis < starter_gate_position;
+    const float weight = starter_gate_position / (ordinary ? starter_gate_position : nis) * innovation_over_S;
+    work->correction[STARTER_X_v] = PH_v_4 * weight;
+    work->correction[STARTER_X_x] = PH_x_3 * weight;
+    work->correction[STARTER_X_mass] = PH_mass_2 * weight;
+    work->correction[STARTER_X_stiffness] = PH_stiffness * weight;
+    work->correction[STARTER_X_damping] = DUH_damping * weight;
+
+    /* Watch the innovations */
+    state->running_mean[STARTER_Y_position] = state->running_mean[STARTER_Y_position]
+        + ((work->position_usable ? starter_smoothing : 0.0F)
+            * ((ordinary ? nis : starter_gate_position) - state->running_mean[STARTER_Y_position]));
+    work->position_consistent = state->running_mean[STARTER_Y_position] < starter_nis_limit_position;
+}
+
+/* Add the change and the correction to the estimate, and watch for divergence. */
+static void starter_correct(starter_state *state, starter_work *work)
+{
+    const float step_v = work->change[STARTER_X_v] + work->correction[STARTER_X_v];
+    const float step_x = work->change[STARTER_X_x] + work->correction[STARTER_X_x];
+    state->x[STARTER_X_v] = state->x[STARTER_X_v] + step_v;
+    state->x[STARTER_X_x] = state->x[STARTER_X_x] + step_x;
+    const float new_mass = state->x[STARTER_X_mass] + work->correction[STARTER_X_mass];
+    const bool mass_above = new_mass > starter_lowest_mass;
+    const bool mass_below = new_mass < starter_highest_mass;
+    state->x[STARTER_X_mass] = mass_above ? (mass_below ? new_mass : starter_highest_mass) : starter_lowest_mass;
+    const float new_stiffness = state->x[STARTER_X_stiffness] + work->correction[STARTER_X_stiffness];
+    const bool stiffness_above = new_stiffness > starter_lowest_stiffness;
+    const bool stiffness_below = new_stiffness < starter_highest_stiffness;
+    state->x[STARTER_X_stiffness] = stiffness_above ? (stiffness_below ? new_stiffness : starter_highest_stiffness)
+        : starter_lowest_stiffness;
+    const float new_damping = state->x[STARTER_X_damping] + work->correction[STARTER_X_damping];
+    const bool damping_above = new_damping > starter_lowest_damping;
+    const bool damping_below = new_damping < starter_highest_damping;
+    state->x[STARTER_X_damping] = damping_above ? (damping_below ? new_damping : starter_highest_damping)
+        : starter_lowest_damping;
+
+    /* Start again if the innovations do not fit, or the step is not a number */
+    work->healthy = (starter_fn_abs(step_v + step_x + work->correction[STARTER_X_mass]
+        + work->correction[STARTER_X_stiffness] + work->correction[STARTER_X_damping]) < starter_largest_step)
+        && work->position_consistent;
+    state->age = work->healthy ? 1 : 0;
+    state->last_input[STARTER_READ_command] = state->command_last;
+    work->saturated = !(mass_above && mass_below && stiffness_above && stiffness_below && damping_above
+        && damping_below);
+}
+
+/* The targets, and their Jacobian C. */
+static void starter_target_model(starter_work *work)
+{
+    const float v = work->at[STARTER_X_v];
+
+    /* estimate speed = v */
+    const float speed = v;
+    work->target[STARTER_Z_speed] = speed;
+}
+
+/* The targets at the new estimate, and whether the filter is sure of them. */
+static void starter_read_targets(const starter_state *state, starter_work *work)
+{
+    work->at[STARTER_X_v] = state->x[STARTER_X_v];
+    starter_target_model(work);
+    const float variance_speed = state->D[STARTER_X_v]
+        + (state->U[STARTER_U_v_x] * work->D_x * state->U[STARTER_U_v_x])
+        + (state->D[STARTER_X_mass] * state->U[STARTER_U_v_mass] * state->U[STARTER_U_v_mass])
+        + (state->D[STARTER_X_stiffness] * state->U[STARTER_U_v_stiffness] * state->U[STARTER_U_v_stiffness])
+        + (state->D[STARTER_X_damping] * state->U[STARTER_U_v_damping] * state->U[STARTER_U_v_damping]);
+    work->unsure = !(variance_speed < starter_variance_limit_speed);
+}
+
+/* Count the samples since a start, a lost value or an excursion. */
+static void starter_count_samples(starter_state *state, starter_work *work)
+{
+    const int32_t settled_now = work->healthy ? state->settled : 0;
+    work->warming = settled_now < starter_warm_up;
+    work->alarmed = state->alarm > 0;
+    const int32_t settled_next_part = ((settled_now > starter_recovery) ? settled_now : starter_recovery)
+        - starter_recovery;
+    const int32_t settled_next_part_2 = starter_warm_up - 1;
+    state->settled = work->lost ? settled_next_part
+        : (1 + ((settled_now < settled_next_part_2) ? settled_now : settled_next_part_2));
+    state->alarm = work->outside ? starter_recovery : (((state->alarm > 1) ? state->alarm : 1) - 1);
+}
+
+/* Keep each estimate within its bounds. */
+static void starter_bound_estimates(starter_work *work)
+{
+    const bool speed_part = work->target[STARTER_Z_speed] > starter_speed_bounds[0];
+    const bool speed_part_2 = work->target[STARTER_Z_speed] < starter_speed_bounds[1];
+    work->speed = speed_part ? (speed_part_2 ? work->target[STARTER_Z_speed] : starter_speed_bounds[1])
+        : starter_speed_bounds[0];
+    work->speed_at_bound = !(speed_part && speed_part_2);
+}
+
 void starter_init(starter_state *state)
 {
     starter_fn_put(&state->position_last, 0.0F);
     starter_fn_put(&state->command_last, 0.0F);
-    starter_fn_put(&state->running, 0.0F);
-    starter_fn_put(&state->x_v, 0.0F);
-    starter_fn_put(&state->x_x, 0.0F);
-    starter_fn_put(&state->x_mass, 0.0F);
-    starter_fn_put(&state->x_stiffness, 0.0F);
-    starter_fn_put(&state->x_damping, 0.0F);
-    starter_fn_put(&state->D_v, 0.0F);
-    starter_fn_put(&state->D_x, 0.0F);
-    starter_fn_put(&state->D_mass, 0.0F);
-    starter_fn_put(&state->D_stiffness, 0.0F);
-    starter_fn_put(&state->D_damping, 0.0F);
-    starter_fn_put(&state->U_v_x, 0.0F);
-    starter_fn_put(&state->U_v_mass, 0.0F);
-    starter_fn_put(&state->U_x_mass, 0.0F);
-    starter_fn_put(&state->U_v_stiffness, 0.0F);
-    starter_fn_put(&state->U_x_stiffness, 0.0F);
-    starter_fn_put(&state->U_mass_stiffness, 0.0F);
-    starter_fn_put(&state->U_v_damping, 0.0F);
-    starter_fn_put(&state->U_x_damping, 0.0F);
-    starter_fn_put(&state->U_mass_damping, 0.0F);
-    starter_fn_put(&state->U_stiffness_damping, 0.0F);
-    starter_fn_put(&state->command_before, 0.0F);
-    starter_fn_put(&state->position_surprise, 0.0F);
-    starter_fn_put(&state->settled, 0.0F);
-    starter_fn_put(&state->alarm, 0.0F);
+    state->age = 0;
+    for (int32_t i = 0; i < 5; i++) {
+        starter_fn_put(&state->x[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 5; i++) {
+        starter_fn_put(&state->D[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 10; i++) {
+        starter_fn_put(&state->U[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 1; i++) {
+        starter_fn_put(&state->last_input[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 1; i++) {
+        starter_fn_put(&state->running_mean[i], 0.0F);
+    }
+    state->settled = 0;
+    state->alarm = 0;
 }
 
 starter_status starter_step(starter_state *state, const starter_sensors *sensors, starter_estimates *estimates)
 {
     starter_status status = STARTER_VALID;
 
-    /* Check position, and hold its last usable value */
-    const bool position_finite = starter_fn_abs(sensors->position) <= FLT_MAX;
-    const bool position_inside = (starter_position_envelope[0] <= sensors->position) && (sensors->position <= starter_position_envelope[1]);
-    const bool position_usable = (starter_position_plausible[0] <= sensors->position) && (sensors->position <= starter_position_plausible[1]);
-    const float position_held = position_usable ? sensors->position : state->position_last;
-    state->position_last = position_held;
+    starter_work work;
 
-    /* Check command, and hold its last usable value */
-    const bool command_finite = starter_fn_abs(sensors->command) <= FLT_MAX;
-    const bool command_inside = (starter_command_envelope[0] <= sensors->command) && (sensors->command <= starter_command_envelope[1]);
-    const bool command_usable = (starter_command_plausible[0] <= sensors->command) && (sensors->command <= starter_command_plausible[1]);
-    const float command_held = command_usable ? sensors->command : state->command_last;
-    state->command_last = command_held;
-    const bool outside = (command_finite && (!command_inside)) || (position_finite && (!position_inside));
-    const bool lost = (!command_usable) || (!position_usable);
-
-    /* Start from the prior after a reset or a divergence */
-    const bool is_running = state->running > 0.0F;
-    const float x_v_now = is_running ? state->x_v : 0.00020536517F;
-    const float x_x_now = is_running ? state->x_x : 0.00035152616F;
-    const float x_mass_now = is_running ? state->x_mass : 0.0F;
-    const float x_stiffness_now = is_running ? state->x_stiffness : 0.0F;
-    const float x_damping_now = is_running ? state->x_damping : 0.0F;
-    const float D_v_now = is_running ? state->D_v : starter_prior_variance_v;
-    const float D_x_now = is_running ? state->D_x : starter_prior_variance_x;
-    const float D_mass_now = is_running ? state->D_mass : starter_prior_variance_mass;
-    const float D_stiffness_now = is_running ? state->D_stiffness : starter_prior_variance_stiffness;
-    const float D_damping_now = is_running ? state->D_damping : starter_prior_variance_damping;
-    const float U_v_x_now = is_running ? state->U_v_x : 0.0F;
-    const float U_v_mass_now = is_running ? state->U_v_mass : 0.0F;
-    const float U_x_mass_now = is_running ? state->U_x_mass : 0.0F;
-    const float U_v_stiffness_now = is_running ? state->U_v_stiffness : 0.0F;
-    const float U_x_stiffness_now = is_running ? state->U_x_stiffness : 0.0F;
-    const float U_mass_stiffness_now = is_running ? state->U_mass_stiffness : 0.0F;
-    const float U_v_damping_now = is_running ? state->U_v_damping : 0.0F;
-    const float U_x_damping_now = is_running ? state->U_x_damping : 0.0F;
-    const float U_mass_damping_now = is_running ? state->U_mass_damping : 0.0F;
-    const float U_stiffness_damping_now = is_running ? state->U_stiffness_damping : 0.0F;
-    const float command_before_now = is_running ? state->command_before : command_held;
-    state->command_before = command_held;
-    const float command_variance = command_usable ? 0.0F : 829.15564F;
-
-    /* Predict over one sample, with 1 linearly implicit trapezoid step */
-    const float mass = 2.0F + x_mass_now;
-    const float stiffness = 50.0F + x_stiffness_now;
-    const float damping = 2.0F + x_damping_now;
-    const float change_part = x_x_now * x_x_now;
-    const float change_part_2 = command_before_now + ((-(x_v_now * damping)) - (x_x_now * stiffness));
-    const float change_part_3 = 0.01F * (change_part_2 - (200.0F * (x_x_now * change_part)));
-    const float change = change_part_3 / mass;
-    const float change_2 = 0.01F * x_v_now;
-    const float slope_part = (0.01F * damping) / mass;
-    const float slope_2 = (0.01F * ((-(600.0F * change_part)) - stiffness)) / mass;
-    const float slope_3_part = change_part_3 / (mass * mass);
-    const float slope_4_part = (0.01F * x_x_now) / mass;
-    const float slope_6 = 0.01F / mass;
-    const float weight = 1.0F + (0.5F * slope_part);
-    const float weight_2_part = 0.5F * slope_2;
-    const float lower_part = 0.005F / weight;
-    const float upper = 1.0F - (weight_2_part * lower_part);
-    const float forward = change_2 + (change * lower_part);
-    const float solved = forward / upper;
-    const float backward = change + (weight_2_part * solved);
-    const float solved_2 = backward / weight;
-    const float F = 1.0F - slope_part;
-    const float x_prior = x_x_now + solved;
-
-    /* Propagate the covariance U D U' */
-    const float FU = slope_2 + (U_v_x_now * F);
-    const float FU_2 = (U_v_mass_now * F) + ((U_x_mass_now * slope_2) - slope_3_part);
-    const float FU_3_part = (U_x_stiffness_now * slope_2) - (U_mass_stiffness_now * slope_3_part);
-    const float FU_3 = (U_v_stiffness_now * F) + (FU_3_part - slope_4_part);
-    const float FU_4_part = (-(U_mass_damping_now * slope_3_part)) - (U_stiffness_damping_now * slope_4_part);
-    const float FU_4_part_2 = ((U_x_damping_now * slope_2) + FU_4_part) - (change_2 / mass);
-    const float FU_4 = (U_v_damping_now * F) + FU_4_part_2;
-    const float FU_5 = 1.0F + (0.01F * U_v_x_now);
-    const float FU_6 = U_x_mass_now + (0.01F * U_v_mass_now);
-    const float FU_7 = U_x_stiffness_now + (0.01F * U_v_stiffness_now);
-    const float FU_8 = U_x_damping_now + (0.01F * U_v_damping_now);
-    const float weighted = 0.01F * D_v_now;
-    const float weighted_2 = D_x_now * FU_5;
-    const float x_variance_part = starter_process_variance_x + ((0.01F * weighted) + (FU_5 * weighted_2));
-    const float x_variance = 1.9711369e-16F + x_variance_part;
-    const float D_x_prior = (x_variance < 1.9711369F) ? x_variance : 1.9711369F;
-    const float U_v_x_prior = ((FU * weighted_2) + (F * weighted)) / x_variance;
-    state->U_v_x = U_v_x_prior;
-    const float rest = F - (0.01F * U_v_x_prior);
-    const float rest_2 = FU - (FU_5 * U_v_x_prior);
-    const float weighted_3 = D_v_now * rest;
-    const float weighted_4 = D_x_now * rest_2;
-    const float weighted_5 = command_variance * slope_6;
-    const float v_variance_part = (U_v_x_prior * (starter_process_variance_x * U_v_x_prior)) + ((rest * weighted_3) + (rest_2 * weighted_4));
-    const float v_variance_part_2 = starter_process_variance_v + ((slope_6 * weighted_5) + v_variance_part);
-    const float v_variance = 3.3748232e-15F + v_variance_part_2;
-    const float D_v_prior = (v_variance < 33.74823F) ? v_variance : 33.74823F;
-    state->D_v = D_v_prior;
-    const float D_mass_prior_free = starter_process_variance_mass + D_mass_now;
-    const float D_mass_prior = (D_mass_prior_free < starter_prior_variance_mass) ? D_mass_prior_free : starter_prior_variance_mass;
-    const float D_stiffness_prior_free = starter_process_variance_stiffness + D_stiffness_now;
-    const bool D_stiffness_prior_part = D_stiffness_prior_free < starter_prior_variance_stiffness;
-    const float D_stiffness_prior = D_stiffness_prior_part ? D_stiffness_prior_free : starter_prior_variance_stiffness;
-    const float D_damping_prior_free = starter_process_variance_damping + D_damping_now;
-    const float D_damping_prior = (D_damping_prior_free < starter_prior_variance_damping) ? D_damping_prior_free : starter_prior_variance_damping;
-
-    /* Correct with position */
-    const float position_error = position_held - x_prior;
-    const float weighted_7 = FU_6 * D_mass_prior;
-    const float weighted_8 = FU_7 * D_stiffness_prior;
-    const float weighted_9 = FU_8 * D_damping_prior;
-    const float weighted_10 = FU_6 * weighted_7;
-    const float weighted_11 = FU_7 * weighted_8;
-    const float weighted_12 = FU_8 * weighted_9;
-    const float position_variance = position_usable ? starter_noise_variance_position : 1e+24F;
-    const float position_variance_2 = D_x_prior + position_variance;
-    const float ratio = position_variance / position_variance_2;
-    const float D_x_2 = D_x_prior * ratio;
-    state->D_x = D_x_2;
-    const float gain_v = D_x_prior * U_v_x_prior;
-    const float position_variance_4 = weighted_10 + position_variance_2;
-    const float ratio_2 = position_variance_2 / position_variance_4;
-    const float D_mass_2 = D_mass_prior * ratio_2;
-    state->D_mass = D_mass_2;
-    const float pull_2 = FU_6 / position_variance_2;
-    const float U_v_mass_2 = FU_2 - (gain_v * pull_2);
-    state->U_v_mass = U_v_mass_2;
-    const float gain_v_2 = gain_v + (FU_2 * weighted_7);
-    const float U_x_mass_2 = FU_6 - (D_x_prior * pull_2);
-    state->U_x_mass = U_x_mass_2;
-    const float gain_x = D_x_prior + weighted_10;
-    const float position_variance_5 = weighted_11 + position_variance_4;
-    const float ratio_3 = position_variance_4 / position_variance_5;
-    const float D_stiffness_2 = D_stiffness_prior * ratio_3;
-    state->D_stiffness = D_stiffness_2;
-    const float pull_3 = FU_7 / position_variance_4;
-    const float U_v_stiffness_2 = FU_3 - (gain_v_2 * pull_3);
-    state->U_v_stiffness = U_v_stiffness_2;
-    const float gain_v_3 = gain_v_2 + (FU_3 * weighted_8);
-    const float U_x_stiffness_2 = FU_7 - (gain_x * pull_3);
-    state->U_x_stiffness = U_x_stiffness_2;
-    const float gain_x_2 = weighted_11 + gain_x;
-    const float U_mass_stiffness_2 = U_mass_stiffness_now - (weighted_7 * pull_3);
-    state->U_mass_stiffness = U_mass_stiffness_2;
-    const float gain_mass = weighted_7 + (U_mass_stiffness_now * weighted_8);
-    const float position_variance_6 = weighted_12 + position_variance_5;
-    const float ratio_4 = position_variance_5 / position_variance_6;
-    const float D_damping_2 = D_damping_prior * ratio_4;
-    state->D_damping = D_damping_2;
-    const float pull_4 = FU_8 / position_variance_5;
-    const float U_v_damping_2 = FU_4 - (gain_v_3 * pull_4);
-    state->U_v_damping = U_v_damping_2;
-    const float gain_v_4 = gain_v_3 + (FU_4 * weighted_9);
-    const float U_x_damping_2 = FU_8 - (gain_x_2 * pull_4);
-    state->U_x_damping = U_x_damping_2;
-    const float gain_x_3 = weighted_12 + gain_x_2;
-    const float U_mass_damping_2 = U_mass_damping_now - (gain_mass * pull_4);
-    state->U_mass_damping = U_mass_damping_2;
-    const float gain_mass_2 = gain_mass + (U_mass_damping_now * weighted_9);
-    const float U_stiffness_damping_2 = U_stiffness_damping_now - (weighted_8 * pull_4);
-    state->U_stiffness_damping = U_stiffness_damping_2;
-    const float gain_stiffness = weighted_8 + (U_stiffness_damping_now * weighted_9);
-    const float position_innovation = position_usable ? position_error : 0.0F;
-    const float position_step = position_innovation / position_variance_6;
-    const float position_surprise_now = position_innovation * position_step;
-    const bool position_ordinary = position_surprise_now < 97.221115F;
-    const float position_weight = 97.221115F / (position_ordinary ? 97.221115F : position_surprise_now);
-    const float position_weighted_step = position_step * position_weight;
-    const float v_correction = gain_v_4 * position_weighted_step;
-    const float x_correction = gain_x_3 * position_weighted_step;
-    const float mass_correction = gain_mass_2 * position_weighted_step;
-    const float stiffness_correction = gain_stiffness * position_weighted_step;
-    const float damping_correction = weighted_9 * position_weighted_step;
-    const float position_surprise_now_2 = is_running ? state->position_surprise : 0.0F;
-    const float position_rise = (position_ordinary ? position_surprise_now : 97.221115F) - position_surprise_now_2;
-    const float position_mean = position_surprise_now_2 + (position_rise * (position_usable ? 0.03125F : 0.0F));
-    state->position_surprise = position_mean;
-
-    /* Move the estimate, and start again if the filter has diverged */
-    const float whole_change = solved_2 + v_correction;
-    const float whole_change_2 = solved + x_correction;
-    const float v_new = x_v_now + whole_change;
-    state->x_v = v_new;
-    const float x_new = x_x_now + whole_change_2;
-    state->x_x = x_new;
-    const float mass_new = x_mass_now + mass_correction;
-    const bool mass_limited_part = mass_new < 1.60008F;
-    const bool mass_limited_part_2 = mass_new > (-1.60008F);
-    const float mass_limited = mass_limited_part_2 ? (mass_limited_part ? mass_new : 1.60008F) : (-1.60008F);
-    state->x_mass = mass_limited;
-    const float stiffness_new = x_stiffness_now + stiffness_correction;
-    const bool stiffness_limited_part = stiffness_new < 40.002F;
-    const bool stiffness_limited_part_2 = stiffness_new > (-40.002F);
-    const float stiffness_limited = stiffness_limited_part_2 ? (stiffness_limited_part ? stiffness_new : 40.002F) : (-40.002F);
-    state->x_stiffness = stiffness_limited;
-    const float damping_new = x_damping_now + damping_correction;
-    const bool damping_limited_part = damping_new < 4.619033F;
-    const bool damping_limited_part_2 = damping_new > (-1.7491808F);
-    const float damping_limited = damping_limited_part_2 ? (damping_limited_part ? damping_new : 4.619033F) : (-1.7491808F);
-    state->x_damping = damping_limited;
-    const float total_change_part = whole_change_2 + (whole_change + (mass_correction + stiffness_correction));
-    const float total_change = damping_correction + total_change_part;
-    const bool healthy = (position_mean < 12.483444F) && (starter_fn_abs(total_change) < 1e+18F);
-    const float running_next = healthy ? 1.0F : 0.0F;
-    state->running = running_next;
-
-    /* The targets, and whether the filter is sure enough of them */
-    const float weighted_13 = U_v_x_prior * D_x_2;
-    const float weighted_14 = D_mass_2 * U_v_mass_2;
-    const float weighted_15 = D_stiffness_2 * U_v_stiffness_2;
-    const float weighted_16 = D_damping_2 * U_v_damping_2;
-    const float target_variance_part = (U_v_mass_2 * weighted_14) + (U_v_stiffness_2 * weighted_15);
-    const float target_variance_part_2 = D_v_prior + ((U_v_x_prior * weighted_13) + target_variance_part);
-    const float target_variance = (U_v_damping_2 * weighted_16) + target_variance_part_2;
-
-    /* Count the samples since a reset, a lost sample or an excursion */
-    const float settled_now = healthy ? state->settled : 0.0F;
-    const bool warming = settled_now < 2.0F;
-    const bool alarmed = state->alarm > 0.0F;
-    const float settled_next_part = settled_now - 1.0F;
-    const float settled_next_part_2 = 1.0F + settled_now;
-    const float settled_next = lost ? ((settled_now > 1.0F) ? settled_next_part : 0.0F) : (warming ? settled_next_part_2 : settled_now);
-    state->settled = settled_next;
-    const float alarm_next_part = state->alarm - 1.0F;
-    const float alarm_next = outside ? 1.0F : (alarmed ? alarm_next_part : state->alarm);
-    state->alarm = alarm_next;
-
-    /* Keep each estimate within its bounds */
-    const bool speed_part = v_new < starter_speed_bounds[1];
-    const bool speed_part_2 = starter_speed_bounds[0] < v_new;
-    const float speed = speed_part_2 ? (speed_part ? v_new : starter_speed_bounds[1]) : starter_speed_bounds[0];
-
-    /* Status */
-    const bool status_part = (stiffness_limited_part_2 && damping_limited_part_2) && mass_limited_part_2;
-    const bool status_part_2 = (status_part && damping_limited_part) && mass_limited_part;
-    const bool status_part_3 = (alarmed || outside) || (!(status_part_2 && stiffness_limited_part));
+    starter_check_sensors(state, sensors, &work);
+    starter_start(state);
+    starter_predict(state, &work);
+    starter_propagate_covariance(state, &work);
+    starter_predict_readings(state, &work);
+    starter_update_position(state, &work);
+    starter_correct(state, &work);
+    starter_read_targets(state, &work);
+    starter_count_samples(state, &work);
+    starter_bound_estimates(&work);
 
     /* Results */
-    estimates->speed = speed;
-    if (warming || (!(target_variance < 3.5236713e-05F))) {
+    estimates->speed = work.speed;
+    if (work.warming || work.unsure) {
         status |= STARTER_WARMING_UP;
     }
-    if (status_part_3 || (!(speed_part && speed_part_2))) {
+    if (work.outside || work.alarmed || work.saturated || work.speed_at_bound) {
         status |= STARTER_OUTSIDE_ENVELOPE;
     }
-    if ((!position_finite) || (!command_finite)) {
+    if (work.not_finite) {
         status |= STARTER_NOT_FINITE;
     }
+
+    /* Keep the rest for the next step */
+    state->D[STARTER_X_x] = work.D_x;
 
     return status;
 }

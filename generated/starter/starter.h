@@ -10,11 +10,13 @@
  * sensor position = x
  * sensor command = force
  * estimate speed = v
- * Each step integrates the rates with 1 linearly implicit trapezoid step,
- * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
- *     U'.
  *
- * One step takes 227 operations in float. The state takes 108 bytes.
+ * Each step integrates the rates with 1 linearly implicit trapezoid step,
+ * then adds K * (reading - prediction) for each sensor that corrects,
+ * where K = P H' / (H P H' + R) with P = U D U'.
+ * The Jacobian F of a step is I + A h, where A is that of the rates.
+ *
+ * One step takes 229 operations in float. The state takes 108 bytes.
  */
 #ifndef ESTIGEN_H_starter
 #define ESTIGEN_H_starter
@@ -56,31 +58,14 @@ typedef struct {
 typedef struct {
     float position_last; /* The last usable position */
     float command_last; /* The last usable command */
-    float running; /* Counts the first samples. At zero the filter starts from its prior */
-    float x_v; /* The estimate of v */
-    float x_x; /* The estimate of x */
-    float x_mass; /* The estimate of mass, less its nominal value */
-    float x_stiffness; /* The estimate of stiffness, less its nominal value */
-    float x_damping; /* The estimate of damping, less its nominal value */
-    float D_v; /* The variance of v, given the later estimates */
-    float D_x; /* The variance of x, given the later estimates */
-    float D_mass; /* The variance of mass, given the later estimates */
-    float D_stiffness; /* The variance of stiffness, given the later estimates */
-    float D_damping; /* The variance of damping, given the later estimates */
-    float U_v_x; /* How the error of v follows that of x */
-    float U_v_mass; /* How the error of v follows that of mass */
-    float U_x_mass; /* How the error of x follows that of mass */
-    float U_v_stiffness; /* How the error of v follows that of stiffness */
-    float U_x_stiffness; /* How the error of x follows that of stiffness */
-    float U_mass_stiffness; /* How the error of mass follows that of stiffness */
-    float U_v_damping; /* How the error of v follows that of damping */
-    float U_x_damping; /* How the error of x follows that of damping */
-    float U_mass_damping; /* How the error of mass follows that of damping */
-    float U_stiffness_damping; /* How the error of stiffness follows that of damping */
-    float command_before; /* The value of command in the last step */
-    float position_surprise; /* The running mean of the normalised squared innovation of position */
-    float settled; /* Samples of warm-up done */
-    float alarm; /* Samples for which an excursion still affects the estimate */
+    int32_t age; /* Samples since the start, for as long as that matters */
+    float x[5]; /* The estimate; a parameter less its nominal value (v, x, mass, stiffness, damping) */
+    float D[5]; /* The diagonal factor of the covariance P = U D U' (v, x, mass, stiffness, damping) */
+    float U[10]; /* The unit triangular factor of P, above its diagonal (v x, v mass, x mass, v stiffness, x stiffness, mass stiffness, v damping, x damping, mass damping, stiffness damping) */
+    float last_input[1]; /* The measured inputs of the last step (command) */
+    float running_mean[1]; /* The running mean of the normalised innovation squared (position) */
+    int32_t settled; /* Samples of warm-up done */
+    int32_t alarm; /* Samples for which an excursion still affects the estimate */
 } starter_state;
 
 /* Start afresh. Call it before the first step. */

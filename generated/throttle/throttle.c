@@ -15,6 +15,10 @@
  * sensor drive = u
  * estimate speed = omega
  * estimate current = i
+ *
+ * Each step integrates the rates with 1 exponential Euler step,
+ * then adds K * (reading - prediction) for each sensor that corrects,
+ * where K = P H' / (H P H' + R) with P = U D U'.
  * The code has the number 0.2648369 in place of cos(theta).
  * Jg is not estimated, and stays at 0.005.
  * bt is not estimated, and stays at 0.0034.
@@ -23,11 +27,9 @@
  * La is not estimated, and stays at 0.003.
  * Kb is not estimated, and stays at 0.1051.
  * The input u is estimated as a random walk.
- * Each step integrates the rates with 1 exponential Euler step,
- * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
- *     U'.
+ * The Jacobian F of a step is I + A h, where A is that of the rates.
  *
- * One step takes 958 operations in float. The state takes 288 bytes.
+ * One step takes 950 operations in float. The state takes 288 bytes.
  */
 #include "throttle.h"
 
@@ -54,6 +56,31 @@
 #pragma GCC optimize("no-unsafe-math-optimizations", "no-associative-math", "no-reciprocal-math", "fp-contract=off")
 #endif
 
+enum {
+    THROTTLE_X_omega, THROTTLE_X_i, THROTTLE_X_theta, THROTTLE_X_u, THROTTLE_X_Nm, THROTTLE_X_Jm, THROTTLE_X_bm,
+    THROTTLE_X_Ksp, THROTTLE_X_Kt, THROTTLE_X_Ra
+};
+
+enum {
+    THROTTLE_U_omega_i, THROTTLE_U_omega_theta, THROTTLE_U_i_theta, THROTTLE_U_omega_u, THROTTLE_U_i_u,
+    THROTTLE_U_theta_u, THROTTLE_U_omega_Nm, THROTTLE_U_i_Nm, THROTTLE_U_theta_Nm, THROTTLE_U_u_Nm,
+    THROTTLE_U_omega_Jm, THROTTLE_U_i_Jm, THROTTLE_U_theta_Jm, THROTTLE_U_u_Jm, THROTTLE_U_Nm_Jm,
+    THROTTLE_U_omega_bm, THROTTLE_U_i_bm, THROTTLE_U_theta_bm, THROTTLE_U_u_bm, THROTTLE_U_Nm_bm, THROTTLE_U_Jm_bm,
+    THROTTLE_U_omega_Ksp, THROTTLE_U_i_Ksp, THROTTLE_U_theta_Ksp, THROTTLE_U_u_Ksp, THROTTLE_U_Nm_Ksp,
+    THROTTLE_U_Jm_Ksp, THROTTLE_U_bm_Ksp, THROTTLE_U_omega_Kt, THROTTLE_U_i_Kt, THROTTLE_U_theta_Kt,
+    THROTTLE_U_u_Kt, THROTTLE_U_Nm_Kt, THROTTLE_U_Jm_Kt, THROTTLE_U_bm_Kt, THROTTLE_U_Ksp_Kt, THROTTLE_U_omega_Ra,
+    THROTTLE_U_i_Ra, THROTTLE_U_theta_Ra, THROTTLE_U_u_Ra, THROTTLE_U_Nm_Ra, THROTTLE_U_Jm_Ra, THROTTLE_U_bm_Ra,
+    THROTTLE_U_Ksp_Ra, THROTTLE_U_Kt_Ra
+};
+
+enum {
+    THROTTLE_Y_angle, THROTTLE_Y_drive
+};
+
+enum {
+    THROTTLE_Z_speed, THROTTLE_Z_current
+};
+
 /* The envelope of angle [rad] */
 static const float throttle_angle_envelope[2] = {
     -7.037075F, 9.966055F,
@@ -74,35 +101,154 @@ static const float throttle_drive_plausible[2] = {
     -1113.5098F, 1111.1681F,
 };
 
-/* The variance of omega at a start */
+static const float throttle_Patm = 101325.0F;
+
+/* Nominal value */
+static const float throttle_Nm = 4.0F;
+
+/* Nominal value */
+static const float throttle_Jm = 0.0004F;
+
+/* Nominal value */
+static const float throttle_Jg = 0.005F;
+
+/* Nominal value */
+static const float throttle_bm = 0.03F;
+
+/* Nominal value */
+static const float throttle_bt = 0.0034F;
+
+/* Nominal value */
+static const float throttle_Ksp = 0.4316F;
+
+/* Nominal value */
+static const float throttle_Kt = 0.1045F;
+
+/* Nominal value */
+static const float throttle_Rp = 0.0015F;
+
+/* Nominal value */
+static const float throttle_Raf = 0.002F;
+
+/* Nominal value */
+static const float throttle_La = 0.003F;
+
+/* Nominal value */
+static const float throttle_Kb = 0.1051F;
+
+/* Nominal value */
+static const float throttle_Ra = 1.9F;
+
+/* In place of cos(theta) */
+static const float throttle_mean_cos_theta = 0.26483694F;
+
+/* The estimate of omega at a start */
+static const float throttle_initial_omega = 0.46026906F;
+
+/* The estimate of i at a start */
+static const float throttle_initial_i = -0.08052999F;
+
+/* The estimate of theta at a start */
+static const float throttle_initial_theta = 0.9724254F;
+
+/* The estimate of u at a start */
+static const float throttle_initial_u = 0.044800684F;
+
+/* The entry of D for omega at a start */
 static const float throttle_prior_variance_omega = 20.769613F;
 
-/* The variance of i at a start */
+/* The entry of D for i at a start */
 static const float throttle_prior_variance_i = 29.087948F;
 
-/* The variance of theta at a start */
+/* The entry of D for theta at a start */
 static const float throttle_prior_variance_theta = 2.3590484F;
 
-/* The variance of u at a start */
+/* The entry of D for u at a start */
 static const float throttle_prior_variance_u = 137.65352F;
 
-/* The variance of Nm at a start */
+/* The entry of D for Nm at a start */
 static const float throttle_prior_variance_Nm = 0.16198784F;
 
-/* The variance of Jm at a start, counted in units of 9.313e-10 */
+/* The entry of D for Jm at a start, counted in units of 9.313e-10 */
 static const float throttle_prior_variance_Jm = 1.7471303F;
 
-/* The variance of bm at a start */
+/* The entry of D for bm at a start */
 static const float throttle_prior_variance_bm = 9.071566e-06F;
 
-/* The variance of Ksp at a start */
+/* The entry of D for Ksp at a start */
 static const float throttle_prior_variance_Ksp = 0.001878052F;
 
-/* The variance of Kt at a start */
+/* The entry of D for Kt at a start */
 static const float throttle_prior_variance_Kt = 0.00010996679F;
 
-/* The variance of Ra at a start */
+/* The entry of D for Ra at a start */
 static const float throttle_prior_variance_Ra = 0.036971144F;
+
+/* An entry of U at a start */
+static const float throttle_prior_factor_Nm_Jm = -0.0007805156F;
+
+/* An entry of U at a start */
+static const float throttle_prior_factor_Nm_bm = -0.64908904F;
+
+/* An entry of U at a start */
+static const float throttle_prior_factor_Jm_bm = -3.8194103F;
+
+/* An entry of U at a start */
+static const float throttle_prior_factor_Nm_Ksp = 0.036231685F;
+
+/* An entry of U at a start */
+static const float throttle_prior_factor_Jm_Ksp = -0.3451007F;
+
+/* An entry of U at a start */
+static const float throttle_prior_factor_bm_Ksp = 0.00033110788F;
+
+/* An entry of U at a start */
+static const float throttle_prior_factor_Nm_Kt = 0.21418145F;
+
+/* An entry of U at a start */
+static const float throttle_prior_factor_Jm_Kt = -1.2057868F;
+
+/* An entry of U at a start */
+static const float throttle_prior_factor_bm_Kt = 0.00081202976F;
+
+/* An entry of U at a start */
+static const float throttle_prior_factor_Ksp_Kt = 0.029781321F;
+
+/* An entry of U at a start */
+static const float throttle_prior_factor_Nm_Ra = 0.035855718F;
+
+/* An entry of U at a start */
+static const float throttle_prior_factor_Jm_Ra = -0.031301394F;
+
+/* An entry of U at a start */
+static const float throttle_prior_factor_bm_Ra = -9.7542485e-05F;
+
+/* An entry of U at a start */
+static const float throttle_prior_factor_Ksp_Ra = 0.0013736263F;
+
+/* An entry of U at a start */
+static const float throttle_prior_factor_Kt_Ra = 0.0004512152F;
+
+/* Seconds between steps [s] */
+static const float throttle_sample_time = 0.001F;
+
+/* Of the exponential step */
+static const float throttle_weight_omega_omega = 0.97836834F;
+
+/* Of the exponential step */
+static const float throttle_weight_omega_i = 0.014779187F;
+
+/* Of the exponential step */
+static const float throttle_weight_omega_theta = -0.018623272F;
+
+/* Of the exponential step */
+static const float throttle_weight_i_omega = -0.056483366F;
+
+/* Of the exponential step */
+static const float throttle_weight_i_i = 0.74018836F;
+
+/* Of the exponential step */
+static const float throttle_weight_theta_omega = 0.0004928192F;
 
 /* The variance that a step adds to u */
 static const float throttle_process_variance_u = 0.06564753F;
@@ -125,11 +271,104 @@ static const float throttle_process_variance_Kt = 3.6643385e-13F;
 /* The variance that a step adds to Ra */
 static const float throttle_process_variance_Ra = 1.2319608e-10F;
 
+/* The least entry of D, as a share of its prior */
+static const float throttle_variance_floor = 1e-14F;
+
+/* The largest entry of D, as a multiple of its prior */
+static const float throttle_variance_ceiling = 100.0F;
+
 /* The variance of the noise on angle */
 static const float throttle_noise_variance_angle = 0.006506846F;
 
+/* The variance of a sensor without a value */
+static const float throttle_absent_variance = 1e+24F;
+
+/* Below this times S, (H U)^2 teaches Nm nothing */
+static const float throttle_dead_zone_Nm = 0.0061712456F;
+
+/* Below this times S, (H U)^2 teaches Jm nothing, counted in units of 1.074e+09 */
+static const float throttle_dead_zone_Jm = 0.0005721764F;
+
+/* Below this times S, (H U)^2 teaches bm nothing */
+static const float throttle_dead_zone_bm = 110.19782F;
+
+/* Below this times S, (H U)^2 teaches Ksp nothing */
+static const float throttle_dead_zone_Ksp = 0.5322892F;
+
+/* Below this times S, (H U)^2 teaches Kt nothing */
+static const float throttle_dead_zone_Kt = 9.090624F;
+
+/* Below this times S, (H U)^2 teaches Ra nothing */
+static const float throttle_dead_zone_Ra = 0.027039109F;
+
+/* A larger NIS of angle is an outlier */
+static const float throttle_gate_angle = 127.10146F;
+
+/* The weight of a sample in a running mean */
+static const float throttle_smoothing = 0.03125F;
+
+/* A larger mean NIS of angle is divergence */
+static const float throttle_nis_limit_angle = 13.713817F;
+
 /* The variance of the noise on drive */
 static const float throttle_noise_variance_drive = 0.34131503F;
+
+/* A larger NIS of drive is an outlier */
+static const float throttle_gate_drive = 106.29437F;
+
+/* A larger mean NIS of drive is divergence */
+static const float throttle_nis_limit_drive = 13.552342F;
+
+/* The lowest estimate of Nm */
+static const float throttle_lowest_Nm = -3.220411F;
+
+/* The highest estimate of Nm */
+static const float throttle_highest_Nm = 3.220411F;
+
+/* The lowest estimate of Jm, counted in units of 3.052e-05 */
+static const float throttle_lowest_Jm = -10.57599F;
+
+/* The highest estimate of Jm, counted in units of 3.052e-05 */
+static const float throttle_highest_Jm = 10.57599F;
+
+/* The lowest estimate of bm */
+static const float throttle_lowest_bm = -0.024096057F;
+
+/* The highest estimate of bm */
+static const float throttle_highest_bm = 0.024096057F;
+
+/* The lowest estimate of Ksp */
+static const float throttle_lowest_Ksp = -0.34670725F;
+
+/* The highest estimate of Ksp */
+static const float throttle_highest_Ksp = 0.34670725F;
+
+/* The lowest estimate of Kt */
+static const float throttle_lowest_Kt = -0.08389487F;
+
+/* The highest estimate of Kt */
+static const float throttle_highest_Kt = 0.08389487F;
+
+/* The lowest estimate of Ra */
+static const float throttle_lowest_Ra = -1.5382297F;
+
+/* The highest estimate of Ra */
+static const float throttle_highest_Ra = 1.5382297F;
+
+/* A larger step has left the numbers */
+static const float throttle_largest_step = 1e+18F;
+
+/* Above this variance, speed is not valid */
+static const float throttle_variance_limit_speed = 0.021905057F;
+
+/* Above this variance, current is not valid */
+static const float throttle_variance_limit_current = 2.0172193F;
+
+/* Samples until the estimate is valid */
+static const int32_t throttle_warm_up = 2;
+
+/* Samples for which a lost or outlying value is felt */
+static const int32_t throttle_recovery = 1;
 
 /* The bounds of speed [rad/s] */
 static const float throttle_speed_bounds[2] = {
@@ -171,814 +410,999 @@ static void throttle_fn_put(volatile float *place, float x)
     *place = x;
 }
 
+/* What the functions below hand on to each other within one call. An optimising compiler keeps it in registers. */
+typedef struct {
+    bool angle_usable;
+    bool drive_usable;
+    bool not_finite;
+    bool outside;
+    bool lost;
+    float at[10];
+    float rate[10];
+    float A[10][10];
+    float F_omega_omega;
+    float F_i_i;
+    float W_omega_Jm_part;
+    float change[10];
+    float U_omega_Nm;
+    float U_omega_Jm;
+    float U_omega_bm;
+    float U_omega_Ksp;
+    float U_omega_Kt;
+    float U_omega_Ra;
+    float predicted[2];
+    float D_theta;
+    float correction[10];
+    bool angle_consistent;
+    float D_u;
+    bool drive_consistent;
+    bool healthy;
+    bool saturated;
+    float target[2];
+    bool unsure;
+    bool warming;
+    bool alarmed;
+    float speed;
+    bool speed_at_bound;
+    float current;
+    bool current_at_bound;
+} throttle_work;
+
+/* Check each sensor against its limits, and hold its last usable value. */
+static void throttle_check_sensors(throttle_state *state, const throttle_sensors *sensors, throttle_work *work)
+{
+    /* angle */
+    const bool angle_finite = throttle_fn_abs(sensors->angle) <= FLT_MAX;
+    const bool angle_inside = (sensors->angle >= throttle_angle_envelope[0])
+        && (sensors->angle <= throttle_angle_envelope[1]);
+    work->angle_usable = (sensors->angle >= throttle_angle_plausible[0])
+        && (sensors->angle <= throttle_angle_plausible[1]);
+    state->angle_last = work->angle_usable ? sensors->angle : state->angle_last;
+
+    /* drive */
+    const bool drive_finite = throttle_fn_abs(sensors->drive) <= FLT_MAX;
+    const bool drive_inside = (sensors->drive >= throttle_drive_envelope[0])
+        && (sensors->drive <= throttle_drive_envelope[1]);
+    work->drive_usable = (sensors->drive >= throttle_drive_plausible[0])
+        && (sensors->drive <= throttle_drive_plausible[1]);
+    state->drive_last = work->drive_usable ? sensors->drive : state->drive_last;
+
+    /* Any sensor */
+    work->not_finite = (!angle_finite) || (!drive_finite);
+    work->outside = (angle_finite && (!angle_inside)) || (drive_finite && (!drive_inside));
+    work->lost = (!work->angle_usable) || (!work->drive_usable);
+}
+
+/* Start from the prior after a reset or a divergence. */
+static void throttle_start(throttle_state *state)
+{
+    const bool starting = state->age < 1;
+    if (starting) {
+        state->x[THROTTLE_X_omega] = throttle_initial_omega;
+        state->x[THROTTLE_X_i] = throttle_initial_i;
+        state->x[THROTTLE_X_theta] = throttle_initial_theta;
+        state->x[THROTTLE_X_u] = throttle_initial_u;
+        state->x[THROTTLE_X_Nm] = 0.0F;
+        state->x[THROTTLE_X_Jm] = 0.0F;
+        state->x[THROTTLE_X_bm] = 0.0F;
+        state->x[THROTTLE_X_Ksp] = 0.0F;
+        state->x[THROTTLE_X_Kt] = 0.0F;
+        state->x[THROTTLE_X_Ra] = 0.0F;
+        state->D[THROTTLE_X_omega] = throttle_prior_variance_omega;
+        state->D[THROTTLE_X_i] = throttle_prior_variance_i;
+        state->D[THROTTLE_X_theta] = throttle_prior_variance_theta;
+        state->D[THROTTLE_X_u] = throttle_prior_variance_u;
+        state->D[THROTTLE_X_Nm] = throttle_prior_variance_Nm;
+        state->D[THROTTLE_X_Jm] = throttle_prior_variance_Jm;
+        state->D[THROTTLE_X_bm] = throttle_prior_variance_bm;
+        state->D[THROTTLE_X_Ksp] = throttle_prior_variance_Ksp;
+        state->D[THROTTLE_X_Kt] = throttle_prior_variance_Kt;
+        state->D[THROTTLE_X_Ra] = throttle_prior_variance_Ra;
+        state->U[THROTTLE_U_omega_i] = 0.0F;
+        state->U[THROTTLE_U_omega_theta] = 0.0F;
+        state->U[THROTTLE_U_i_theta] = 0.0F;
+        state->U[THROTTLE_U_omega_u] = 0.0F;
+        state->U[THROTTLE_U_i_u] = 0.0F;
+        state->U[THROTTLE_U_theta_u] = 0.0F;
+        state->U[THROTTLE_U_omega_Nm] = 0.0F;
+        state->U[THROTTLE_U_i_Nm] = 0.0F;
+        state->U[THROTTLE_U_theta_Nm] = 0.0F;
+        state->U[THROTTLE_U_u_Nm] = 0.0F;
+        state->U[THROTTLE_U_omega_Jm] = 0.0F;
+        state->U[THROTTLE_U_i_Jm] = 0.0F;
+        state->U[THROTTLE_U_theta_Jm] = 0.0F;
+        state->U[THROTTLE_U_u_Jm] = 0.0F;
+        state->U[THROTTLE_U_Nm_Jm] = throttle_prior_factor_Nm_Jm;
+        state->U[THROTTLE_U_omega_bm] = 0.0F;
+        state->U[THROTTLE_U_i_bm] = 0.0F;
+        state->U[THROTTLE_U_theta_bm] = 0.0F;
+        state->U[THROTTLE_U_u_bm] = 0.0F;
+        state->U[THROTTLE_U_Nm_bm] = throttle_prior_factor_Nm_bm;
+        state->U[THROTTLE_U_Jm_bm] = throttle_prior_factor_Jm_bm;
+        state->U[THROTTLE_U_omega_Ksp] = 0.0F;
+        state->U[THROTTLE_U_i_Ksp] = 0.0F;
+        state->U[THROTTLE_U_theta_Ksp] = 0.0F;
+        state->U[THROTTLE_U_u_Ksp] = 0.0F;
+        state->U[THROTTLE_U_Nm_Ksp] = throttle_prior_factor_Nm_Ksp;
+        state->U[THROTTLE_U_Jm_Ksp] = throttle_prior_factor_Jm_Ksp;
+        state->U[THROTTLE_U_bm_Ksp] = throttle_prior_factor_bm_Ksp;
+        state->U[THROTTLE_U_omega_Kt] = 0.0F;
+        state->U[THROTTLE_U_i_Kt] = 0.0F;
+        state->U[THROTTLE_U_theta_Kt] = 0.0F;
+        state->U[THROTTLE_U_u_Kt] = 0.0F;
+        state->U[THROTTLE_U_Nm_Kt] = throttle_prior_factor_Nm_Kt;
+        state->U[THROTTLE_U_Jm_Kt] = throttle_prior_factor_Jm_Kt;
+        state->U[THROTTLE_U_bm_Kt] = throttle_prior_factor_bm_Kt;
+        state->U[THROTTLE_U_Ksp_Kt] = throttle_prior_factor_Ksp_Kt;
+        state->U[THROTTLE_U_omega_Ra] = 0.0F;
+        state->U[THROTTLE_U_i_Ra] = 0.0F;
+        state->U[THROTTLE_U_theta_Ra] = 0.0F;
+        state->U[THROTTLE_U_u_Ra] = 0.0F;
+        state->U[THROTTLE_U_Nm_Ra] = throttle_prior_factor_Nm_Ra;
+        state->U[THROTTLE_U_Jm_Ra] = throttle_prior_factor_Jm_Ra;
+        state->U[THROTTLE_U_bm_Ra] = throttle_prior_factor_bm_Ra;
+        state->U[THROTTLE_U_Ksp_Ra] = throttle_prior_factor_Ksp_Ra;
+        state->U[THROTTLE_U_Kt_Ra] = throttle_prior_factor_Kt_Ra;
+        state->running_mean[THROTTLE_Y_angle] = 0.0F;
+        state->running_mean[THROTTLE_Y_drive] = 0.0F;
+    }
+}
+
+/* The rates of the states, and their Jacobian times the step. */
+static void throttle_linearised_rates(throttle_work *work)
+{
+    const float theta = work->at[THROTTLE_X_theta];
+    const float Nm = work->at[THROTTLE_X_Nm];
+    const float bm = work->at[THROTTLE_X_bm];
+    const float omega = work->at[THROTTLE_X_omega];
+    const float Ksp = work->at[THROTTLE_X_Ksp];
+    const float Jm = work->at[THROTTLE_X_Jm];
+    const float Kt = work->at[THROTTLE_X_Kt];
+    const float i_2 = work->at[THROTTLE_X_i];
+    const float u = work->at[THROTTLE_X_u];
+    const float Ra = work->at[THROTTLE_X_Ra];
+
+    /* air_load = 2*Patm*(pi - theta)*Rp**2*Raf*cos(theta)**2 */
+    const float air_load_part = throttle_mean_cos_theta * throttle_mean_cos_theta
+        * (throttle_Rp * throttle_Rp * (2.0F * throttle_Patm * throttle_Raf));
+    const float air_load = (3.1415927F - theta) * air_load_part;
+
+    /* friction = (Nm**2*bm + bt)*omega */
+    const float d_friction_d_omega_part = Nm * Nm;
+    const float d_friction_d_omega = throttle_bt + (bm * d_friction_d_omega_part);
+    const float friction = omega * d_friction_d_omega;
+
+    /* spring = Ksp*(theta - pi/2) */
+    const float d_spring_d_Ksp = theta - 1.5707964F;
+    const float spring = Ksp * d_spring_d_Ksp;
+
+    /* d(omega)/dt = (Nm*Kt*i - spring - friction - air_load)/(Nm**2*Jm + Jg) */
+    const float rate_omega_part = throttle_Jg + (Jm * d_friction_d_omega_part);
+    const float rate_omega_part_2 = Nm * Kt;
+    const float rate_omega_part_3 = ((-friction) - spring + (i_2 * rate_omega_part_2) - air_load) / rate_omega_part;
+    work->rate[THROTTLE_X_omega] = rate_omega_part_3;
+
+    /* d(i)/dt = (u - Nm*Kb*omega - Ra*i)/La */
+    const float rate_i_part = 1.0F / throttle_La;
+    work->rate[THROTTLE_X_i] = rate_i_part * ((-(i_2 * Ra)) - (omega * Nm * throttle_Kb) + u);
+
+    /* d(theta)/dt = omega */
+    work->rate[THROTTLE_X_theta] = omega;
+
+    /* The Jacobian */
+    const float A_omega_Jm_part = throttle_sample_time / rate_omega_part;
+    const float A_omega_Jm_part_2 = rate_omega_part_3 * A_omega_Jm_part;
+    const float A_omega_Nm_part = i_2 * A_omega_Jm_part;
+    const float d_friction_d_bm = omega * d_friction_d_omega_part;
+    const float d_friction_d_Nm_part = omega * bm * Nm;
+    const float d_friction_d_Nm = d_friction_d_Nm_part + d_friction_d_Nm_part;
+    const float A_omega_Nm_part_2 = Jm * A_omega_Jm_part_2 * Nm;
+    work->A[THROTTLE_X_omega][THROTTLE_X_omega] = -(d_friction_d_omega * A_omega_Jm_part);
+    work->A[THROTTLE_X_omega][THROTTLE_X_i] = rate_omega_part_2 * A_omega_Jm_part;
+    work->A[THROTTLE_X_omega][THROTTLE_X_theta] = (air_load_part * A_omega_Jm_part) - (Ksp * A_omega_Jm_part);
+    work->A[THROTTLE_X_omega][THROTTLE_X_Nm] = (Kt * A_omega_Nm_part) - A_omega_Nm_part_2 - A_omega_Nm_part_2
+        - (A_omega_Jm_part * d_friction_d_Nm);
+    work->A[THROTTLE_X_omega][THROTTLE_X_Jm] = -(d_friction_d_omega_part * A_omega_Jm_part_2);
+    work->A[THROTTLE_X_omega][THROTTLE_X_bm] = -(A_omega_Jm_part * d_friction_d_bm);
+    work->A[THROTTLE_X_omega][THROTTLE_X_Ksp] = -(d_spring_d_Ksp * A_omega_Jm_part);
+    work->A[THROTTLE_X_omega][THROTTLE_X_Kt] = Nm * A_omega_Nm_part;
+    const float A_i_omega_part = throttle_sample_time * rate_i_part;
+    const float A_i_omega_part_2 = throttle_Kb * A_i_omega_part;
+    work->A[THROTTLE_X_i][THROTTLE_X_omega] = -(Nm * A_i_omega_part_2);
+    work->A[THROTTLE_X_i][THROTTLE_X_i] = -(Ra * A_i_omega_part);
+    work->A[THROTTLE_X_i][THROTTLE_X_u] = A_i_omega_part;
+    work->A[THROTTLE_X_i][THROTTLE_X_Nm] = -(omega * A_i_omega_part_2);
+    work->A[THROTTLE_X_i][THROTTLE_X_Ra] = -(i_2 * A_i_omega_part);
+    work->A[THROTTLE_X_theta][THROTTLE_X_omega] = throttle_sample_time;
+}
+
+/* Move the estimate on by one sample, with 1 exponential Euler step. */
+static void throttle_predict(const throttle_state *state, throttle_work *work)
+{
+    work->at[THROTTLE_X_omega] = state->x[THROTTLE_X_omega];
+    work->at[THROTTLE_X_i] = state->x[THROTTLE_X_i];
+    work->at[THROTTLE_X_theta] = state->x[THROTTLE_X_theta];
+    work->at[THROTTLE_X_u] = state->x[THROTTLE_X_u];
+    work->at[THROTTLE_X_Nm] = throttle_Nm + state->x[THROTTLE_X_Nm];
+    work->at[THROTTLE_X_Jm] = throttle_Jm + (3.0517578e-05F * state->x[THROTTLE_X_Jm]);
+    work->at[THROTTLE_X_bm] = throttle_bm + state->x[THROTTLE_X_bm];
+    work->at[THROTTLE_X_Ksp] = throttle_Ksp + state->x[THROTTLE_X_Ksp];
+    work->at[THROTTLE_X_Kt] = throttle_Kt + state->x[THROTTLE_X_Kt];
+    work->at[THROTTLE_X_Ra] = throttle_Ra + state->x[THROTTLE_X_Ra];
+    throttle_linearised_rates(work);
+    const float rate_omega = work->rate[THROTTLE_X_omega];
+    const float rate_i = work->rate[THROTTLE_X_i];
+    const float rate_theta = work->rate[THROTTLE_X_theta];
+    work->F_omega_omega = 1.0F + work->A[THROTTLE_X_omega][THROTTLE_X_omega];
+    work->F_i_i = 1.0F + work->A[THROTTLE_X_i][THROTTLE_X_i];
+
+    /* The input u is a Gauss-Markov process */
+    work->W_omega_Jm_part = 3.0517578e-05F * work->A[THROTTLE_X_omega][THROTTLE_X_Jm];
+
+    /* What the step adds, within each variable's limits */
+    work->change[THROTTLE_X_omega] = throttle_sample_time
+        * ((throttle_weight_omega_omega * rate_omega) + (throttle_weight_omega_i * rate_i)
+            + (throttle_weight_omega_theta * rate_theta));
+    work->change[THROTTLE_X_i] = throttle_sample_time
+        * ((throttle_weight_i_omega * rate_omega) + (throttle_weight_i_i * rate_i));
+    work->change[THROTTLE_X_theta] = throttle_sample_time
+        * (rate_theta + (throttle_weight_theta_omega * rate_omega));
+}
+
+/* P = F P F' + G W G' + Q, where W is the noise of the inputs. */
+static void throttle_propagate_covariance(throttle_state *state, throttle_work *work)
+{
+    const float D_omega_part = throttle_prior_variance_omega * throttle_variance_ceiling;
+    const float D_i_part = throttle_prior_variance_i * throttle_variance_ceiling;
+    const float D_theta_part = throttle_prior_variance_theta * throttle_variance_ceiling;
+    const float D_u_part = throttle_prior_variance_u * throttle_variance_ceiling;
+
+    /* W = [F U, G] */
+    const float W_omega_i = work->A[THROTTLE_X_omega][THROTTLE_X_i]
+        + (state->U[THROTTLE_U_omega_i] * work->F_omega_omega);
+    const float W_omega_theta = (state->U[THROTTLE_U_omega_theta] * work->F_omega_omega)
+        + (state->U[THROTTLE_U_i_theta] * work->A[THROTTLE_X_omega][THROTTLE_X_i])
+        + work->A[THROTTLE_X_omega][THROTTLE_X_theta];
+    const float W_omega_u = (state->U[THROTTLE_U_omega_u] * work->F_omega_omega)
+        + (state->U[THROTTLE_U_i_u] * work->A[THROTTLE_X_omega][THROTTLE_X_i])
+        + (state->U[THROTTLE_U_theta_u] * work->A[THROTTLE_X_omega][THROTTLE_X_theta]);
+    const float W_i_i = work->F_i_i + (state->U[THROTTLE_U_omega_i] * work->A[THROTTLE_X_i][THROTTLE_X_omega]);
+    const float W_i_theta = (state->U[THROTTLE_U_omega_theta] * work->A[THROTTLE_X_i][THROTTLE_X_omega])
+        + (state->U[THROTTLE_U_i_theta] * work->F_i_i);
+    const float W_i_u = (state->U[THROTTLE_U_omega_u] * work->A[THROTTLE_X_i][THROTTLE_X_omega])
+        + (state->U[THROTTLE_U_i_u] * work->F_i_i) + work->A[THROTTLE_X_i][THROTTLE_X_u];
+    const float W_theta_i = state->U[THROTTLE_U_omega_i] * work->A[THROTTLE_X_theta][THROTTLE_X_omega];
+    const float W_theta_theta = 1.0F
+        + (state->U[THROTTLE_U_omega_theta] * work->A[THROTTLE_X_theta][THROTTLE_X_omega]);
+    const float W_theta_u = state->U[THROTTLE_U_theta_u]
+        + (state->U[THROTTLE_U_omega_u] * work->A[THROTTLE_X_theta][THROTTLE_X_omega]);
+    work->U_omega_Nm = (state->U[THROTTLE_U_omega_Nm] * work->F_omega_omega)
+        + (state->U[THROTTLE_U_i_Nm] * work->A[THROTTLE_X_omega][THROTTLE_X_i])
+        + (state->U[THROTTLE_U_theta_Nm] * work->A[THROTTLE_X_omega][THROTTLE_X_theta])
+        + work->A[THROTTLE_X_omega][THROTTLE_X_Nm];
+    work->U_omega_Jm = (state->U[THROTTLE_U_omega_Jm] * work->F_omega_omega)
+        + (state->U[THROTTLE_U_i_Jm] * work->A[THROTTLE_X_omega][THROTTLE_X_i])
+        + (state->U[THROTTLE_U_theta_Jm] * work->A[THROTTLE_X_omega][THROTTLE_X_theta])
+        + (state->U[THROTTLE_U_Nm_Jm] * work->A[THROTTLE_X_omega][THROTTLE_X_Nm]) + work->W_omega_Jm_part;
+    work->U_omega_bm = (state->U[THROTTLE_U_omega_bm] * work->F_omega_omega)
+        + (state->U[THROTTLE_U_i_bm] * work->A[THROTTLE_X_omega][THROTTLE_X_i])
+        + (state->U[THROTTLE_U_theta_bm] * work->A[THROTTLE_X_omega][THROTTLE_X_theta])
+        + (state->U[THROTTLE_U_Nm_bm] * work->A[THROTTLE_X_omega][THROTTLE_X_Nm])
+        + (state->U[THROTTLE_U_Jm_bm] * work->W_omega_Jm_part) + work->A[THROTTLE_X_omega][THROTTLE_X_bm];
+    work->U_omega_Ksp = (state->U[THROTTLE_U_omega_Ksp] * work->F_omega_omega)
+        + (state->U[THROTTLE_U_i_Ksp] * work->A[THROTTLE_X_omega][THROTTLE_X_i])
+        + (state->U[THROTTLE_U_theta_Ksp] * work->A[THROTTLE_X_omega][THROTTLE_X_theta])
+        + (state->U[THROTTLE_U_Nm_Ksp] * work->A[THROTTLE_X_omega][THROTTLE_X_Nm])
+        + (state->U[THROTTLE_U_Jm_Ksp] * work->W_omega_Jm_part)
+        + (state->U[THROTTLE_U_bm_Ksp] * work->A[THROTTLE_X_omega][THROTTLE_X_bm])
+        + work->A[THROTTLE_X_omega][THROTTLE_X_Ksp];
+    work->U_omega_Kt = (state->U[THROTTLE_U_omega_Kt] * work->F_omega_omega)
+        + (state->U[THROTTLE_U_i_Kt] * work->A[THROTTLE_X_omega][THROTTLE_X_i])
+        + (state->U[THROTTLE_U_theta_Kt] * work->A[THROTTLE_X_omega][THROTTLE_X_theta])
+        + (state->U[THROTTLE_U_Nm_Kt] * work->A[THROTTLE_X_omega][THROTTLE_X_Nm])
+        + (state->U[THROTTLE_U_Jm_Kt] * work->W_omega_Jm_part)
+        + (state->U[THROTTLE_U_bm_Kt] * work->A[THROTTLE_X_omega][THROTTLE_X_bm])
+        + (state->U[THROTTLE_U_Ksp_Kt] * work->A[THROTTLE_X_omega][THROTTLE_X_Ksp])
+        + work->A[THROTTLE_X_omega][THROTTLE_X_Kt];
+    work->U_omega_Ra = (state->U[THROTTLE_U_omega_Ra] * work->F_omega_omega)
+        + (state->U[THROTTLE_U_i_Ra] * work->A[THROTTLE_X_omega][THROTTLE_X_i])
+        + (state->U[THROTTLE_U_theta_Ra] * work->A[THROTTLE_X_omega][THROTTLE_X_theta])
+        + (state->U[THROTTLE_U_Nm_Ra] * work->A[THROTTLE_X_omega][THROTTLE_X_Nm])
+        + (state->U[THROTTLE_U_Jm_Ra] * work->W_omega_Jm_part)
+        + (state->U[THROTTLE_U_bm_Ra] * work->A[THROTTLE_X_omega][THROTTLE_X_bm])
+        + (state->U[THROTTLE_U_Ksp_Ra] * work->A[THROTTLE_X_omega][THROTTLE_X_Ksp])
+        + (state->U[THROTTLE_U_Kt_Ra] * work->A[THROTTLE_X_omega][THROTTLE_X_Kt]);
+    state->U[THROTTLE_U_i_Nm] = (state->U[THROTTLE_U_omega_Nm] * work->A[THROTTLE_X_i][THROTTLE_X_omega])
+        + (state->U[THROTTLE_U_i_Nm] * work->F_i_i)
+        + (state->U[THROTTLE_U_u_Nm] * work->A[THROTTLE_X_i][THROTTLE_X_u]) + work->A[THROTTLE_X_i][THROTTLE_X_Nm];
+    state->U[THROTTLE_U_i_Jm] = (state->U[THROTTLE_U_omega_Jm] * work->A[THROTTLE_X_i][THROTTLE_X_omega])
+        + (state->U[THROTTLE_U_i_Jm] * work->F_i_i)
+        + (state->U[THROTTLE_U_u_Jm] * work->A[THROTTLE_X_i][THROTTLE_X_u])
+        + (state->U[THROTTLE_U_Nm_Jm] * work->A[THROTTLE_X_i][THROTTLE_X_Nm]);
+    state->U[THROTTLE_U_i_bm] = (state->U[THROTTLE_U_omega_bm] * work->A[THROTTLE_X_i][THROTTLE_X_omega])
+        + (state->U[THROTTLE_U_i_bm] * work->F_i_i)
+        + (state->U[THROTTLE_U_u_bm] * work->A[THROTTLE_X_i][THROTTLE_X_u])
+        + (state->U[THROTTLE_U_Nm_bm] * work->A[THROTTLE_X_i][THROTTLE_X_Nm]);
+    state->U[THROTTLE_U_i_Ksp] = (state->U[THROTTLE_U_omega_Ksp] * work->A[THROTTLE_X_i][THROTTLE_X_omega])
+        + (state->U[THROTTLE_U_i_Ksp] * work->F_i_i)
+        + (state->U[THROTTLE_U_u_Ksp] * work->A[THROTTLE_X_i][THROTTLE_X_u])
+        + (state->U[THROTTLE_U_Nm_Ksp] * work->A[THROTTLE_X_i][THROTTLE_X_Nm]);
+    state->U[THROTTLE_U_i_Kt] = (state->U[THROTTLE_U_omega_Kt] * work->A[THROTTLE_X_i][THROTTLE_X_omega])
+        + (state->U[THROTTLE_U_i_Kt] * work->F_i_i)
+        + (state->U[THROTTLE_U_u_Kt] * work->A[THROTTLE_X_i][THROTTLE_X_u])
+        + (state->U[THROTTLE_U_Nm_Kt] * work->A[THROTTLE_X_i][THROTTLE_X_Nm]);
+    state->U[THROTTLE_U_i_Ra] = (state->U[THROTTLE_U_omega_Ra] * work->A[THROTTLE_X_i][THROTTLE_X_omega])
+        + (state->U[THROTTLE_U_i_Ra] * work->F_i_i)
+        + (state->U[THROTTLE_U_u_Ra] * work->A[THROTTLE_X_i][THROTTLE_X_u])
+        + (state->U[THROTTLE_U_Nm_Ra] * work->A[THROTTLE_X_i][THROTTLE_X_Nm])
+        + work->A[THROTTLE_X_i][THROTTLE_X_Ra];
+    state->U[THROTTLE_U_theta_Nm] = state->U[THROTTLE_U_theta_Nm]
+        + (state->U[THROTTLE_U_omega_Nm] * work->A[THROTTLE_X_theta][THROTTLE_X_omega]);
+    state->U[THROTTLE_U_theta_Jm] = state->U[THROTTLE_U_theta_Jm]
+        + (state->U[THROTTLE_U_omega_Jm] * work->A[THROTTLE_X_theta][THROTTLE_X_omega]);
+    state->U[THROTTLE_U_theta_bm] = state->U[THROTTLE_U_theta_bm]
+        + (state->U[THROTTLE_U_omega_bm] * work->A[THROTTLE_X_theta][THROTTLE_X_omega]);
+    state->U[THROTTLE_U_theta_Ksp] = state->U[THROTTLE_U_theta_Ksp]
+        + (state->U[THROTTLE_U_omega_Ksp] * work->A[THROTTLE_X_theta][THROTTLE_X_omega]);
+    state->U[THROTTLE_U_theta_Kt] = state->U[THROTTLE_U_theta_Kt]
+        + (state->U[THROTTLE_U_omega_Kt] * work->A[THROTTLE_X_theta][THROTTLE_X_omega]);
+    state->U[THROTTLE_U_theta_Ra] = state->U[THROTTLE_U_theta_Ra]
+        + (state->U[THROTTLE_U_omega_Ra] * work->A[THROTTLE_X_theta][THROTTLE_X_omega]);
+
+    /* Make the rows of W above u orthogonal to it, with the weights D and Q */
+    const float variance_u = state->D[THROTTLE_X_u] + throttle_process_variance_u
+        + (throttle_prior_variance_u * throttle_variance_floor);
+    state->U[THROTTLE_U_omega_u] = state->D[THROTTLE_X_u] * W_omega_u / variance_u;
+    const float W_omega_u_2 = W_omega_u - state->U[THROTTLE_U_omega_u];
+    state->U[THROTTLE_U_i_u] = state->D[THROTTLE_X_u] * W_i_u / variance_u;
+    const float W_i_u_2 = W_i_u - state->U[THROTTLE_U_i_u];
+    state->U[THROTTLE_U_theta_u] = state->D[THROTTLE_X_u] * W_theta_u / variance_u;
+    const float W_theta_u_2 = W_theta_u - state->U[THROTTLE_U_theta_u];
+
+    /* Make the rows of W above theta orthogonal to it, with the weights D and Q */
+    const float weighted_theta_omega = state->D[THROTTLE_X_omega] * work->A[THROTTLE_X_theta][THROTTLE_X_omega];
+    const float weighted_theta_i = state->D[THROTTLE_X_i] * W_theta_i;
+    const float weighted_theta_theta = state->D[THROTTLE_X_theta] * W_theta_theta;
+    const float weighted_theta_u = state->D[THROTTLE_X_u] * W_theta_u_2;
+    const float variance_theta_part = throttle_process_variance_u * state->U[THROTTLE_U_theta_u];
+    const float variance_theta = (work->A[THROTTLE_X_theta][THROTTLE_X_omega] * weighted_theta_omega)
+        + (W_theta_i * weighted_theta_i) + (W_theta_theta * weighted_theta_theta) + (W_theta_u_2 * weighted_theta_u)
+        + (state->U[THROTTLE_U_theta_u] * variance_theta_part)
+        + (throttle_prior_variance_theta * throttle_variance_floor);
+    state->U[THROTTLE_U_omega_theta] = ((work->F_omega_omega * weighted_theta_omega)
+        + (W_omega_i * weighted_theta_i) + (W_omega_theta * weighted_theta_theta) + (W_omega_u_2 * weighted_theta_u)
+        + (state->U[THROTTLE_U_omega_u] * variance_theta_part))
+        / variance_theta;
+    const float W_omega_omega = work->F_omega_omega
+        - (work->A[THROTTLE_X_theta][THROTTLE_X_omega] * state->U[THROTTLE_U_omega_theta]);
+    const float W_omega_i_2 = W_omega_i - (W_theta_i * state->U[THROTTLE_U_omega_theta]);
+    const float W_omega_theta_2 = W_omega_theta - (W_theta_theta * state->U[THROTTLE_U_omega_theta]);
+    const float W_omega_u_3 = W_omega_u_2 - (W_theta_u_2 * state->U[THROTTLE_U_omega_theta]);
+    const float W_omega_noise_u = (state->U[THROTTLE_U_theta_u] * state->U[THROTTLE_U_omega_theta])
+        - state->U[THROTTLE_U_omega_u];
+    state->U[THROTTLE_U_i_theta] = ((work->A[THROTTLE_X_i][THROTTLE_X_omega] * weighted_theta_omega)
+        + (W_i_i * weighted_theta_i) + (W_i_theta * weighted_theta_theta) + (W_i_u_2 * weighted_theta_u)
+        + (state->U[THROTTLE_U_i_u] * variance_theta_part))
+        / variance_theta;
+    const float W_i_omega = work->A[THROTTLE_X_i][THROTTLE_X_omega]
+        - (work->A[THROTTLE_X_theta][THROTTLE_X_omega] * state->U[THROTTLE_U_i_theta]);
+    const float W_i_i_2 = W_i_i - (W_theta_i * state->U[THROTTLE_U_i_theta]);
+    const float W_i_theta_2 = W_i_theta - (W_theta_theta * state->U[THROTTLE_U_i_theta]);
+    const float W_i_u_3 = W_i_u_2 - (W_theta_u_2 * state->U[THROTTLE_U_i_theta]);
+    const float W_i_noise_u = (state->U[THROTTLE_U_theta_u] * state->U[THROTTLE_U_i_theta])
+        - state->U[THROTTLE_U_i_u];
+
+    /* Make the rows of W above i orthogonal to it, with the weights D and Q */
+    const float weighted_i_omega = state->D[THROTTLE_X_omega] * W_i_omega;
+    const float weighted_i_i = state->D[THROTTLE_X_i] * W_i_i_2;
+    const float weighted_i_theta = state->D[THROTTLE_X_theta] * W_i_theta_2;
+    const float weighted_i_u = state->D[THROTTLE_X_u] * W_i_u_3;
+    const float weighted_i_noise_u = throttle_process_variance_u * W_i_noise_u;
+    const float variance_i = (W_i_omega * weighted_i_omega) + (W_i_i_2 * weighted_i_i)
+        + (W_i_theta_2 * weighted_i_theta) + (W_i_u_3 * weighted_i_u) + (W_i_noise_u * weighted_i_noise_u)
+        + (throttle_prior_variance_i * throttle_variance_floor);
+    state->U[THROTTLE_U_omega_i] = ((W_omega_omega * weighted_i_omega) + (W_omega_i_2 * weighted_i_i)
+        + (W_omega_theta_2 * weighted_i_theta) + (W_omega_u_3 * weighted_i_u)
+        + (W_omega_noise_u * weighted_i_noise_u))
+        / variance_i;
+    const float W_omega_omega_2 = W_omega_omega - (W_i_omega * state->U[THROTTLE_U_omega_i]);
+    const float W_omega_i_3 = W_omega_i_2 - (W_i_i_2 * state->U[THROTTLE_U_omega_i]);
+    const float W_omega_theta_3 = W_omega_theta_2 - (W_i_theta_2 * state->U[THROTTLE_U_omega_i]);
+    const float W_omega_u_4 = W_omega_u_3 - (W_i_u_3 * state->U[THROTTLE_U_omega_i]);
+    const float W_omega_noise_u_2 = W_omega_noise_u - (W_i_noise_u * state->U[THROTTLE_U_omega_i]);
+
+    /* Make the rows of W above omega orthogonal to it, with the weights D and Q */
+    const float weighted_omega_omega = state->D[THROTTLE_X_omega] * W_omega_omega_2;
+    const float weighted_omega_i = state->D[THROTTLE_X_i] * W_omega_i_3;
+    const float weighted_omega_theta = state->D[THROTTLE_X_theta] * W_omega_theta_3;
+    const float weighted_omega_u = state->D[THROTTLE_X_u] * W_omega_u_4;
+    const float weighted_omega_noise_u = throttle_process_variance_u * W_omega_noise_u_2;
+    const float variance_omega = (W_omega_omega_2 * weighted_omega_omega) + (W_omega_i_3 * weighted_omega_i)
+        + (W_omega_theta_3 * weighted_omega_theta) + (W_omega_u_4 * weighted_omega_u)
+        + (W_omega_noise_u_2 * weighted_omega_noise_u) + (throttle_prior_variance_omega * throttle_variance_floor);
+
+    /* The new D, within its ceiling */
+    state->D[THROTTLE_X_omega] = (variance_omega < D_omega_part) ? variance_omega : D_omega_part;
+    state->D[THROTTLE_X_i] = (variance_i < D_i_part) ? variance_i : D_i_part;
+    state->D[THROTTLE_X_theta] = (variance_theta < D_theta_part) ? variance_theta : D_theta_part;
+    state->D[THROTTLE_X_u] = (variance_u < D_u_part) ? variance_u : D_u_part;
+
+    /* A parameter is a random walk that never passes its prior */
+    const float D_Nm_part = state->D[THROTTLE_X_Nm] + throttle_process_variance_Nm;
+    state->D[THROTTLE_X_Nm] = (D_Nm_part < throttle_prior_variance_Nm) ? D_Nm_part : throttle_prior_variance_Nm;
+    const float D_Jm_part = state->D[THROTTLE_X_Jm] + throttle_process_variance_Jm;
+    state->D[THROTTLE_X_Jm] = (D_Jm_part < throttle_prior_variance_Jm) ? D_Jm_part : throttle_prior_variance_Jm;
+    const float D_bm_part = state->D[THROTTLE_X_bm] + throttle_process_variance_bm;
+    state->D[THROTTLE_X_bm] = (D_bm_part < throttle_prior_variance_bm) ? D_bm_part : throttle_prior_variance_bm;
+    const float D_Ksp_part = state->D[THROTTLE_X_Ksp] + throttle_process_variance_Ksp;
+    state->D[THROTTLE_X_Ksp] = (D_Ksp_part < throttle_prior_variance_Ksp) ? D_Ksp_part
+        : throttle_prior_variance_Ksp;
+    const float D_Kt_part = state->D[THROTTLE_X_Kt] + throttle_process_variance_Kt;
+    state->D[THROTTLE_X_Kt] = (D_Kt_part < throttle_prior_variance_Kt) ? D_Kt_part : throttle_prior_variance_Kt;
+    const float D_Ra_part = state->D[THROTTLE_X_Ra] + throttle_process_variance_Ra;
+    state->D[THROTTLE_X_Ra] = (D_Ra_part < throttle_prior_variance_Ra) ? D_Ra_part : throttle_prior_variance_Ra;
+}
+
+/* What the sensors should read, and the Jacobian H of that. */
+static void throttle_sensor_model(throttle_work *work)
+{
+    const float theta = work->at[THROTTLE_X_theta];
+    const float u = work->at[THROTTLE_X_u];
+
+    /* sensor angle = theta */
+    const float angle = theta;
+
+    /* sensor drive = u */
+    const float drive = u;
+    work->predicted[THROTTLE_Y_angle] = angle;
+    work->predicted[THROTTLE_Y_drive] = drive;
+}
+
+/* Evaluate the sensors' model at the predicted estimate. */
+static void throttle_predict_readings(const throttle_state *state, throttle_work *work)
+{
+    work->at[THROTTLE_X_theta] = state->x[THROTTLE_X_theta] + work->change[THROTTLE_X_theta];
+    throttle_sensor_model(work);
+}
+
+/* Add K (reading - prediction) of angle to the correction. K = P H' / S with S = H P H' + R, and P -= K S K'. */
+static void throttle_update_angle(throttle_state *state, throttle_work *work)
+{
+    const float residual_part = state->angle_last - work->predicted[THROTTLE_Y_angle];
+    const float residual = work->angle_usable ? residual_part : 0.0F;
+    const float R = work->angle_usable ? throttle_noise_variance_angle : throttle_absent_variance;
+
+    /* The part of the innovation's variance that theta brings */
+    const float S_theta = state->D[THROTTLE_X_theta] + R;
+    work->D_theta = R / S_theta * state->D[THROTTLE_X_theta];
+    const float PH_omega = state->U[THROTTLE_U_omega_theta] * state->D[THROTTLE_X_theta];
+    const float PH_i = state->U[THROTTLE_U_i_theta] * state->D[THROTTLE_X_theta];
+
+    /* The part of the innovation's variance that u brings */
+    const float DUH_u = state->U[THROTTLE_U_theta_u] * state->D[THROTTLE_X_u];
+    const float S_u_part = state->U[THROTTLE_U_theta_u] * DUH_u;
+    const float S_u = S_theta + S_u_part;
+    state->D[THROTTLE_X_u] = S_theta / S_u * state->D[THROTTLE_X_u];
+    const float pull_u = state->U[THROTTLE_U_theta_u] / S_theta;
+    const float PH_omega_2 = PH_omega + (state->U[THROTTLE_U_omega_u] * DUH_u);
+    state->U[THROTTLE_U_omega_u] = state->U[THROTTLE_U_omega_u] - (PH_omega * pull_u);
+    const float PH_i_2 = PH_i + (state->U[THROTTLE_U_i_u] * DUH_u);
+    state->U[THROTTLE_U_i_u] = state->U[THROTTLE_U_i_u] - (PH_i * pull_u);
+    const float PH_theta = state->D[THROTTLE_X_theta] + S_u_part;
+    state->U[THROTTLE_U_theta_u] = state->U[THROTTLE_U_theta_u] - (state->D[THROTTLE_X_theta] * pull_u);
+
+    /* The part of the innovation's variance that Nm brings */
+    const float DUH_Nm = state->U[THROTTLE_U_theta_Nm] * state->D[THROTTLE_X_Nm];
+    const float excited_Nm = ((state->U[THROTTLE_U_theta_Nm]
+        * state->U[THROTTLE_U_theta_Nm]) < (throttle_dead_zone_Nm * S_u))
+        ? 0.0F : DUH_Nm;
+    const float S_Nm_part = state->U[THROTTLE_U_theta_Nm] * excited_Nm;
+    const float S_Nm = S_u + S_Nm_part;
+    state->D[THROTTLE_X_Nm] = S_u / S_Nm * state->D[THROTTLE_X_Nm];
+    const float pull_Nm = state->U[THROTTLE_U_theta_Nm] / S_u;
+    const float PH_omega_3 = PH_omega_2 + (work->U_omega_Nm * excited_Nm);
+    state->U[THROTTLE_U_omega_Nm] = work->U_omega_Nm - (PH_omega_2 * pull_Nm);
+    const float PH_i_3 = PH_i_2 + (state->U[THROTTLE_U_i_Nm] * excited_Nm);
+    state->U[THROTTLE_U_i_Nm] = state->U[THROTTLE_U_i_Nm] - (PH_i_2 * pull_Nm);
+    const float PH_theta_2 = PH_theta + S_Nm_part;
+    state->U[THROTTLE_U_theta_Nm] = state->U[THROTTLE_U_theta_Nm] - (PH_theta * pull_Nm);
+    const float PH_u = DUH_u + (state->U[THROTTLE_U_u_Nm] * excited_Nm);
+    state->U[THROTTLE_U_u_Nm] = state->U[THROTTLE_U_u_Nm] - (DUH_u * pull_Nm);
+
+    /* The part of the innovation's variance that Jm brings */
+    const float DUH_Jm = state->U[THROTTLE_U_theta_Jm] * state->D[THROTTLE_X_Jm];
+    const float excited_Jm = ((state->U[THROTTLE_U_theta_Jm]
+        * state->U[THROTTLE_U_theta_Jm]) < (throttle_dead_zone_Jm * S_u))
+        ? 0.0F : DUH_Jm;
+    const float S_Jm_part = state->U[THROTTLE_U_theta_Jm] * excited_Jm;
+    const float S_Jm = S_Nm + S_Jm_part;
+    state->D[THROTTLE_X_Jm] = S_Nm / S_Jm * state->D[THROTTLE_X_Jm];
+    const float pull_Jm = state->U[THROTTLE_U_theta_Jm] / S_Nm;
+    const float PH_omega_4 = PH_omega_3 + (work->U_omega_Jm * excited_Jm);
+    state->U[THROTTLE_U_omega_Jm] = work->U_omega_Jm - (PH_omega_3 * pull_Jm);
+    const float PH_i_4 = PH_i_3 + (state->U[THROTTLE_U_i_Jm] * excited_Jm);
+    state->U[THROTTLE_U_i_Jm] = state->U[THROTTLE_U_i_Jm] - (PH_i_3 * pull_Jm);
+    const float PH_theta_3 = PH_theta_2 + S_Jm_part;
+    state->U[THROTTLE_U_theta_Jm] = state->U[THROTTLE_U_theta_Jm] - (PH_theta_2 * pull_Jm);
+    const float PH_u_2 = PH_u + (state->U[THROTTLE_U_u_Jm] * excited_Jm);
+    state->U[THROTTLE_U_u_Jm] = state->U[THROTTLE_U_u_Jm] - (PH_u * pull_Jm);
+    const float PH_Nm = excited_Nm + (state->U[THROTTLE_U_Nm_Jm] * excited_Jm);
+    state->U[THROTTLE_U_Nm_Jm] = state->U[THROTTLE_U_Nm_Jm] - (excited_Nm * pull_Jm);
+
+    /* The part of the innovation's variance that bm brings */
+    const float DUH_bm = state->U[THROTTLE_U_theta_bm] * state->D[THROTTLE_X_bm];
+    const float excited_bm = ((state->U[THROTTLE_U_theta_bm]
+        * state->U[THROTTLE_U_theta_bm]) < (throttle_dead_zone_bm * S_u))
+        ? 0.0F : DUH_bm;
+    const float S_bm_part = state->U[THROTTLE_U_theta_bm] * excited_bm;
+    const float S_bm = S_Jm + S_bm_part;
+    state->D[THROTTLE_X_bm] = S_Jm / S_bm * state->D[THROTTLE_X_bm];
+    const float pull_bm = state->U[THROTTLE_U_theta_bm] / S_Jm;
+    const float PH_omega_5 = PH_omega_4 + (work->U_omega_bm * excited_bm);
+    state->U[THROTTLE_U_omega_bm] = work->U_omega_bm - (PH_omega_4 * pull_bm);
+    const float PH_i_5 = PH_i_4 + (state->U[THROTTLE_U_i_bm] * excited_bm);
+    state->U[THROTTLE_U_i_bm] = state->U[THROTTLE_U_i_bm] - (PH_i_4 * pull_bm);
+    const float PH_theta_4 = PH_theta_3 + S_bm_part;
+    state->U[THROTTLE_U_theta_bm] = state->U[THROTTLE_U_theta_bm] - (PH_theta_3 * pull_bm);
+    const float PH_u_3 = PH_u_2 + (state->U[THROTTLE_U_u_bm] * excited_bm);
+    state->U[THROTTLE_U_u_bm] = state->U[THROTTLE_U_u_bm] - (PH_u_2 * pull_bm);
+    const float PH_Nm_2 = PH_Nm + (state->U[THROTTLE_U_Nm_bm] * excited_bm);
+    state->U[THROTTLE_U_Nm_bm] = state->U[THROTTLE_U_Nm_bm] - (PH_Nm * pull_bm);
+    const float PH_Jm = excited_Jm + (state->U[THROTTLE_U_Jm_bm] * excited_bm);
+    state->U[THROTTLE_U_Jm_bm] = state->U[THROTTLE_U_Jm_bm] - (excited_Jm * pull_bm);
+
+    /* The part of the innovation's variance that Ksp brings */
+    const float DUH_Ksp = state->U[THROTTLE_U_theta_Ksp] * state->D[THROTTLE_X_Ksp];
+    const float excited_Ksp = ((state->U[THROTTLE_U_theta_Ksp]
+        * state->U[THROTTLE_U_theta_Ksp]) < (throttle_dead_zone_Ksp * S_u))
+        ? 0.0F : DUH_Ksp;
+    const float S_Ksp_part = state->U[THROTTLE_U_theta_Ksp] * excited_Ksp;
+    const float S_Ksp = S_bm + S_Ksp_part;
+    state->D[THROTTLE_X_Ksp] = S_bm / S_Ksp * state->D[THROTTLE_X_Ksp];
+    const float pull_Ksp = state->U[THROTTLE_U_theta_Ksp] / S_bm;
+    const float PH_omega_6 = PH_omega_5 + (work->U_omega_Ksp * excited_Ksp);
+    state->U[THROTTLE_U_omega_Ksp] = work->U_omega_Ksp - (PH_omega_5 * pull_Ksp);
+    const float PH_i_6 = PH_i_5 + (state->U[THROTTLE_U_i_Ksp] * excited_Ksp);
+    state->U[THROTTLE_U_i_Ksp] = state->U[THROTTLE_U_i_Ksp] - (PH_i_5 * pull_Ksp);
+    const float PH_theta_5 = PH_theta_4 + S_Ksp_part;
+    state->U[THROTTLE_U_theta_Ksp] = state->U[THROTTLE_U_theta_Ksp] - (PH_theta_4 * pull_Ksp);
+    const float PH_u_4 = PH_u_3 + (state->U[THROTTLE_U_u_Ksp] * excited_Ksp);
+    state->U[THROTTLE_U_u_Ksp] = state->U[THROTTLE_U_u_Ksp] - (PH_u_3 * pull_Ksp);
+    const float PH_Nm_3 = PH_Nm_2 + (state->U[THROTTLE_U_Nm_Ksp] * excited_Ksp);
+    state->U[THROTTLE_U_Nm_Ksp] = state->U[THROTTLE_U_Nm_Ksp] - (PH_Nm_2 * pull_Ksp);
+    const float PH_Jm_2 = PH_Jm + (state->U[THROTTLE_U_Jm_Ksp] * excited_Ksp);
+    state->U[THROTTLE_U_Jm_Ksp] = state->U[THROTTLE_U_Jm_Ksp] - (PH_Jm * pull_Ksp);
+    const float PH_bm = excited_bm + (state->U[THROTTLE_U_bm_Ksp] * excited_Ksp);
+    state->U[THROTTLE_U_bm_Ksp] = state->U[THROTTLE_U_bm_Ksp] - (excited_bm * pull_Ksp);
+
+    /* The part of the innovation's variance that Kt brings */
+    const float DUH_Kt = state->U[THROTTLE_U_theta_Kt] * state->D[THROTTLE_X_Kt];
+    const float excited_Kt = ((state->U[THROTTLE_U_theta_Kt]
+        * state->U[THROTTLE_U_theta_Kt]) < (throttle_dead_zone_Kt * S_u))
+        ? 0.0F : DUH_Kt;
+    const float S_Kt_part = state->U[THROTTLE_U_theta_Kt] * excited_Kt;
+    const float S_Kt = S_Ksp + S_Kt_part;
+    state->D[THROTTLE_X_Kt] = S_Ksp / S_Kt * state->D[THROTTLE_X_Kt];
+    const float pull_Kt = state->U[THROTTLE_U_theta_Kt] / S_Ksp;
+    const float PH_omega_7 = PH_omega_6 + (work->U_omega_Kt * excited_Kt);
+    state->U[THROTTLE_U_omega_Kt] = work->U_omega_Kt - (PH_omega_6 * pull_Kt);
+    const float PH_i_7 = PH_i_6 + (state->U[THROTTLE_U_i_Kt] * excited_Kt);
+    state->U[THROTTLE_U_i_Kt] = state->U[THROTTLE_U_i_Kt] - (PH_i_6 * pull_Kt);
+    const float PH_theta_6 = PH_theta_5 + S_Kt_part;
+    state->U[THROTTLE_U_theta_Kt] = state->U[THROTTLE_U_theta_Kt] - (PH_theta_5 * pull_Kt);
+    const float PH_u_5 = PH_u_4 + (state->U[THROTTLE_U_u_Kt] * excited_Kt);
+    state->U[THROTTLE_U_u_Kt] = state->U[THROTTLE_U_u_Kt] - (PH_u_4 * pull_Kt);
+    const float PH_Nm_4 = PH_Nm_3 + (state->U[THROTTLE_U_Nm_Kt] * excited_Kt);
+    state->U[THROTTLE_U_Nm_Kt] = state->U[THROTTLE_U_Nm_Kt] - (PH_Nm_3 * pull_Kt);
+    const float PH_Jm_3 = PH_Jm_2 + (state->U[THROTTLE_U_Jm_Kt] * excited_Kt);
+    state->U[THROTTLE_U_Jm_Kt] = state->U[THROTTLE_U_Jm_Kt] - (PH_Jm_2 * pull_Kt);
+    const float PH_bm_2 = PH_bm + (state->U[THROTTLE_U_bm_Kt] * excited_Kt);
+    state->U[THROTTLE_U_bm_Kt] = state->U[THROTTLE_U_bm_Kt] - (PH_bm * pull_Kt);
+    const float PH_Ksp = excited_Ksp + (state->U[THROTTLE_U_Ksp_Kt] * excited_Kt);
+    state->U[THROTTLE_U_Ksp_Kt] = state->U[THROTTLE_U_Ksp_Kt] - (excited_Ksp * pull_Kt);
+
+    /* The part of the innovation's variance that Ra brings */
+    const float DUH_Ra = state->U[THROTTLE_U_theta_Ra] * state->D[THROTTLE_X_Ra];
+    const float excited_Ra = ((state->U[THROTTLE_U_theta_Ra]
+        * state->U[THROTTLE_U_theta_Ra]) < (throttle_dead_zone_Ra * S_u))
+        ? 0.0F : DUH_Ra;
+    const float S_Ra_part = state->U[THROTTLE_U_theta_Ra] * excited_Ra;
+    const float S_Ra = S_Kt + S_Ra_part;
+    state->D[THROTTLE_X_Ra] = S_Kt / S_Ra * state->D[THROTTLE_X_Ra];
+    const float pull_Ra = state->U[THROTTLE_U_theta_Ra] / S_Kt;
+    const float PH_omega_8 = PH_omega_7 + (work->U_omega_Ra * excited_Ra);
+    state->U[THROTTLE_U_omega_Ra] = work->U_omega_Ra - (PH_omega_7 * pull_Ra);
+    const float PH_i_8 = PH_i_7 + (state->U[THROTTLE_U_i_Ra] * excited_Ra);
+    state->U[THROTTLE_U_i_Ra] = state->U[THROTTLE_U_i_Ra] - (PH_i_7 * pull_Ra);
+    const float PH_theta_7 = PH_theta_6 + S_Ra_part;
+    state->U[THROTTLE_U_theta_Ra] = state->U[THROTTLE_U_theta_Ra] - (PH_theta_6 * pull_Ra);
+    const float PH_u_6 = PH_u_5 + (state->U[THROTTLE_U_u_Ra] * excited_Ra);
+    state->U[THROTTLE_U_u_Ra] = state->U[THROTTLE_U_u_Ra] - (PH_u_5 * pull_Ra);
+    const float PH_Nm_5 = PH_Nm_4 + (state->U[THROTTLE_U_Nm_Ra] * excited_Ra);
+    state->U[THROTTLE_U_Nm_Ra] = state->U[THROTTLE_U_Nm_Ra] - (PH_Nm_4 * pull_Ra);
+    const float PH_Jm_4 = PH_Jm_3 + (state->U[THROTTLE_U_Jm_Ra] * excited_Ra);
+    state->U[THROTTLE_U_Jm_Ra] = state->U[THROTTLE_U_Jm_Ra] - (PH_Jm_3 * pull_Ra);
+    const float PH_bm_3 = PH_bm_2 + (state->U[THROTTLE_U_bm_Ra] * excited_Ra);
+    state->U[THROTTLE_U_bm_Ra] = state->U[THROTTLE_U_bm_Ra] - (PH_bm_2 * pull_Ra);
+    const float PH_Ksp_2 = PH_Ksp + (state->U[THROTTLE_U_Ksp_Ra] * excited_Ra);
+    state->U[THROTTLE_U_Ksp_Ra] = state->U[THROTTLE_U_Ksp_Ra] - (PH_Ksp * pull_Ra);
+    const float PH_Kt = excited_Kt + (state->U[THROTTLE_U_Kt_Ra] * excited_Ra);
+    state->U[THROTTLE_U_Kt_Ra] = state->U[THROTTLE_U_Kt_Ra] - (excited_Kt * pull_Ra);
+
+    /* The innovation, given the earlier sensors. An outlier beyond the gate counts for less */
+    const float innovation_over_S = residual / S_Ra;
+    const float nis = residual * innovation_over_S;
+    const bool ordinary = nis < throttle_gate_angle;
+    const float weight = throttle_gate_angle / (ordinary ? throttle_gate_angle : nis) * innovation_over_S;
+    work->correction[THROTTLE_X_omega] = PH_omega_8 * weight;
+    work->correction[THROTTLE_X_i] = PH_i_8 * weight;
+    work->correction[THROTTLE_X_theta] = PH_theta_7 * weight;
+    work->correction[THROTTLE_X_u] = PH_u_6 * weight;
+    work->correction[THROTTLE_X_Nm] = PH_Nm_5 * weight;
+    work->correction[THROTTLE_X_Jm] = PH_Jm_4 * weight;
+    work->correction[THROTTLE_X_bm] = PH_bm_3 * weight;
+    work->correction[THROTTLE_X_Ksp] = PH_Ksp_2 * weight;
+    work->correction[THROTTLE_X_Kt] = PH_Kt * weight;
+    work->correction[THROTTLE_X_Ra] = excited_Ra * weight;
+
+    /* Watch the innovations */
+    state->running_mean[THROTTLE_Y_angle] = state->running_mean[THROTTLE_Y_angle]
+        + ((work->angle_usable ? throttle_smoothing : 0.0F)
+            * ((ordinary ? nis : throttle_gate_angle) - state->running_mean[THROTTLE_Y_angle]));
+    work->angle_consistent = state->running_mean[THROTTLE_Y_angle] < throttle_nis_limit_angle;
+}
+
+/* Add K (reading - prediction) of drive to the correction. K = P H' / S with S = H P H' + R, and P -= K S K'. */
+static void throttle_update_drive(throttle_state *state, throttle_work *work)
+{
+    const float residual_part = state->drive_last - work->predicted[THROTTLE_Y_drive];
+    const float residual = work->drive_usable ? residual_part : 0.0F;
+    const float R = work->drive_usable ? throttle_noise_variance_drive : throttle_absent_variance;
+
+    /* The part of the innovation's variance that u brings */
+    const float S_u = state->D[THROTTLE_X_u] + R;
+    work->D_u = R / S_u * state->D[THROTTLE_X_u];
+    const float PH_omega = state->D[THROTTLE_X_u] * state->U[THROTTLE_U_omega_u];
+    const float PH_i = state->D[THROTTLE_X_u] * state->U[THROTTLE_U_i_u];
+    const float PH_theta = state->D[THROTTLE_X_u] * state->U[THROTTLE_U_theta_u];
+
+    /* The part of the innovation's variance that Nm brings */
+    const float DUH_Nm = state->D[THROTTLE_X_Nm] * state->U[THROTTLE_U_u_Nm];
+    const float excited_Nm = ((state->U[THROTTLE_U_u_Nm] * state->U[THROTTLE_U_u_Nm]) < (throttle_dead_zone_Nm
+        * S_u))
+        ? 0.0F : DUH_Nm;
+    const float S_Nm_part = state->U[THROTTLE_U_u_Nm] * excited_Nm;
+    const float S_Nm = S_u + S_Nm_part;
+    state->D[THROTTLE_X_Nm] = S_u / S_Nm * state->D[THROTTLE_X_Nm];
+    const float pull_Nm = state->U[THROTTLE_U_u_Nm] / S_u;
+    const float PH_omega_2 = PH_omega + (state->U[THROTTLE_U_omega_Nm] * excited_Nm);
+    state->U[THROTTLE_U_omega_Nm] = state->U[THROTTLE_U_omega_Nm] - (PH_omega * pull_Nm);
+    const float PH_i_2 = PH_i + (state->U[THROTTLE_U_i_Nm] * excited_Nm);
+    state->U[THROTTLE_U_i_Nm] = state->U[THROTTLE_U_i_Nm] - (PH_i * pull_Nm);
+    const float PH_theta_2 = PH_theta + (state->U[THROTTLE_U_theta_Nm] * excited_Nm);
+    state->U[THROTTLE_U_theta_Nm] = state->U[THROTTLE_U_theta_Nm] - (PH_theta * pull_Nm);
+    const float PH_u = state->D[THROTTLE_X_u] + S_Nm_part;
+    state->U[THROTTLE_U_u_Nm] = state->U[THROTTLE_U_u_Nm] - (state->D[THROTTLE_X_u] * pull_Nm);
+
+    /* The part of the innovation's variance that Jm brings */
+    const float DUH_Jm = state->D[THROTTLE_X_Jm] * state->U[THROTTLE_U_u_Jm];
+    const float excited_Jm = ((state->U[THROTTLE_U_u_Jm] * state->U[THROTTLE_U_u_Jm]) < (throttle_dead_zone_Jm
+        * S_u))
+        ? 0.0F : DUH_Jm;
+    const float S_Jm_part = state->U[THROTTLE_U_u_Jm] * excited_Jm;
+    const float S_Jm = S_Nm + S_Jm_part;
+    state->D[THROTTLE_X_Jm] = S_Nm / S_Jm * state->D[THROTTLE_X_Jm];
+    const float pull_Jm = state->U[THROTTLE_U_u_Jm] / S_Nm;
+    const float PH_omega_3 = PH_omega_2 + (state->U[THROTTLE_U_omega_Jm] * excited_Jm);
+    state->U[THROTTLE_U_omega_Jm] = state->U[THROTTLE_U_omega_Jm] - (PH_omega_2 * pull_Jm);
+    const float PH_i_3 = PH_i_2 + (state->U[THROTTLE_U_i_Jm] * excited_Jm);
+    state->U[THROTTLE_U_i_Jm] = state->U[THROTTLE_U_i_Jm] - (PH_i_2 * pull_Jm);
+    const float PH_theta_3 = PH_theta_2 + (state->U[THROTTLE_U_theta_Jm] * excited_Jm);
+    state->U[THROTTLE_U_theta_Jm] = state->U[THROTTLE_U_theta_Jm] - (PH_theta_2 * pull_Jm);
+    const float PH_u_2 = PH_u + S_Jm_part;
+    state->U[THROTTLE_U_u_Jm] = state->U[THROTTLE_U_u_Jm] - (PH_u * pull_Jm);
+    const float PH_Nm = excited_Nm + (state->U[THROTTLE_U_Nm_Jm] * excited_Jm);
+    state->U[THROTTLE_U_Nm_Jm] = state->U[THROTTLE_U_Nm_Jm] - (excited_Nm * pull_Jm);
+
+    /* The part of the innovation's variance that bm brings */
+    const float DUH_bm = state->D[THROTTLE_X_bm] * state->U[THROTTLE_U_u_bm];
+    const float excited_bm = ((state->U[THROTTLE_U_u_bm] * state->U[THROTTLE_U_u_bm]) < (throttle_dead_zone_bm
+        * S_u))
+        ? 0.0F : DUH_bm;
+    const float S_bm_part = state->U[THROTTLE_U_u_bm] * excited_bm;
+    const float S_bm = S_Jm + S_bm_part;
+    state->D[THROTTLE_X_bm] = S_Jm / S_bm * state->D[THROTTLE_X_bm];
+    const float pull_bm = state->U[THROTTLE_U_u_bm] / S_Jm;
+    const float PH_omega_4 = PH_omega_3 + (state->U[THROTTLE_U_omega_bm] * excited_bm);
+    state->U[THROTTLE_U_omega_bm] = state->U[THROTTLE_U_omega_bm] - (PH_omega_3 * pull_bm);
+    const float PH_i_4 = PH_i_3 + (state->U[THROTTLE_U_i_bm] * excited_bm);
+    state->U[THROTTLE_U_i_bm] = state->U[THROTTLE_U_i_bm] - (PH_i_3 * pull_bm);
+    const float PH_theta_4 = PH_theta_3 + (state->U[THROTTLE_U_theta_bm] * excited_bm);
+    state->U[THROTTLE_U_theta_bm] = state->U[THROTTLE_U_theta_bm] - (PH_theta_3 * pull_bm);
+    const float PH_u_3 = PH_u_2 + S_bm_part;
+    state->U[THROTTLE_U_u_bm] = state->U[THROTTLE_U_u_bm] - (PH_u_2 * pull_bm);
+    const float PH_Nm_2 = PH_Nm + (state->U[THROTTLE_U_Nm_bm] * excited_bm);
+    state->U[THROTTLE_U_Nm_bm] = state->U[THROTTLE_U_Nm_bm] - (PH_Nm * pull_bm);
+    const float PH_Jm = excited_Jm + (state->U[THROTTLE_U_Jm_bm] * excited_bm);
+    state->U[THROTTLE_U_Jm_bm] = state->U[THROTTLE_U_Jm_bm] - (excited_Jm * pull_bm);
+
+    /* The part of the innovation's variance that Ksp brings */
+    const float DUH_Ksp = state->D[THROTTLE_X_Ksp] * state->U[THROTTLE_U_u_Ksp];
+    const float excited_Ksp = ((state->U[THROTTLE_U_u_Ksp] * state->U[THROTTLE_U_u_Ksp]) < (throttle_dead_zone_Ksp
+        * S_u))
+        ? 0.0F : DUH_Ksp;
+    const float S_Ksp_part = state->U[THROTTLE_U_u_Ksp] * excited_Ksp;
+    const float S_Ksp = S_bm + S_Ksp_part;
+    state->D[THROTTLE_X_Ksp] = S_bm / S_Ksp * state->D[THROTTLE_X_Ksp];
+    const float pull_Ksp = state->U[THROTTLE_U_u_Ksp] / S_bm;
+    const float PH_omega_5 = PH_omega_4 + (state->U[THROTTLE_U_omega_Ksp] * excited_Ksp);
+    state->U[THROTTLE_U_omega_Ksp] = state->U[THROTTLE_U_omega_Ksp] - (PH_omega_4 * pull_Ksp);
+    const float PH_i_5 = PH_i_4 + (state->U[THROTTLE_U_i_Ksp] * excited_Ksp);
+    state->U[THROTTLE_U_i_Ksp] = state->U[THROTTLE_U_i_Ksp] - (PH_i_4 * pull_Ksp);
+    const float PH_theta_5 = PH_theta_4 + (state->U[THROTTLE_U_theta_Ksp] * excited_Ksp);
+    state->U[THROTTLE_U_theta_Ksp] = state->U[THROTTLE_U_theta_Ksp] - (PH_theta_4 * pull_Ksp);
+    const float PH_u_4 = PH_u_3 + S_Ksp_part;
+    state->U[THROTTLE_U_u_Ksp] = state->U[THROTTLE_U_u_Ksp] - (PH_u_3 * pull_Ksp);
+    const float PH_Nm_3 = PH_Nm_2 + (state->U[THROTTLE_U_Nm_Ksp] * excited_Ksp);
+    state->U[THROTTLE_U_Nm_Ksp] = state->U[THROTTLE_U_Nm_Ksp] - (PH_Nm_2 * pull_Ksp);
+    const float PH_Jm_2 = PH_Jm + (state->U[THROTTLE_U_Jm_Ksp] * excited_Ksp);
+    state->U[THROTTLE_U_Jm_Ksp] = state->U[THROTTLE_U_Jm_Ksp] - (PH_Jm * pull_Ksp);
+    const float PH_bm = excited_bm + (state->U[THROTTLE_U_bm_Ksp] * excited_Ksp);
+    state->U[THROTTLE_U_bm_Ksp] = state->U[THROTTLE_U_bm_Ksp] - (excited_bm * pull_Ksp);
+
+    /* The part of the innovation's variance that Kt brings */
+    const float DUH_Kt = state->D[THROTTLE_X_Kt] * state->U[THROTTLE_U_u_Kt];
+    const float excited_Kt = ((state->U[THROTTLE_U_u_Kt] * state->U[THROTTLE_U_u_Kt]) < (throttle_dead_zone_Kt
+        * S_u))
+        ? 0.0F : DUH_Kt;
+    const float S_Kt_part = state->U[THROTTLE_U_u_Kt] * excited_Kt;
+    const float S_Kt = S_Ksp + S_Kt_part;
+    state->D[THROTTLE_X_Kt] = S_Ksp / S_Kt * state->D[THROTTLE_X_Kt];
+    const float pull_Kt = state->U[THROTTLE_U_u_Kt] / S_Ksp;
+    const float PH_omega_6 = PH_omega_5 + (state->U[THROTTLE_U_omega_Kt] * excited_Kt);
+    state->U[THROTTLE_U_omega_Kt] = state->U[THROTTLE_U_omega_Kt] - (PH_omega_5 * pull_Kt);
+    const float PH_i_6 = PH_i_5 + (state->U[THROTTLE_U_i_Kt] * excited_Kt);
+    state->U[THROTTLE_U_i_Kt] = state->U[THROTTLE_U_i_Kt] - (PH_i_5 * pull_Kt);
+    const float PH_theta_6 = PH_theta_5 + (state->U[THROTTLE_U_theta_Kt] * excited_Kt);
+    state->U[THROTTLE_U_theta_Kt] = state->U[THROTTLE_U_theta_Kt] - (PH_theta_5 * pull_Kt);
+    const float PH_u_5 = PH_u_4 + S_Kt_part;
+    state->U[THROTTLE_U_u_Kt] = state->U[THROTTLE_U_u_Kt] - (PH_u_4 * pull_Kt);
+    const float PH_Nm_4 = PH_Nm_3 + (state->U[THROTTLE_U_Nm_Kt] * excited_Kt);
+    state->U[THROTTLE_U_Nm_Kt] = state->U[THROTTLE_U_Nm_Kt] - (PH_Nm_3 * pull_Kt);
+    const float PH_Jm_3 = PH_Jm_2 + (state->U[THROTTLE_U_Jm_Kt] * excited_Kt);
+    state->U[THROTTLE_U_Jm_Kt] = state->U[THROTTLE_U_Jm_Kt] - (PH_Jm_2 * pull_Kt);
+    const float PH_bm_2 = PH_bm + (state->U[THROTTLE_U_bm_Kt] * excited_Kt);
+    state->U[THROTTLE_U_bm_Kt] = state->U[THROTTLE_U_bm_Kt] - (PH_bm * pull_Kt);
+    const float PH_Ksp = excited_Ksp + (state->U[THROTTLE_U_Ksp_Kt] * excited_Kt);
+    state->U[THROTTLE_U_Ksp_Kt] = state->U[THROTTLE_U_Ksp_Kt] - (excited_Ksp * pull_Kt);
+
+    /* The part of the innovation's variance that Ra brings */
+    const float DUH_Ra = state->D[THROTTLE_X_Ra] * state->U[THROTTLE_U_u_Ra];
+    const float excited_Ra = ((state->U[THROTTLE_U_u_Ra] * state->U[THROTTLE_U_u_Ra]) < (throttle_dead_zone_Ra
+        * S_u))
+        ? 0.0F : DUH_Ra;
+    const float S_Ra_part = state->U[THROTTLE_U_u_Ra] * excited_Ra;
+    const float S_Ra = S_Kt + S_Ra_part;
+    state->D[THROTTLE_X_Ra] = S_Kt / S_Ra * state->D[THROTTLE_X_Ra];
+    const float pull_Ra = state->U[THROTTLE_U_u_Ra] / S_Kt;
+    const float PH_omega_7 = PH_omega_6 + (state->U[THROTTLE_U_omega_Ra] * excited_Ra);
+    state->U[THROTTLE_U_omega_Ra] = state->U[THROTTLE_U_omega_Ra] - (PH_omega_6 * pull_Ra);
+    const float PH_i_7 = PH_i_6 + (state->U[THROTTLE_U_i_Ra] * excited_Ra);
+    state->U[THROTTLE_U_i_Ra] = state->U[THROTTLE_U_i_Ra] - (PH_i_6 * pull_Ra);
+    const float PH_theta_7 = PH_theta_6 + (state->U[THROTTLE_U_theta_Ra] * excited_Ra);
+    state->U[THROTTLE_U_theta_Ra] = state->U[THROTTLE_U_theta_Ra] - (PH_theta_6 * pull_Ra);
+    const float PH_u_6 = PH_u_5 + S_Ra_part;
+    state->U[THROTTLE_U_u_Ra] = state->U[THROTTLE_U_u_Ra] - (PH_u_5 * pull_Ra);
+    const float PH_Nm_5 = PH_Nm_4 + (state->U[THROTTLE_U_Nm_Ra] * excited_Ra);
+    state->U[THROTTLE_U_Nm_Ra] = state->U[THROTTLE_U_Nm_Ra] - (PH_Nm_4 * pull_Ra);
+    const float PH_Jm_4 = PH_Jm_3 + (state->U[THROTTLE_U_Jm_Ra] * excited_Ra);
+    state->U[THROTTLE_U_Jm_Ra] = state->U[THROTTLE_U_Jm_Ra] - (PH_Jm_3 * pull_Ra);
+    const float PH_bm_3 = PH_bm_2 + (state->U[THROTTLE_U_bm_Ra] * excited_Ra);
+    state->U[THROTTLE_U_bm_Ra] = state->U[THROTTLE_U_bm_Ra] - (PH_bm_2 * pull_Ra);
+    const float PH_Ksp_2 = PH_Ksp + (state->U[THROTTLE_U_Ksp_Ra] * excited_Ra);
+    state->U[THROTTLE_U_Ksp_Ra] = state->U[THROTTLE_U_Ksp_Ra] - (PH_Ksp * pull_Ra);
+    const float PH_Kt = excited_Kt + (state->U[THROTTLE_U_Kt_Ra] * excited_Ra);
+    state->U[THROTTLE_U_Kt_Ra] = state->U[THROTTLE_U_Kt_Ra] - (excited_Kt * pull_Ra);
+
+    /* The innovation, given the earlier sensors. An outlier beyond the gate counts for less */
+    const float innovation = residual - work->correction[THROTTLE_X_u];
+    const float innovation_over_S = innovation / S_Ra;
+    const float nis = innovation * innovation_over_S;
+    const bool ordinary = nis < throttle_gate_drive;
+    const float weight = throttle_gate_drive / (ordinary ? throttle_gate_drive : nis) * innovation_over_S;
+    work->correction[THROTTLE_X_omega] = work->correction[THROTTLE_X_omega] + (PH_omega_7 * weight);
+    work->correction[THROTTLE_X_i] = work->correction[THROTTLE_X_i] + (PH_i_7 * weight);
+    work->correction[THROTTLE_X_theta] = work->correction[THROTTLE_X_theta] + (PH_theta_7 * weight);
+    work->correction[THROTTLE_X_u] = work->correction[THROTTLE_X_u] + (PH_u_6 * weight);
+    work->correction[THROTTLE_X_Nm] = work->correction[THROTTLE_X_Nm] + (PH_Nm_5 * weight);
+    work->correction[THROTTLE_X_Jm] = work->correction[THROTTLE_X_Jm] + (PH_Jm_4 * weight);
+    work->correction[THROTTLE_X_bm] = work->correction[THROTTLE_X_bm] + (PH_bm_3 * weight);
+    work->correction[THROTTLE_X_Ksp] = work->correction[THROTTLE_X_Ksp] + (PH_Ksp_2 * weight);
+    work->correction[THROTTLE_X_Kt] = work->correction[THROTTLE_X_Kt] + (PH_Kt * weight);
+    work->correction[THROTTLE_X_Ra] = work->correction[THROTTLE_X_Ra] + (excited_Ra * weight);
+
+    /* Watch the innovations */
+    state->running_mean[THROTTLE_Y_drive] = state->running_mean[THROTTLE_Y_drive]
+        + ((work->drive_usable ? throttle_smoothing : 0.0F)
+            * ((ordinary ? nis : throttle_gate_drive) - state->running_mean[THROTTLE_Y_drive]));
+    work->drive_consistent = state->running_mean[THROTTLE_Y_drive] < throttle_nis_limit_drive;
+}
+
+/* Add the change and the correction to the estimate, and watch for divergence. */
+static void throttle_correct(throttle_state *state, throttle_work *work)
+{
+    const float step_omega = work->change[THROTTLE_X_omega] + work->correction[THROTTLE_X_omega];
+    const float step_i = work->change[THROTTLE_X_i] + work->correction[THROTTLE_X_i];
+    const float step_theta = work->change[THROTTLE_X_theta] + work->correction[THROTTLE_X_theta];
+    state->x[THROTTLE_X_omega] = state->x[THROTTLE_X_omega] + step_omega;
+    state->x[THROTTLE_X_i] = state->x[THROTTLE_X_i] + step_i;
+    state->x[THROTTLE_X_theta] = state->x[THROTTLE_X_theta] + step_theta;
+    state->x[THROTTLE_X_u] = state->x[THROTTLE_X_u] + work->correction[THROTTLE_X_u];
+    const float new_Nm = state->x[THROTTLE_X_Nm] + work->correction[THROTTLE_X_Nm];
+    const bool Nm_above = new_Nm > throttle_lowest_Nm;
+    const bool Nm_below = new_Nm < throttle_highest_Nm;
+    state->x[THROTTLE_X_Nm] = Nm_above ? (Nm_below ? new_Nm : throttle_highest_Nm) : throttle_lowest_Nm;
+    const float new_Jm = state->x[THROTTLE_X_Jm] + work->correction[THROTTLE_X_Jm];
+    const bool Jm_above = new_Jm > throttle_lowest_Jm;
+    const bool Jm_below = new_Jm < throttle_highest_Jm;
+    state->x[THROTTLE_X_Jm] = Jm_above ? (Jm_below ? new_Jm : throttle_highest_Jm) : throttle_lowest_Jm;
+    const float new_bm = state->x[THROTTLE_X_bm] + work->correction[THROTTLE_X_bm];
+    const bool bm_above = new_bm > throttle_lowest_bm;
+    const bool bm_below = new_bm < throttle_highest_bm;
+    state->x[THROTTLE_X_bm] = bm_above ? (bm_below ? new_bm : throttle_highest_bm) : throttle_lowest_bm;
+    const float new_Ksp = state->x[THROTTLE_X_Ksp] + work->correction[THROTTLE_X_Ksp];
+    const bool Ksp_above = new_Ksp > throttle_lowest_Ksp;
+    const bool Ksp_below = new_Ksp < throttle_highest_Ksp;
+    state->x[THROTTLE_X_Ksp] = Ksp_above ? (Ksp_below ? new_Ksp : throttle_highest_Ksp) : throttle_lowest_Ksp;
+    const float new_Kt = state->x[THROTTLE_X_Kt] + work->correction[THROTTLE_X_Kt];
+    const bool Kt_above = new_Kt > throttle_lowest_Kt;
+    const bool Kt_below = new_Kt < throttle_highest_Kt;
+    state->x[THROTTLE_X_Kt] = Kt_above ? (Kt_below ? new_Kt : throttle_highest_Kt) : throttle_lowest_Kt;
+    const float new_Ra = state->x[THROTTLE_X_Ra] + work->correction[THROTTLE_X_Ra];
+    const bool Ra_above = new_Ra > throttle_lowest_Ra;
+    const bool Ra_below = new_Ra < throttle_highest_Ra;
+    state->x[THROTTLE_X_Ra] = Ra_above ? (Ra_below ? new_Ra : throttle_highest_Ra) : throttle_lowest_Ra;
+
+    /* Start again if the innovations do not fit, or the step is not a number */
+    work->healthy = (throttle_fn_abs(step_omega + step_i + step_theta + work->correction[THROTTLE_X_u]
+        + work->correction[THROTTLE_X_Nm] + work->correction[THROTTLE_X_Jm] + work->correction[THROTTLE_X_bm]
+        + work->correction[THROTTLE_X_Ksp] + work->correction[THROTTLE_X_Kt]
+        + work->correction[THROTTLE_X_Ra]) < throttle_largest_step)
+        && work->angle_consistent && work->drive_consistent;
+    state->age = work->healthy ? 1 : 0;
+    work->saturated = !(Nm_above && Nm_below && Jm_above && Jm_below && bm_above && bm_below && Ksp_above
+        && Ksp_below && Kt_above && Kt_below && Ra_above && Ra_below);
+}
+
+/* The targets, and their Jacobian C. */
+static void throttle_target_model(throttle_work *work)
+{
+    const float omega = work->at[THROTTLE_X_omega];
+    const float i_2 = work->at[THROTTLE_X_i];
+
+    /* estimate speed = omega */
+    const float speed = omega;
+
+    /* estimate current = i */
+    const float current = i_2;
+    work->target[THROTTLE_Z_speed] = speed;
+    work->target[THROTTLE_Z_current] = current;
+}
+
+/* The targets at the new estimate, and whether the filter is sure of them. */
+static void throttle_read_targets(const throttle_state *state, throttle_work *work)
+{
+    work->at[THROTTLE_X_omega] = state->x[THROTTLE_X_omega];
+    work->at[THROTTLE_X_i] = state->x[THROTTLE_X_i];
+    throttle_target_model(work);
+    const float variance_speed_part = state->D[THROTTLE_X_omega]
+        + (state->U[THROTTLE_U_omega_i] * state->D[THROTTLE_X_i] * state->U[THROTTLE_U_omega_i])
+        + (state->U[THROTTLE_U_omega_theta] * work->D_theta * state->U[THROTTLE_U_omega_theta])
+        + (state->U[THROTTLE_U_omega_u] * work->D_u * state->U[THROTTLE_U_omega_u])
+        + (state->D[THROTTLE_X_Nm] * state->U[THROTTLE_U_omega_Nm] * state->U[THROTTLE_U_omega_Nm])
+        + (state->D[THROTTLE_X_Jm] * state->U[THROTTLE_U_omega_Jm] * state->U[THROTTLE_U_omega_Jm])
+        + (state->D[THROTTLE_X_bm] * state->U[THROTTLE_U_omega_bm] * state->U[THROTTLE_U_omega_bm])
+        + (state->D[THROTTLE_X_Ksp] * state->U[THROTTLE_U_omega_Ksp] * state->U[THROTTLE_U_omega_Ksp])
+        + (state->D[THROTTLE_X_Kt] * state->U[THROTTLE_U_omega_Kt] * state->U[THROTTLE_U_omega_Kt]);
+    const float variance_speed = variance_speed_part
+        + (state->D[THROTTLE_X_Ra] * state->U[THROTTLE_U_omega_Ra] * state->U[THROTTLE_U_omega_Ra]);
+    const float variance_current = state->D[THROTTLE_X_i]
+        + (state->U[THROTTLE_U_i_theta] * work->D_theta * state->U[THROTTLE_U_i_theta])
+        + (state->U[THROTTLE_U_i_u] * work->D_u * state->U[THROTTLE_U_i_u])
+        + (state->D[THROTTLE_X_Nm] * state->U[THROTTLE_U_i_Nm] * state->U[THROTTLE_U_i_Nm])
+        + (state->D[THROTTLE_X_Jm] * state->U[THROTTLE_U_i_Jm] * state->U[THROTTLE_U_i_Jm])
+        + (state->D[THROTTLE_X_bm] * state->U[THROTTLE_U_i_bm] * state->U[THROTTLE_U_i_bm])
+        + (state->D[THROTTLE_X_Ksp] * state->U[THROTTLE_U_i_Ksp] * state->U[THROTTLE_U_i_Ksp])
+        + (state->D[THROTTLE_X_Kt] * state->U[THROTTLE_U_i_Kt] * state->U[THROTTLE_U_i_Kt])
+        + (state->D[THROTTLE_X_Ra] * state->U[THROTTLE_U_i_Ra] * state->U[THROTTLE_U_i_Ra]);
+    work->unsure = !((variance_speed < throttle_variance_limit_speed)
+        && (variance_current < throttle_variance_limit_current));
+}
+
+/* Count the samples since a start, a lost value or an excursion. */
+static void throttle_count_samples(throttle_state *state, throttle_work *work)
+{
+    const int32_t settled_now = work->healthy ? state->settled : 0;
+    work->warming = settled_now < throttle_warm_up;
+    work->alarmed = state->alarm > 0;
+    const int32_t settled_next_part = ((settled_now > throttle_recovery) ? settled_now : throttle_recovery)
+        - throttle_recovery;
+    const int32_t settled_next_part_2 = throttle_warm_up - 1;
+    state->settled = work->lost ? settled_next_part
+        : (1 + ((settled_now < settled_next_part_2) ? settled_now : settled_next_part_2));
+    state->alarm = work->outside ? throttle_recovery : (((state->alarm > 1) ? state->alarm : 1) - 1);
+}
+
+/* Keep each estimate within its bounds. */
+static void throttle_bound_estimates(throttle_work *work)
+{
+    const bool speed_part = work->target[THROTTLE_Z_speed] > throttle_speed_bounds[0];
+    const bool speed_part_2 = work->target[THROTTLE_Z_speed] < throttle_speed_bounds[1];
+    work->speed = speed_part ? (speed_part_2 ? work->target[THROTTLE_Z_speed] : throttle_speed_bounds[1])
+        : throttle_speed_bounds[0];
+    work->speed_at_bound = !(speed_part && speed_part_2);
+    const bool current_part = work->target[THROTTLE_Z_current] > throttle_current_bounds[0];
+    const bool current_part_2 = work->target[THROTTLE_Z_current] < throttle_current_bounds[1];
+    work->current = current_part ? (current_part_2 ? work->target[THROTTLE_Z_current] : throttle_current_bounds[1])
+        : throttle_current_bounds[0];
+    work->current_at_bound = !(current_part && current_part_2);
+}
+
 void throttle_init(throttle_state *state)
 {
     throttle_fn_put(&state->angle_last, 0.0F);
     throttle_fn_put(&state->drive_last, 0.0F);
-    throttle_fn_put(&state->running, 0.0F);
-    throttle_fn_put(&state->x_omega, 0.0F);
-    throttle_fn_put(&state->x_i, 0.0F);
-    throttle_fn_put(&state->x_theta, 0.0F);
-    throttle_fn_put(&state->x_u, 0.0F);
-    throttle_fn_put(&state->x_Nm, 0.0F);
-    throttle_fn_put(&state->x_Jm, 0.0F);
-    throttle_fn_put(&state->x_bm, 0.0F);
-    throttle_fn_put(&state->x_Ksp, 0.0F);
-    throttle_fn_put(&state->x_Kt, 0.0F);
-    throttle_fn_put(&state->x_Ra, 0.0F);
-    throttle_fn_put(&state->D_omega, 0.0F);
-    throttle_fn_put(&state->D_i, 0.0F);
-    throttle_fn_put(&state->D_theta, 0.0F);
-    throttle_fn_put(&state->D_u, 0.0F);
-    throttle_fn_put(&state->D_Nm, 0.0F);
-    throttle_fn_put(&state->D_Jm, 0.0F);
-    throttle_fn_put(&state->D_bm, 0.0F);
-    throttle_fn_put(&state->D_Ksp, 0.0F);
-    throttle_fn_put(&state->D_Kt, 0.0F);
-    throttle_fn_put(&state->D_Ra, 0.0F);
-    throttle_fn_put(&state->U_omega_i, 0.0F);
-    throttle_fn_put(&state->U_omega_theta, 0.0F);
-    throttle_fn_put(&state->U_i_theta, 0.0F);
-    throttle_fn_put(&state->U_omega_u, 0.0F);
-    throttle_fn_put(&state->U_i_u, 0.0F);
-    throttle_fn_put(&state->U_theta_u, 0.0F);
-    throttle_fn_put(&state->U_omega_Nm, 0.0F);
-    throttle_fn_put(&state->U_i_Nm, 0.0F);
-    throttle_fn_put(&state->U_theta_Nm, 0.0F);
-    throttle_fn_put(&state->U_u_Nm, 0.0F);
-    throttle_fn_put(&state->U_omega_Jm, 0.0F);
-    throttle_fn_put(&state->U_i_Jm, 0.0F);
-    throttle_fn_put(&state->U_theta_Jm, 0.0F);
-    throttle_fn_put(&state->U_u_Jm, 0.0F);
-    throttle_fn_put(&state->U_Nm_Jm, 0.0F);
-    throttle_fn_put(&state->U_omega_bm, 0.0F);
-    throttle_fn_put(&state->U_i_bm, 0.0F);
-    throttle_fn_put(&state->U_theta_bm, 0.0F);
-    throttle_fn_put(&state->U_u_bm, 0.0F);
-    throttle_fn_put(&state->U_Nm_bm, 0.0F);
-    throttle_fn_put(&state->U_Jm_bm, 0.0F);
-    throttle_fn_put(&state->U_omega_Ksp, 0.0F);
-    throttle_fn_put(&state->U_i_Ksp, 0.0F);
-    throttle_fn_put(&state->U_theta_Ksp, 0.0F);
-    throttle_fn_put(&state->U_u_Ksp, 0.0F);
-    throttle_fn_put(&state->U_Nm_Ksp, 0.0F);
-    throttle_fn_put(&state->U_Jm_Ksp, 0.0F);
-    throttle_fn_put(&state->U_bm_Ksp, 0.0F);
-    throttle_fn_put(&state->U_omega_Kt, 0.0F);
-    throttle_fn_put(&state->U_i_Kt, 0.0F);
-    throttle_fn_put(&state->U_theta_Kt, 0.0F);
-    throttle_fn_put(&state->U_u_Kt, 0.0F);
-    throttle_fn_put(&state->U_Nm_Kt, 0.0F);
-    throttle_fn_put(&state->U_Jm_Kt, 0.0F);
-    throttle_fn_put(&state->U_bm_Kt, 0.0F);
-    throttle_fn_put(&state->U_Ksp_Kt, 0.0F);
-    throttle_fn_put(&state->U_omega_Ra, 0.0F);
-    throttle_fn_put(&state->U_i_Ra, 0.0F);
-    throttle_fn_put(&state->U_theta_Ra, 0.0F);
-    throttle_fn_put(&state->U_u_Ra, 0.0F);
-    throttle_fn_put(&state->U_Nm_Ra, 0.0F);
-    throttle_fn_put(&state->U_Jm_Ra, 0.0F);
-    throttle_fn_put(&state->U_bm_Ra, 0.0F);
-    throttle_fn_put(&state->U_Ksp_Ra, 0.0F);
-    throttle_fn_put(&state->U_Kt_Ra, 0.0F);
-    throttle_fn_put(&state->angle_surprise, 0.0F);
-    throttle_fn_put(&state->drive_surprise, 0.0F);
-    throttle_fn_put(&state->settled, 0.0F);
-    throttle_fn_put(&state->alarm, 0.0F);
+    state->age = 0;
+    for (int32_t i = 0; i < 10; i++) {
+        throttle_fn_put(&state->x[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 10; i++) {
+        throttle_fn_put(&state->D[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 45; i++) {
+        throttle_fn_put(&state->U[i], 0.0F);
+    }
+    for (int32_t i = 0; i < 2; i++) {
+        throttle_fn_put(&state->running_mean[i], 0.0F);
+    }
+    state->settled = 0;
+    state->alarm = 0;
 }
 
 throttle_status throttle_step(throttle_state *state, const throttle_sensors *sensors, throttle_estimates *estimates)
 {
     throttle_status status = THROTTLE_VALID;
 
-    /* Check angle, and hold its last usable value */
-    const bool angle_finite = throttle_fn_abs(sensors->angle) <= FLT_MAX;
-    const bool angle_inside = (throttle_angle_envelope[0] <= sensors->angle) && (sensors->angle <= throttle_angle_envelope[1]);
-    const bool angle_usable = (throttle_angle_plausible[0] <= sensors->angle) && (sensors->angle <= throttle_angle_plausible[1]);
-    const float angle_held = angle_usable ? sensors->angle : state->angle_last;
-    state->angle_last = angle_held;
+    throttle_work work;
 
-    /* Check drive, and hold its last usable value */
-    const bool drive_finite = throttle_fn_abs(sensors->drive) <= FLT_MAX;
-    const bool drive_inside = (throttle_drive_envelope[0] <= sensors->drive) && (sensors->drive <= throttle_drive_envelope[1]);
-    const bool drive_usable = (throttle_drive_plausible[0] <= sensors->drive) && (sensors->drive <= throttle_drive_plausible[1]);
-    const float drive_held = drive_usable ? sensors->drive : state->drive_last;
-    state->drive_last = drive_held;
-    const bool outside = (angle_finite && (!angle_inside)) || (drive_finite && (!drive_inside));
-    const bool lost = (!angle_usable) || (!drive_usable);
-
-    /* Start from the prior after a reset or a divergence */
-    const bool is_running = state->running > 0.0F;
-    const float x_omega_now = is_running ? state->x_omega : 0.46026906F;
-    const float x_i_now = is_running ? state->x_i : (-0.08052999F);
-    const float x_theta_now = is_running ? state->x_theta : 0.9724254F;
-    const float x_u_now = is_running ? state->x_u : 0.044800684F;
-    const float x_Nm_now = is_running ? state->x_Nm : 0.0F;
-    const float x_Jm_now = is_running ? state->x_Jm : 0.0F;
-    const float x_bm_now = is_running ? state->x_bm : 0.0F;
-    const float x_Ksp_now = is_running ? state->x_Ksp : 0.0F;
-    const float x_Kt_now = is_running ? state->x_Kt : 0.0F;
-    const float x_Ra_now = is_running ? state->x_Ra : 0.0F;
-    const float D_omega_now = is_running ? state->D_omega : throttle_prior_variance_omega;
-    const float D_i_now = is_running ? state->D_i : throttle_prior_variance_i;
-    const float D_theta_now = is_running ? state->D_theta : throttle_prior_variance_theta;
-    const float D_u_now = is_running ? state->D_u : throttle_prior_variance_u;
-    const float D_Nm_now = is_running ? state->D_Nm : throttle_prior_variance_Nm;
-    const float D_Jm_now = is_running ? state->D_Jm : throttle_prior_variance_Jm;
-    const float D_bm_now = is_running ? state->D_bm : throttle_prior_variance_bm;
-    const float D_Ksp_now = is_running ? state->D_Ksp : throttle_prior_variance_Ksp;
-    const float D_Kt_now = is_running ? state->D_Kt : throttle_prior_variance_Kt;
-    const float D_Ra_now = is_running ? state->D_Ra : throttle_prior_variance_Ra;
-    const float U_omega_i_now = is_running ? state->U_omega_i : 0.0F;
-    const float U_omega_theta_now = is_running ? state->U_omega_theta : 0.0F;
-    const float U_i_theta_now = is_running ? state->U_i_theta : 0.0F;
-    const float U_omega_u_now = is_running ? state->U_omega_u : 0.0F;
-    const float U_i_u_now = is_running ? state->U_i_u : 0.0F;
-    const float U_theta_u_now = is_running ? state->U_theta_u : 0.0F;
-    const float U_omega_Nm_now = is_running ? state->U_omega_Nm : 0.0F;
-    const float U_i_Nm_now = is_running ? state->U_i_Nm : 0.0F;
-    const float U_theta_Nm_now = is_running ? state->U_theta_Nm : 0.0F;
-    const float U_u_Nm_now = is_running ? state->U_u_Nm : 0.0F;
-    const float U_omega_Jm_now = is_running ? state->U_omega_Jm : 0.0F;
-    const float U_i_Jm_now = is_running ? state->U_i_Jm : 0.0F;
-    const float U_theta_Jm_now = is_running ? state->U_theta_Jm : 0.0F;
-    const float U_u_Jm_now = is_running ? state->U_u_Jm : 0.0F;
-    const float U_Nm_Jm_now = is_running ? state->U_Nm_Jm : (-0.0007805156F);
-    const float U_omega_bm_now = is_running ? state->U_omega_bm : 0.0F;
-    const float U_i_bm_now = is_running ? state->U_i_bm : 0.0F;
-    const float U_theta_bm_now = is_running ? state->U_theta_bm : 0.0F;
-    const float U_u_bm_now = is_running ? state->U_u_bm : 0.0F;
-    const float U_Nm_bm_now = is_running ? state->U_Nm_bm : (-0.64908904F);
-    const float U_Jm_bm_now = is_running ? state->U_Jm_bm : (-3.8194103F);
-    const float U_omega_Ksp_now = is_running ? state->U_omega_Ksp : 0.0F;
-    const float U_i_Ksp_now = is_running ? state->U_i_Ksp : 0.0F;
-    const float U_theta_Ksp_now = is_running ? state->U_theta_Ksp : 0.0F;
-    const float U_u_Ksp_now = is_running ? state->U_u_Ksp : 0.0F;
-    const float U_Nm_Ksp_now = is_running ? state->U_Nm_Ksp : 0.036231685F;
-    const float U_Jm_Ksp_now = is_running ? state->U_Jm_Ksp : (-0.3451007F);
-    const float U_bm_Ksp_now = is_running ? state->U_bm_Ksp : 0.00033110788F;
-    const float U_omega_Kt_now = is_running ? state->U_omega_Kt : 0.0F;
-    const float U_i_Kt_now = is_running ? state->U_i_Kt : 0.0F;
-    const float U_theta_Kt_now = is_running ? state->U_theta_Kt : 0.0F;
-    const float U_u_Kt_now = is_running ? state->U_u_Kt : 0.0F;
-    const float U_Nm_Kt_now = is_running ? state->U_Nm_Kt : 0.21418145F;
-    const float U_Jm_Kt_now = is_running ? state->U_Jm_Kt : (-1.2057868F);
-    const float U_bm_Kt_now = is_running ? state->U_bm_Kt : 0.00081202976F;
-    const float U_Ksp_Kt_now = is_running ? state->U_Ksp_Kt : 0.029781321F;
-    const float U_omega_Ra_now = is_running ? state->U_omega_Ra : 0.0F;
-    const float U_i_Ra_now = is_running ? state->U_i_Ra : 0.0F;
-    const float U_theta_Ra_now = is_running ? state->U_theta_Ra : 0.0F;
-    const float U_u_Ra_now = is_running ? state->U_u_Ra : 0.0F;
-    const float U_Nm_Ra_now = is_running ? state->U_Nm_Ra : 0.035855718F;
-    const float U_Jm_Ra_now = is_running ? state->U_Jm_Ra : (-0.031301394F);
-    const float U_bm_Ra_now = is_running ? state->U_bm_Ra : (-9.7542485e-05F);
-    const float U_Ksp_Ra_now = is_running ? state->U_Ksp_Ra : 0.0013736263F;
-    const float U_Kt_Ra_now = is_running ? state->U_Kt_Ra : 0.0004512152F;
-
-    /* Predict over one sample, with 1 exponential Euler step */
-    const float Nm = 4.0F + x_Nm_now;
-    const float Jm = 0.0004F + (3.0517578e-05F * x_Jm_now);
-    const float bm = 0.03F + x_bm_now;
-    const float Ksp = 0.4316F + x_Ksp_now;
-    const float Kt = 0.1045F + x_Kt_now;
-    const float Ra = 1.9F + x_Ra_now;
-    const float change_part = Nm * Nm;
-    const float change_part_2 = 0.005F + (Jm * change_part);
-    const float change_part_3 = bm * change_part;
-    const float change_part_4 = Nm * Kt;
-    const float change_part_5 = (6.3961146e-05F * x_theta_now) - (x_omega_now * (0.0034F + change_part_3));
-    const float change_part_6 = (x_i_now * change_part_4) + (change_part_5 - (Ksp * (x_theta_now - 1.5707964F)));
-    const float change_part_7 = change_part_6 - 0.00020093987F;
-    const float change = (0.001F * change_part_7) / change_part_2;
-    const float change_2_part = (-(0.035033334F * (x_omega_now * Nm))) - (0.33333334F * (x_i_now * Ra));
-    const float change_2 = (0.33333334F * x_u_now) + change_2_part;
-    const float change_3 = 0.001F * x_omega_now;
-    const float slope = (0.001F * ((-change_part_3) - 0.0034F)) / change_part_2;
-    const float slope_2 = (0.001F * change_part_4) / change_part_2;
-    const float slope_3 = (0.001F * (6.3961146e-05F - Ksp)) / change_part_2;
-    const float slope_4_part = change_part_2 * change_part_2;
-    const float slope_4_part_2 = 0.001F * ((x_i_now * Kt) - (2.0F * (x_omega_now * (Nm * bm))));
-    const float slope_4 = (slope_4_part_2 / change_part_2) - ((0.002F * (Nm * (Jm * change_part_7))) / slope_4_part);
-    const float slope_6_part = (0.001F * (x_omega_now * change_part)) / change_part_2;
-    const float slope_7 = (0.001F * (1.5707964F - x_theta_now)) / change_part_2;
-    const float slope_8 = (0.001F * (x_i_now * Nm)) / change_part_2;
-    const float slope_9_part = 0.035033334F * Nm;
-    const float slope_9 = -slope_9_part;
-    const float slope_11_part = 0.035033334F * x_omega_now;
-    const float weighted = (0.97836834F * change) + ((0.014779187F * change_2) - (0.018623272F * change_3));
-    const float weighted_2 = (0.74018836F * change_2) - (0.056483366F * change);
-    const float weighted_3 = change_3 + (0.0004928192F * change);
-    const float F = 1.0F + slope;
-    const float F_2 = 1.0F - (0.33333334F * Ra);
-    const float F_3_part = 3.0517578e-05F * ((0.001F * (change_part * change_part_7)) / slope_4_part);
-    const float theta_prior = x_theta_now + weighted_3;
-
-    /* Propagate the covariance U D U' */
-    const float FU = slope_2 + (U_omega_i_now * F);
-    const float FU_2 = (U_omega_theta_now * F) + (slope_3 + (U_i_theta_now * slope_2));
-    const float FU_3 = (U_omega_u_now * F) + ((U_i_u_now * slope_2) + (U_theta_u_now * slope_3));
-    const float FU_4_part = slope_4 + ((U_i_Nm_now * slope_2) + (U_theta_Nm_now * slope_3));
-    const float FU_4 = (U_omega_Nm_now * F) + FU_4_part;
-    const float FU_5_part = (U_theta_Jm_now * slope_3) + ((U_Nm_Jm_now * slope_4) + (U_i_Jm_now * slope_2));
-    const float FU_5 = (U_omega_Jm_now * F) + (FU_5_part - F_3_part);
-    const float FU_6_part = (U_i_bm_now * slope_2) + ((U_Nm_bm_now * slope_4) - (U_Jm_bm_now * F_3_part));
-    const float FU_6 = (U_omega_bm_now * F) + (((U_theta_bm_now * slope_3) + FU_6_part) - slope_6_part);
-    const float FU_7_part = ((U_Nm_Ksp_now * slope_4) - (U_Jm_Ksp_now * F_3_part)) - (U_bm_Ksp_now * slope_6_part);
-    const float FU_7_part_2 = (U_theta_Ksp_now * slope_3) + ((U_i_Ksp_now * slope_2) + FU_7_part);
-    const float FU_7 = (U_omega_Ksp_now * F) + (slope_7 + FU_7_part_2);
-    const float FU_8_part = (U_Nm_Kt_now * slope_4) + ((U_Ksp_Kt_now * slope_7) - (U_Jm_Kt_now * F_3_part));
-    const float FU_8_part_2 = (U_i_Kt_now * slope_2) + (FU_8_part - (U_bm_Kt_now * slope_6_part));
-    const float FU_8 = (U_omega_Kt_now * F) + (slope_8 + ((U_theta_Kt_now * slope_3) + FU_8_part_2));
-    const float FU_9_part = (U_Kt_Ra_now * slope_8) + ((U_Ksp_Ra_now * slope_7) - (U_Jm_Ra_now * F_3_part));
-    const float FU_9_part_2 = ((U_Nm_Ra_now * slope_4) + FU_9_part) - (U_bm_Ra_now * slope_6_part);
-    const float FU_9_part_3 = (U_theta_Ra_now * slope_3) + ((U_i_Ra_now * slope_2) + FU_9_part_2);
-    const float FU_9 = (U_omega_Ra_now * F) + FU_9_part_3;
-    const float FU_10 = F_2 - (U_omega_i_now * slope_9_part);
-    const float FU_11 = (U_i_theta_now * F_2) - (U_omega_theta_now * slope_9_part);
-    const float FU_12 = 0.33333334F + ((U_i_u_now * F_2) - (U_omega_u_now * slope_9_part));
-    const float FU_13_part = ((U_i_Nm_now * F_2) - (U_omega_Nm_now * slope_9_part)) - slope_11_part;
-    const float FU_13 = (0.33333334F * U_u_Nm_now) + FU_13_part;
-    const float FU_14_part = ((U_i_Jm_now * F_2) - (U_Nm_Jm_now * slope_11_part)) - (U_omega_Jm_now * slope_9_part);
-    const float FU_14 = (0.33333334F * U_u_Jm_now) + FU_14_part;
-    const float FU_15_part = ((U_i_bm_now * F_2) - (U_Nm_bm_now * slope_11_part)) - (U_omega_bm_now * slope_9_part);
-    const float FU_15 = (0.33333334F * U_u_bm_now) + FU_15_part;
-    const float FU_16_part = ((U_i_Ksp_now * F_2) - (U_Nm_Ksp_now * slope_11_part)) - (U_omega_Ksp_now * slope_9_part);
-    const float FU_16 = (0.33333334F * U_u_Ksp_now) + FU_16_part;
-    const float FU_17_part = ((U_i_Kt_now * F_2) - (U_Nm_Kt_now * slope_11_part)) - (U_omega_Kt_now * slope_9_part);
-    const float FU_17 = (0.33333334F * U_u_Kt_now) + FU_17_part;
-    const float FU_18_part = ((U_i_Ra_now * F_2) - (U_Nm_Ra_now * slope_11_part)) - (U_omega_Ra_now * slope_9_part);
-    const float FU_18 = (0.33333334F * U_u_Ra_now) + (FU_18_part - (0.33333334F * x_i_now));
-    const float FU_19 = 0.001F * U_omega_i_now;
-    const float FU_20 = 1.0F + (0.001F * U_omega_theta_now);
-    const float FU_21 = U_theta_u_now + (0.001F * U_omega_u_now);
-    const float FU_22 = U_theta_Nm_now + (0.001F * U_omega_Nm_now);
-    const float FU_23 = U_theta_Jm_now + (0.001F * U_omega_Jm_now);
-    const float FU_24 = U_theta_bm_now + (0.001F * U_omega_bm_now);
-    const float FU_25 = U_theta_Ksp_now + (0.001F * U_omega_Ksp_now);
-    const float FU_26 = U_theta_Kt_now + (0.001F * U_omega_Kt_now);
-    const float FU_27 = U_theta_Ra_now + (0.001F * U_omega_Ra_now);
-    const float u_variance = 1.3765353e-12F + (throttle_process_variance_u + D_u_now);
-    const float D_u_prior = (u_variance < 13765.353F) ? u_variance : 13765.353F;
-    const float U_omega_u_prior = (D_u_now * FU_3) / u_variance;
-    const float rest = FU_3 - U_omega_u_prior;
-    const float U_i_u_prior = (D_u_now * FU_12) / u_variance;
-    const float rest_3 = FU_12 - U_i_u_prior;
-    const float U_theta_u_prior = (D_u_now * FU_21) / u_variance;
-    const float rest_5 = FU_21 - U_theta_u_prior;
-    const float weighted_4 = 0.001F * D_omega_now;
-    const float weighted_5 = D_i_now * FU_19;
-    const float weighted_6 = D_theta_now * FU_20;
-    const float weighted_7 = D_u_now * rest_5;
-    const float weighted_8_part = throttle_process_variance_u * U_theta_u_prior;
-    const float theta_variance_part = (FU_20 * weighted_6) + ((0.001F * weighted_4) + (FU_19 * weighted_5));
-    const float theta_variance_part_2 = (U_theta_u_prior * weighted_8_part) + ((rest_5 * weighted_7) + theta_variance_part);
-    const float theta_variance = 2.3590483e-14F + theta_variance_part_2;
-    const float D_theta_prior = (theta_variance < 235.90483F) ? theta_variance : 235.90483F;
-    const float U_omega_theta_prior_part = (rest * weighted_7) + ((FU * weighted_5) + (FU_2 * weighted_6));
-    const float U_omega_theta_prior_part_2 = (U_omega_u_prior * weighted_8_part) + U_omega_theta_prior_part;
-    const float U_omega_theta_prior = ((F * weighted_4) + U_omega_theta_prior_part_2) / theta_variance;
-    state->U_omega_theta = U_omega_theta_prior;
-    const float rest_7 = F - (0.001F * U_omega_theta_prior);
-    const float rest_8 = FU - (FU_19 * U_omega_theta_prior);
-    const float rest_9 = FU_2 - (FU_20 * U_omega_theta_prior);
-    const float rest_10 = rest - (rest_5 * U_omega_theta_prior);
-    const float rest_11 = (U_theta_u_prior * U_omega_theta_prior) - U_omega_u_prior;
-    const float U_i_theta_prior_part = (U_i_u_prior * weighted_8_part) + ((FU_11 * weighted_6) + (rest_3 * weighted_7));
-    const float U_i_theta_prior_part_2 = (FU_10 * weighted_5) + (U_i_theta_prior_part - (slope_9_part * weighted_4));
-    const float U_i_theta_prior = U_i_theta_prior_part_2 / theta_variance;
-    state->U_i_theta = U_i_theta_prior;
-    const float rest_12 = slope_9 - (0.001F * U_i_theta_prior);
-    const float rest_13 = FU_10 - (FU_19 * U_i_theta_prior);
-    const float rest_14 = FU_11 - (FU_20 * U_i_theta_prior);
-    const float rest_15 = rest_3 - (rest_5 * U_i_theta_prior);
-    const float rest_16 = (U_theta_u_prior * U_i_theta_prior) - U_i_u_prior;
-    const float weighted_9 = D_omega_now * rest_12;
-    const float weighted_10 = D_i_now * rest_13;
-    const float weighted_11 = D_theta_now * rest_14;
-    const float weighted_12 = D_u_now * rest_15;
-    const float weighted_13 = throttle_process_variance_u * rest_16;
-    const float i_variance_part = (rest_14 * weighted_11) + ((rest_12 * weighted_9) + (rest_13 * weighted_10));
-    const float i_variance_part_2 = (rest_16 * weighted_13) + ((rest_15 * weighted_12) + i_variance_part);
-    const float i_variance = 2.908795e-13F + i_variance_part_2;
-    const float D_i_prior = (i_variance < 2908.795F) ? i_variance : 2908.795F;
-    state->D_i = D_i_prior;
-    const float U_omega_i_prior_part = (rest_8 * weighted_10) + ((rest_11 * weighted_13) + (rest_7 * weighted_9));
-    const float U_omega_i_prior_part_2 = (rest_10 * weighted_12) + ((rest_9 * weighted_11) + U_omega_i_prior_part);
-    const float U_omega_i_prior = U_omega_i_prior_part_2 / i_variance;
-    state->U_omega_i = U_omega_i_prior;
-    const float rest_17 = rest_7 - (rest_12 * U_omega_i_prior);
-    const float rest_18 = rest_8 - (rest_13 * U_omega_i_prior);
-    const float rest_19 = rest_9 - (rest_14 * U_omega_i_prior);
-    const float rest_20 = rest_10 - (rest_15 * U_omega_i_prior);
-    const float rest_21 = rest_11 - (rest_16 * U_omega_i_prior);
-    const float weighted_14 = D_omega_now * rest_17;
-    const float weighted_15 = D_i_now * rest_18;
-    const float weighted_16 = D_theta_now * rest_19;
-    const float weighted_17 = D_u_now * rest_20;
-    const float weighted_18 = throttle_process_variance_u * rest_21;
-    const float omega_variance_part = (rest_19 * weighted_16) + ((rest_17 * weighted_14) + (rest_18 * weighted_15));
-    const float omega_variance_part_2 = (rest_21 * weighted_18) + ((rest_20 * weighted_17) + omega_variance_part);
-    const float omega_variance = 2.0769614e-13F + omega_variance_part_2;
-    const float D_omega_prior = (omega_variance < 2076.9614F) ? omega_variance : 2076.9614F;
-    state->D_omega = D_omega_prior;
-    const float D_Nm_prior_free = throttle_process_variance_Nm + D_Nm_now;
-    const float D_Nm_prior = (D_Nm_prior_free < throttle_prior_variance_Nm) ? D_Nm_prior_free : throttle_prior_variance_Nm;
-    const float D_Jm_prior_free = throttle_process_variance_Jm + D_Jm_now;
-    const float D_Jm_prior = (D_Jm_prior_free < throttle_prior_variance_Jm) ? D_Jm_prior_free : throttle_prior_variance_Jm;
-    const float D_bm_prior_free = throttle_process_variance_bm + D_bm_now;
-    const float D_bm_prior = (D_bm_prior_free < throttle_prior_variance_bm) ? D_bm_prior_free : throttle_prior_variance_bm;
-    const float D_Ksp_prior_free = throttle_process_variance_Ksp + D_Ksp_now;
-    const float D_Ksp_prior = (D_Ksp_prior_free < throttle_prior_variance_Ksp) ? D_Ksp_prior_free : throttle_prior_variance_Ksp;
-    const float D_Kt_prior_free = throttle_process_variance_Kt + D_Kt_now;
-    const float D_Kt_prior = (D_Kt_prior_free < throttle_prior_variance_Kt) ? D_Kt_prior_free : throttle_prior_variance_Kt;
-    const float D_Ra_prior_free = throttle_process_variance_Ra + D_Ra_now;
-    const float D_Ra_prior = (D_Ra_prior_free < throttle_prior_variance_Ra) ? D_Ra_prior_free : throttle_prior_variance_Ra;
-
-    /* Correct with angle */
-    const float angle_error = angle_held - theta_prior;
-    const float weighted_19 = D_u_prior * U_theta_u_prior;
-    const float weighted_20 = FU_22 * D_Nm_prior;
-    const float weighted_21 = FU_23 * D_Jm_prior;
-    const float weighted_22 = FU_24 * D_bm_prior;
-    const float weighted_23 = FU_25 * D_Ksp_prior;
-    const float weighted_24 = FU_26 * D_Kt_prior;
-    const float weighted_25 = FU_27 * D_Ra_prior;
-    const float weighted_26 = U_theta_u_prior * weighted_19;
-    const float angle_variance = angle_usable ? throttle_noise_variance_angle : 1e+24F;
-    const float angle_variance_2 = D_theta_prior + angle_variance;
-    const float ratio = angle_variance / angle_variance_2;
-    const float D_theta_2 = D_theta_prior * ratio;
-    state->D_theta = D_theta_2;
-    const float gain_omega = D_theta_prior * U_omega_theta_prior;
-    const float gain_i = D_theta_prior * U_i_theta_prior;
-    const float angle_variance_4 = weighted_26 + angle_variance_2;
-    const float ratio_2 = angle_variance_2 / angle_variance_4;
-    const float D_u_2 = D_u_prior * ratio_2;
-    const float pull_2 = U_theta_u_prior / angle_variance_2;
-    const float U_omega_u_2 = U_omega_u_prior - (gain_omega * pull_2);
-    state->U_omega_u = U_omega_u_2;
-    const float gain_omega_2 = gain_omega + (U_omega_u_prior * weighted_19);
-    const float U_i_u_2 = U_i_u_prior - (gain_i * pull_2);
-    state->U_i_u = U_i_u_2;
-    const float gain_i_2 = gain_i + (U_i_u_prior * weighted_19);
-    const float U_theta_u_2 = U_theta_u_prior - (D_theta_prior * pull_2);
-    state->U_theta_u = U_theta_u_2;
-    const float gain_theta = D_theta_prior + weighted_26;
-    const float excited = ((FU_22 * FU_22) < (0.0061712456F * angle_variance_4)) ? 0.0F : weighted_20;
-    const float share = FU_22 * excited;
-    const float angle_variance_6 = angle_variance_4 + share;
-    const float ratio_3 = angle_variance_4 / angle_variance_6;
-    const float D_Nm_2 = D_Nm_prior * ratio_3;
-    const float pull_3 = FU_22 / angle_variance_4;
-    const float U_omega_Nm_2 = FU_4 - (gain_omega_2 * pull_3);
-    const float gain_omega_3 = gain_omega_2 + (FU_4 * excited);
-    const float U_i_Nm_2 = FU_13 - (gain_i_2 * pull_3);
-    const float gain_i_3 = gain_i_2 + (FU_13 * excited);
-    const float U_theta_Nm_2 = FU_22 - (gain_theta * pull_3);
-    const float gain_theta_2 = gain_theta + share;
-    const float U_u_Nm_2 = U_u_Nm_now - (weighted_19 * pull_3);
-    const float gain_u = weighted_19 + (U_u_Nm_now * excited);
-    const float excited_2 = ((FU_23 * FU_23) < (0.0005721764F * angle_variance_4)) ? 0.0F : weighted_21;
-    const float share_2 = FU_23 * excited_2;
-    const float angle_variance_7 = angle_variance_6 + share_2;
-    const float ratio_4 = angle_variance_6 / angle_variance_7;
-    const float D_Jm_2 = D_Jm_prior * ratio_4;
-    const float pull_4 = FU_23 / angle_variance_6;
-    const float U_omega_Jm_2 = FU_5 - (gain_omega_3 * pull_4);
-    const float gain_omega_4 = gain_omega_3 + (FU_5 * excited_2);
-    const float U_i_Jm_2 = FU_14 - (gain_i_3 * pull_4);
-    const float gain_i_4 = gain_i_3 + (FU_14 * excited_2);
-    const float U_theta_Jm_2 = FU_23 - (gain_theta_2 * pull_4);
-    const float gain_theta_3 = gain_theta_2 + share_2;
-    const float U_u_Jm_2 = U_u_Jm_now - (gain_u * pull_4);
-    const float gain_u_2 = gain_u + (U_u_Jm_now * excited_2);
-    const float U_Nm_Jm_2 = U_Nm_Jm_now - (excited * pull_4);
-    const float gain_Nm = excited + (U_Nm_Jm_now * excited_2);
-    const float excited_3 = ((FU_24 * FU_24) < (110.19782F * angle_variance_4)) ? 0.0F : weighted_22;
-    const float share_3 = FU_24 * excited_3;
-    const float angle_variance_8 = angle_variance_7 + share_3;
-    const float ratio_5 = angle_variance_7 / angle_variance_8;
-    const float D_bm_2 = D_bm_prior * ratio_5;
-    const float pull_5 = FU_24 / angle_variance_7;
-    const float U_omega_bm_2 = FU_6 - (gain_omega_4 * pull_5);
-    const float gain_omega_5 = gain_omega_4 + (FU_6 * excited_3);
-    const float U_i_bm_2 = FU_15 - (gain_i_4 * pull_5);
-    const float gain_i_5 = gain_i_4 + (FU_15 * excited_3);
-    const float U_theta_bm_2 = FU_24 - (gain_theta_3 * pull_5);
-    const float gain_theta_4 = gain_theta_3 + share_3;
-    const float U_u_bm_2 = U_u_bm_now - (gain_u_2 * pull_5);
-    const float gain_u_3 = gain_u_2 + (U_u_bm_now * excited_3);
-    const float U_Nm_bm_2 = U_Nm_bm_now - (gain_Nm * pull_5);
-    const float gain_Nm_2 = gain_Nm + (U_Nm_bm_now * excited_3);
-    const float U_Jm_bm_2 = U_Jm_bm_now - (excited_2 * pull_5);
-    const float gain_Jm = excited_2 + (U_Jm_bm_now * excited_3);
-    const float excited_4 = ((FU_25 * FU_25) < (0.5322892F * angle_variance_4)) ? 0.0F : weighted_23;
-    const float share_4 = FU_25 * excited_4;
-    const float angle_variance_9 = angle_variance_8 + share_4;
-    const float ratio_6 = angle_variance_8 / angle_variance_9;
-    const float D_Ksp_2 = D_Ksp_prior * ratio_6;
-    const float pull_6 = FU_25 / angle_variance_8;
-    const float U_omega_Ksp_2 = FU_7 - (gain_omega_5 * pull_6);
-    const float gain_omega_6 = gain_omega_5 + (FU_7 * excited_4);
-    const float U_i_Ksp_2 = FU_16 - (gain_i_5 * pull_6);
-    const float gain_i_6 = gain_i_5 + (FU_16 * excited_4);
-    const float U_theta_Ksp_2 = FU_25 - (gain_theta_4 * pull_6);
-    const float gain_theta_5 = gain_theta_4 + share_4;
-    const float U_u_Ksp_2 = U_u_Ksp_now - (gain_u_3 * pull_6);
-    const float gain_u_4 = gain_u_3 + (U_u_Ksp_now * excited_4);
-    const float U_Nm_Ksp_2 = U_Nm_Ksp_now - (gain_Nm_2 * pull_6);
-    const float gain_Nm_3 = gain_Nm_2 + (U_Nm_Ksp_now * excited_4);
-    const float U_Jm_Ksp_2 = U_Jm_Ksp_now - (gain_Jm * pull_6);
-    const float gain_Jm_2 = gain_Jm + (U_Jm_Ksp_now * excited_4);
-    const float U_bm_Ksp_2 = U_bm_Ksp_now - (excited_3 * pull_6);
-    const float gain_bm = excited_3 + (U_bm_Ksp_now * excited_4);
-    const float excited_5 = ((FU_26 * FU_26) < (9.090624F * angle_variance_4)) ? 0.0F : weighted_24;
-    const float share_5 = FU_26 * excited_5;
-    const float angle_variance_10 = angle_variance_9 + share_5;
-    const float ratio_7 = angle_variance_9 / angle_variance_10;
-    const float D_Kt_2 = D_Kt_prior * ratio_7;
-    const float pull_7 = FU_26 / angle_variance_9;
-    const float U_omega_Kt_2 = FU_8 - (gain_omega_6 * pull_7);
-    const float gain_omega_7 = gain_omega_6 + (FU_8 * excited_5);
-    const float U_i_Kt_2 = FU_17 - (gain_i_6 * pull_7);
-    const float gain_i_7 = gain_i_6 + (FU_17 * excited_5);
-    const float U_theta_Kt_2 = FU_26 - (gain_theta_5 * pull_7);
-    const float gain_theta_6 = gain_theta_5 + share_5;
-    const float U_u_Kt_2 = U_u_Kt_now - (gain_u_4 * pull_7);
-    const float gain_u_5 = gain_u_4 + (U_u_Kt_now * excited_5);
-    const float U_Nm_Kt_2 = U_Nm_Kt_now - (gain_Nm_3 * pull_7);
-    const float gain_Nm_4 = gain_Nm_3 + (U_Nm_Kt_now * excited_5);
-    const float U_Jm_Kt_2 = U_Jm_Kt_now - (gain_Jm_2 * pull_7);
-    const float gain_Jm_3 = gain_Jm_2 + (U_Jm_Kt_now * excited_5);
-    const float U_bm_Kt_2 = U_bm_Kt_now - (gain_bm * pull_7);
-    const float gain_bm_2 = gain_bm + (U_bm_Kt_now * excited_5);
-    const float U_Ksp_Kt_2 = U_Ksp_Kt_now - (excited_4 * pull_7);
-    const float gain_Ksp = excited_4 + (U_Ksp_Kt_now * excited_5);
-    const float excited_6 = ((FU_27 * FU_27) < (0.027039109F * angle_variance_4)) ? 0.0F : weighted_25;
-    const float share_6 = FU_27 * excited_6;
-    const float angle_variance_11 = angle_variance_10 + share_6;
-    const float ratio_8 = angle_variance_10 / angle_variance_11;
-    const float D_Ra_2 = D_Ra_prior * ratio_8;
-    const float pull_8 = FU_27 / angle_variance_10;
-    const float U_omega_Ra_2 = FU_9 - (gain_omega_7 * pull_8);
-    const float gain_omega_8 = gain_omega_7 + (FU_9 * excited_6);
-    const float U_i_Ra_2 = FU_18 - (gain_i_7 * pull_8);
-    const float gain_i_8 = gain_i_7 + (FU_18 * excited_6);
-    const float U_theta_Ra_2 = FU_27 - (gain_theta_6 * pull_8);
-    const float gain_theta_7 = gain_theta_6 + share_6;
-    const float U_u_Ra_2 = U_u_Ra_now - (gain_u_5 * pull_8);
-    const float gain_u_6 = gain_u_5 + (U_u_Ra_now * excited_6);
-    const float U_Nm_Ra_2 = U_Nm_Ra_now - (gain_Nm_4 * pull_8);
-    const float gain_Nm_5 = gain_Nm_4 + (U_Nm_Ra_now * excited_6);
-    const float U_Jm_Ra_2 = U_Jm_Ra_now - (gain_Jm_3 * pull_8);
-    const float gain_Jm_4 = gain_Jm_3 + (U_Jm_Ra_now * excited_6);
-    const float U_bm_Ra_2 = U_bm_Ra_now - (gain_bm_2 * pull_8);
-    const float gain_bm_3 = gain_bm_2 + (U_bm_Ra_now * excited_6);
-    const float U_Ksp_Ra_2 = U_Ksp_Ra_now - (gain_Ksp * pull_8);
-    const float gain_Ksp_2 = gain_Ksp + (U_Ksp_Ra_now * excited_6);
-    const float U_Kt_Ra_2 = U_Kt_Ra_now - (excited_5 * pull_8);
-    const float gain_Kt = excited_5 + (U_Kt_Ra_now * excited_6);
-    const float angle_innovation = angle_usable ? angle_error : 0.0F;
-    const float angle_step = angle_innovation / angle_variance_11;
-    const float angle_surprise_now = angle_innovation * angle_step;
-    const bool angle_ordinary = angle_surprise_now < 127.10146F;
-    const float angle_weight = 127.10146F / (angle_ordinary ? 127.10146F : angle_surprise_now);
-    const float angle_weighted_step = angle_step * angle_weight;
-    const float omega_correction = gain_omega_8 * angle_weighted_step;
-    const float i_correction = gain_i_8 * angle_weighted_step;
-    const float theta_correction = gain_theta_7 * angle_weighted_step;
-    const float u_correction = gain_u_6 * angle_weighted_step;
-    const float Nm_correction = gain_Nm_5 * angle_weighted_step;
-    const float Jm_correction = gain_Jm_4 * angle_weighted_step;
-    const float bm_correction = gain_bm_3 * angle_weighted_step;
-    const float Ksp_correction = gain_Ksp_2 * angle_weighted_step;
-    const float Kt_correction = gain_Kt * angle_weighted_step;
-    const float Ra_correction = excited_6 * angle_weighted_step;
-    const float angle_surprise_now_2 = is_running ? state->angle_surprise : 0.0F;
-    const float angle_rise = (angle_ordinary ? angle_surprise_now : 127.10146F) - angle_surprise_now_2;
-    const float angle_mean = angle_surprise_now_2 + (angle_rise * (angle_usable ? 0.03125F : 0.0F));
-    state->angle_surprise = angle_mean;
-
-    /* Correct with drive */
-    const float drive_error = drive_held - x_u_now;
-    const float weighted_33 = D_Nm_2 * U_u_Nm_2;
-    const float weighted_34 = D_Jm_2 * U_u_Jm_2;
-    const float weighted_35 = D_bm_2 * U_u_bm_2;
-    const float weighted_36 = D_Ksp_2 * U_u_Ksp_2;
-    const float weighted_37 = D_Kt_2 * U_u_Kt_2;
-    const float weighted_38 = D_Ra_2 * U_u_Ra_2;
-    const float drive_variance = drive_usable ? throttle_noise_variance_drive : 1e+24F;
-    const float drive_variance_2 = D_u_2 + drive_variance;
-    const float ratio_9 = drive_variance / drive_variance_2;
-    const float D_u_3 = D_u_2 * ratio_9;
-    state->D_u = D_u_3;
-    const float gain_omega_9 = D_u_2 * U_omega_u_2;
-    const float gain_i_9 = D_u_2 * U_i_u_2;
-    const float gain_theta_8 = D_u_2 * U_theta_u_2;
-    const bool excited_7_part = (U_u_Nm_2 * U_u_Nm_2) < (0.0061712456F * drive_variance_2);
-    const float excited_7 = excited_7_part ? 0.0F : weighted_33;
-    const float share_7 = U_u_Nm_2 * excited_7;
-    const float drive_variance_4 = drive_variance_2 + share_7;
-    const float ratio_10 = drive_variance_2 / drive_variance_4;
-    const float D_Nm_3 = D_Nm_2 * ratio_10;
-    state->D_Nm = D_Nm_3;
-    const float pull_10 = U_u_Nm_2 / drive_variance_2;
-    const float U_omega_Nm_3 = U_omega_Nm_2 - (gain_omega_9 * pull_10);
-    state->U_omega_Nm = U_omega_Nm_3;
-    const float gain_omega_10 = gain_omega_9 + (U_omega_Nm_2 * excited_7);
-    const float U_i_Nm_3 = U_i_Nm_2 - (gain_i_9 * pull_10);
-    state->U_i_Nm = U_i_Nm_3;
-    const float gain_i_10 = gain_i_9 + (U_i_Nm_2 * excited_7);
-    const float U_theta_Nm_3 = U_theta_Nm_2 - (gain_theta_8 * pull_10);
-    state->U_theta_Nm = U_theta_Nm_3;
-    const float gain_theta_9 = gain_theta_8 + (U_theta_Nm_2 * excited_7);
-    const float U_u_Nm_3 = U_u_Nm_2 - (D_u_2 * pull_10);
-    state->U_u_Nm = U_u_Nm_3;
-    const float gain_u_7 = D_u_2 + share_7;
-    const bool excited_8_part = (U_u_Jm_2 * U_u_Jm_2) < (0.0005721764F * drive_variance_2);
-    const float excited_8 = excited_8_part ? 0.0F : weighted_34;
-    const float share_8 = U_u_Jm_2 * excited_8;
-    const float drive_variance_5 = drive_variance_4 + share_8;
-    const float ratio_11 = drive_variance_4 / drive_variance_5;
-    const float D_Jm_3 = D_Jm_2 * ratio_11;
-    state->D_Jm = D_Jm_3;
-    const float pull_11 = U_u_Jm_2 / drive_variance_4;
-    const float U_omega_Jm_3 = U_omega_Jm_2 - (gain_omega_10 * pull_11);
-    state->U_omega_Jm = U_omega_Jm_3;
-    const float gain_omega_11 = gain_omega_10 + (U_omega_Jm_2 * excited_8);
-    const float U_i_Jm_3 = U_i_Jm_2 - (gain_i_10 * pull_11);
-    state->U_i_Jm = U_i_Jm_3;
-    const float gain_i_11 = gain_i_10 + (U_i_Jm_2 * excited_8);
-    const float U_theta_Jm_3 = U_theta_Jm_2 - (gain_theta_9 * pull_11);
-    state->U_theta_Jm = U_theta_Jm_3;
-    const float gain_theta_10 = gain_theta_9 + (U_theta_Jm_2 * excited_8);
-    const float U_u_Jm_3 = U_u_Jm_2 - (gain_u_7 * pull_11);
-    state->U_u_Jm = U_u_Jm_3;
-    const float gain_u_8 = gain_u_7 + share_8;
-    const float U_Nm_Jm_3 = U_Nm_Jm_2 - (excited_7 * pull_11);
-    state->U_Nm_Jm = U_Nm_Jm_3;
-    const float gain_Nm_6 = excited_7 + (U_Nm_Jm_2 * excited_8);
-    const float excited_9 = ((U_u_bm_2 * U_u_bm_2) < (110.19782F * drive_variance_2)) ? 0.0F : weighted_35;
-    const float share_9 = U_u_bm_2 * excited_9;
-    const float drive_variance_6 = drive_variance_5 + share_9;
-    const float ratio_12 = drive_variance_5 / drive_variance_6;
-    const float D_bm_3 = D_bm_2 * ratio_12;
-    state->D_bm = D_bm_3;
-    const float pull_12 = U_u_bm_2 / drive_variance_5;
-    const float U_omega_bm_3 = U_omega_bm_2 - (gain_omega_11 * pull_12);
-    state->U_omega_bm = U_omega_bm_3;
-    const float gain_omega_12 = gain_omega_11 + (U_omega_bm_2 * excited_9);
-    const float U_i_bm_3 = U_i_bm_2 - (gain_i_11 * pull_12);
-    state->U_i_bm = U_i_bm_3;
-    const float gain_i_12 = gain_i_11 + (U_i_bm_2 * excited_9);
-    const float U_theta_bm_3 = U_theta_bm_2 - (gain_theta_10 * pull_12);
-    state->U_theta_bm = U_theta_bm_3;
-    const float gain_theta_11 = gain_theta_10 + (U_theta_bm_2 * excited_9);
-    const float U_u_bm_3 = U_u_bm_2 - (gain_u_8 * pull_12);
-    state->U_u_bm = U_u_bm_3;
-    const float gain_u_9 = gain_u_8 + share_9;
-    const float U_Nm_bm_3 = U_Nm_bm_2 - (gain_Nm_6 * pull_12);
-    state->U_Nm_bm = U_Nm_bm_3;
-    const float gain_Nm_7 = gain_Nm_6 + (U_Nm_bm_2 * excited_9);
-    const float U_Jm_bm_3 = U_Jm_bm_2 - (excited_8 * pull_12);
-    state->U_Jm_bm = U_Jm_bm_3;
-    const float gain_Jm_5 = excited_8 + (U_Jm_bm_2 * excited_9);
-    const bool excited_10_part = (U_u_Ksp_2 * U_u_Ksp_2) < (0.5322892F * drive_variance_2);
-    const float excited_10 = excited_10_part ? 0.0F : weighted_36;
-    const float share_10 = U_u_Ksp_2 * excited_10;
-    const float drive_variance_7 = drive_variance_6 + share_10;
-    const float ratio_13 = drive_variance_6 / drive_variance_7;
-    const float D_Ksp_3 = D_Ksp_2 * ratio_13;
-    state->D_Ksp = D_Ksp_3;
-    const float pull_13 = U_u_Ksp_2 / drive_variance_6;
-    const float U_omega_Ksp_3 = U_omega_Ksp_2 - (gain_omega_12 * pull_13);
-    state->U_omega_Ksp = U_omega_Ksp_3;
-    const float gain_omega_13 = gain_omega_12 + (U_omega_Ksp_2 * excited_10);
-    const float U_i_Ksp_3 = U_i_Ksp_2 - (gain_i_12 * pull_13);
-    state->U_i_Ksp = U_i_Ksp_3;
-    const float gain_i_13 = gain_i_12 + (U_i_Ksp_2 * excited_10);
-    const float U_theta_Ksp_3 = U_theta_Ksp_2 - (gain_theta_11 * pull_13);
-    state->U_theta_Ksp = U_theta_Ksp_3;
-    const float gain_theta_12 = gain_theta_11 + (U_theta_Ksp_2 * excited_10);
-    const float U_u_Ksp_3 = U_u_Ksp_2 - (gain_u_9 * pull_13);
-    state->U_u_Ksp = U_u_Ksp_3;
-    const float gain_u_10 = gain_u_9 + share_10;
-    const float U_Nm_Ksp_3 = U_Nm_Ksp_2 - (gain_Nm_7 * pull_13);
-    state->U_Nm_Ksp = U_Nm_Ksp_3;
-    const float gain_Nm_8 = gain_Nm_7 + (U_Nm_Ksp_2 * excited_10);
-    const float U_Jm_Ksp_3 = U_Jm_Ksp_2 - (gain_Jm_5 * pull_13);
-    state->U_Jm_Ksp = U_Jm_Ksp_3;
-    const float gain_Jm_6 = gain_Jm_5 + (U_Jm_Ksp_2 * excited_10);
-    const float U_bm_Ksp_3 = U_bm_Ksp_2 - (excited_9 * pull_13);
-    state->U_bm_Ksp = U_bm_Ksp_3;
-    const float gain_bm_4 = excited_9 + (U_bm_Ksp_2 * excited_10);
-    const float excited_11 = ((U_u_Kt_2 * U_u_Kt_2) < (9.090624F * drive_variance_2)) ? 0.0F : weighted_37;
-    const float share_11 = U_u_Kt_2 * excited_11;
-    const float drive_variance_8 = drive_variance_7 + share_11;
-    const float ratio_14 = drive_variance_7 / drive_variance_8;
-    const float D_Kt_3 = D_Kt_2 * ratio_14;
-    state->D_Kt = D_Kt_3;
-    const float pull_14 = U_u_Kt_2 / drive_variance_7;
-    const float U_omega_Kt_3 = U_omega_Kt_2 - (gain_omega_13 * pull_14);
-    state->U_omega_Kt = U_omega_Kt_3;
-    const float gain_omega_14 = gain_omega_13 + (U_omega_Kt_2 * excited_11);
-    const float U_i_Kt_3 = U_i_Kt_2 - (gain_i_13 * pull_14);
-    state->U_i_Kt = U_i_Kt_3;
-    const float gain_i_14 = gain_i_13 + (U_i_Kt_2 * excited_11);
-    const float U_theta_Kt_3 = U_theta_Kt_2 - (gain_theta_12 * pull_14);
-    state->U_theta_Kt = U_theta_Kt_3;
-    const float gain_theta_13 = gain_theta_12 + (U_theta_Kt_2 * excited_11);
-    const float U_u_Kt_3 = U_u_Kt_2 - (gain_u_10 * pull_14);
-    state->U_u_Kt = U_u_Kt_3;
-    const float gain_u_11 = gain_u_10 + share_11;
-    const float U_Nm_Kt_3 = U_Nm_Kt_2 - (gain_Nm_8 * pull_14);
-    state->U_Nm_Kt = U_Nm_Kt_3;
-    const float gain_Nm_9 = gain_Nm_8 + (U_Nm_Kt_2 * excited_11);
-    const float U_Jm_Kt_3 = U_Jm_Kt_2 - (gain_Jm_6 * pull_14);
-    state->U_Jm_Kt = U_Jm_Kt_3;
-    const float gain_Jm_7 = gain_Jm_6 + (U_Jm_Kt_2 * excited_11);
-    const float U_bm_Kt_3 = U_bm_Kt_2 - (gain_bm_4 * pull_14);
-    state->U_bm_Kt = U_bm_Kt_3;
-    const float gain_bm_5 = gain_bm_4 + (U_bm_Kt_2 * excited_11);
-    const float U_Ksp_Kt_3 = U_Ksp_Kt_2 - (excited_10 * pull_14);
-    state->U_Ksp_Kt = U_Ksp_Kt_3;
-    const float gain_Ksp_3 = excited_10 + (U_Ksp_Kt_2 * excited_11);
-    const bool excited_12_part = (U_u_Ra_2 * U_u_Ra_2) < (0.027039109F * drive_variance_2);
-    const float excited_12 = excited_12_part ? 0.0F : weighted_38;
-    const float share_12 = U_u_Ra_2 * excited_12;
-    const float drive_variance_9 = drive_variance_8 + share_12;
-    const float ratio_15 = drive_variance_8 / drive_variance_9;
-    const float D_Ra_3 = D_Ra_2 * ratio_15;
-    state->D_Ra = D_Ra_3;
-    const float pull_15 = U_u_Ra_2 / drive_variance_8;
-    const float U_omega_Ra_3 = U_omega_Ra_2 - (gain_omega_14 * pull_15);
-    state->U_omega_Ra = U_omega_Ra_3;
-    const float gain_omega_15 = gain_omega_14 + (U_omega_Ra_2 * excited_12);
-    const float U_i_Ra_3 = U_i_Ra_2 - (gain_i_14 * pull_15);
-    state->U_i_Ra = U_i_Ra_3;
-    const float gain_i_15 = gain_i_14 + (U_i_Ra_2 * excited_12);
-    const float U_theta_Ra_3 = U_theta_Ra_2 - (gain_theta_13 * pull_15);
-    state->U_theta_Ra = U_theta_Ra_3;
-    const float gain_theta_14 = gain_theta_13 + (U_theta_Ra_2 * excited_12);
-    const float U_u_Ra_3 = U_u_Ra_2 - (gain_u_11 * pull_15);
-    state->U_u_Ra = U_u_Ra_3;
-    const float gain_u_12 = gain_u_11 + share_12;
-    const float U_Nm_Ra_3 = U_Nm_Ra_2 - (gain_Nm_9 * pull_15);
-    state->U_Nm_Ra = U_Nm_Ra_3;
-    const float gain_Nm_10 = gain_Nm_9 + (U_Nm_Ra_2 * excited_12);
-    const float U_Jm_Ra_3 = U_Jm_Ra_2 - (gain_Jm_7 * pull_15);
-    state->U_Jm_Ra = U_Jm_Ra_3;
-    const float gain_Jm_8 = gain_Jm_7 + (U_Jm_Ra_2 * excited_12);
-    const float U_bm_Ra_3 = U_bm_Ra_2 - (gain_bm_5 * pull_15);
-    state->U_bm_Ra = U_bm_Ra_3;
-    const float gain_bm_6 = gain_bm_5 + (U_bm_Ra_2 * excited_12);
-    const float U_Ksp_Ra_3 = U_Ksp_Ra_2 - (gain_Ksp_3 * pull_15);
-    state->U_Ksp_Ra = U_Ksp_Ra_3;
-    const float gain_Ksp_4 = gain_Ksp_3 + (U_Ksp_Ra_2 * excited_12);
-    const float U_Kt_Ra_3 = U_Kt_Ra_2 - (excited_11 * pull_15);
-    state->U_Kt_Ra = U_Kt_Ra_3;
-    const float gain_Kt_2 = excited_11 + (U_Kt_Ra_2 * excited_12);
-    const float drive_innovation = (drive_usable ? drive_error : 0.0F) - u_correction;
-    const float drive_step = drive_innovation / drive_variance_9;
-    const float drive_surprise_now = drive_innovation * drive_step;
-    const bool drive_ordinary = drive_surprise_now < 106.29437F;
-    const float drive_weight = 106.29437F / (drive_ordinary ? 106.29437F : drive_surprise_now);
-    const float drive_weighted_step = drive_step * drive_weight;
-    const float omega_correction_2 = omega_correction + (gain_omega_15 * drive_weighted_step);
-    const float i_correction_2 = i_correction + (gain_i_15 * drive_weighted_step);
-    const float theta_correction_2 = theta_correction + (gain_theta_14 * drive_weighted_step);
-    const float u_correction_2 = u_correction + (gain_u_12 * drive_weighted_step);
-    const float Nm_correction_2 = Nm_correction + (gain_Nm_10 * drive_weighted_step);
-    const float Jm_correction_2 = Jm_correction + (gain_Jm_8 * drive_weighted_step);
-    const float bm_correction_2 = bm_correction + (gain_bm_6 * drive_weighted_step);
-    const float Ksp_correction_2 = Ksp_correction + (gain_Ksp_4 * drive_weighted_step);
-    const float Kt_correction_2 = Kt_correction + (gain_Kt_2 * drive_weighted_step);
-    const float Ra_correction_2 = Ra_correction + (excited_12 * drive_weighted_step);
-    const float drive_surprise_now_2 = is_running ? state->drive_surprise : 0.0F;
-    const float drive_rise = (drive_ordinary ? drive_surprise_now : 106.29437F) - drive_surprise_now_2;
-    const float drive_mean = drive_surprise_now_2 + (drive_rise * (drive_usable ? 0.03125F : 0.0F));
-    state->drive_surprise = drive_mean;
-
-    /* Move the estimate, and start again if the filter has diverged */
-    const float whole_change = weighted + omega_correction_2;
-    const float whole_change_2 = weighted_2 + i_correction_2;
-    const float whole_change_3 = weighted_3 + theta_correction_2;
-    const float omega_new = x_omega_now + whole_change;
-    state->x_omega = omega_new;
-    const float i_new = x_i_now + whole_change_2;
-    state->x_i = i_new;
-    const float theta_new = x_theta_now + whole_change_3;
-    state->x_theta = theta_new;
-    const float u_new = x_u_now + u_correction_2;
-    state->x_u = u_new;
-    const float Nm_new = x_Nm_now + Nm_correction_2;
-    const bool Nm_limited_part = Nm_new < 3.220411F;
-    const bool Nm_limited_part_2 = Nm_new > (-3.220411F);
-    const float Nm_limited = Nm_limited_part_2 ? (Nm_limited_part ? Nm_new : 3.220411F) : (-3.220411F);
-    state->x_Nm = Nm_limited;
-    const float Jm_new = x_Jm_now + Jm_correction_2;
-    const bool Jm_limited_part = Jm_new < 10.57599F;
-    const bool Jm_limited_part_2 = Jm_new > (-10.57599F);
-    const float Jm_limited = Jm_limited_part_2 ? (Jm_limited_part ? Jm_new : 10.57599F) : (-10.57599F);
-    state->x_Jm = Jm_limited;
-    const float bm_new = x_bm_now + bm_correction_2;
-    const bool bm_limited_part = bm_new < 0.024096057F;
-    const bool bm_limited_part_2 = bm_new > (-0.024096057F);
-    const float bm_limited = bm_limited_part_2 ? (bm_limited_part ? bm_new : 0.024096057F) : (-0.024096057F);
-    state->x_bm = bm_limited;
-    const float Ksp_new = x_Ksp_now + Ksp_correction_2;
-    const bool Ksp_limited_part = Ksp_new < 0.34670725F;
-    const bool Ksp_limited_part_2 = Ksp_new > (-0.34670725F);
-    const float Ksp_limited = Ksp_limited_part_2 ? (Ksp_limited_part ? Ksp_new : 0.34670725F) : (-0.34670725F);
-    state->x_Ksp = Ksp_limited;
-    const float Kt_new = x_Kt_now + Kt_correction_2;
-    const bool Kt_limited_part = Kt_new < 0.08389487F;
-    const bool Kt_limited_part_2 = Kt_new > (-0.08389487F);
-    const float Kt_limited = Kt_limited_part_2 ? (Kt_limited_part ? Kt_new : 0.08389487F) : (-0.08389487F);
-    state->x_Kt = Kt_limited;
-    const float Ra_new = x_Ra_now + Ra_correction_2;
-    const bool Ra_limited_part = Ra_new < 1.5382297F;
-    const bool Ra_limited_part_2 = Ra_new > (-1.5382297F);
-    const float Ra_limited = Ra_limited_part_2 ? (Ra_limited_part ? Ra_new : 1.5382297F) : (-1.5382297F);
-    state->x_Ra = Ra_limited;
-    const float total_change_part = Ra_correction_2 + (Nm_correction_2 + (Ksp_correction_2 + Kt_correction_2));
-    const float total_change_part_2 = whole_change + (u_correction_2 + (bm_correction_2 + total_change_part));
-    const float total_change = Jm_correction_2 + (whole_change_3 + (whole_change_2 + total_change_part_2));
-    const bool healthy = ((angle_mean < 13.713817F) && (drive_mean < 13.552342F)) && (throttle_fn_abs(total_change) < 1e+18F);
-    const float running_next = healthy ? 1.0F : 0.0F;
-    state->running = running_next;
-
-    /* The targets, and whether the filter is sure enough of them */
-    const float weighted_45 = D_i_prior * U_omega_i_prior;
-    const float weighted_46 = U_omega_theta_prior * D_theta_2;
-    const float weighted_47 = U_omega_u_2 * D_u_3;
-    const float weighted_48 = D_Nm_3 * U_omega_Nm_3;
-    const float weighted_49 = D_Jm_3 * U_omega_Jm_3;
-    const float weighted_50 = D_bm_3 * U_omega_bm_3;
-    const float weighted_51 = D_Ksp_3 * U_omega_Ksp_3;
-    const float weighted_52 = D_Kt_3 * U_omega_Kt_3;
-    const float weighted_53 = D_Ra_3 * U_omega_Ra_3;
-    const float target_variance_part = (U_omega_Ksp_3 * weighted_51) + (U_omega_Kt_3 * weighted_52);
-    const float target_variance_part_2 = (U_omega_Ra_3 * weighted_53) + ((U_omega_Nm_3 * weighted_48) + target_variance_part);
-    const float target_variance_part_3 = (U_omega_i_prior * weighted_45) + ((U_omega_bm_3 * weighted_50) + target_variance_part_2);
-    const float target_variance_part_4 = (U_omega_theta_prior * weighted_46) + target_variance_part_3;
-    const float target_variance_part_5 = D_omega_prior + ((U_omega_u_2 * weighted_47) + target_variance_part_4);
-    const float target_variance = (U_omega_Jm_3 * weighted_49) + target_variance_part_5;
-    const float weighted_54 = U_i_theta_prior * D_theta_2;
-    const float weighted_55 = U_i_u_2 * D_u_3;
-    const float weighted_56 = D_Nm_3 * U_i_Nm_3;
-    const float weighted_57 = D_Jm_3 * U_i_Jm_3;
-    const float weighted_58 = D_bm_3 * U_i_bm_3;
-    const float weighted_59 = D_Ksp_3 * U_i_Ksp_3;
-    const float weighted_60 = D_Kt_3 * U_i_Kt_3;
-    const float weighted_61 = D_Ra_3 * U_i_Ra_3;
-    const float target_variance_2_part = (U_i_Nm_3 * weighted_56) + ((U_i_Ksp_3 * weighted_59) + (U_i_Kt_3 * weighted_60));
-    const float target_variance_2_part_2 = (U_i_bm_3 * weighted_58) + ((U_i_Ra_3 * weighted_61) + target_variance_2_part);
-    const float target_variance_2_part_3 = (U_i_theta_prior * weighted_54) + target_variance_2_part_2;
-    const float target_variance_2_part_4 = D_i_prior + ((U_i_u_2 * weighted_55) + target_variance_2_part_3);
-    const float target_variance_2 = (U_i_Jm_3 * weighted_57) + target_variance_2_part_4;
-
-    /* Count the samples since a reset, a lost sample or an excursion */
-    const float settled_now = healthy ? state->settled : 0.0F;
-    const bool warming = settled_now < 2.0F;
-    const bool alarmed = state->alarm > 0.0F;
-    const float settled_next_part = settled_now - 1.0F;
-    const float settled_next_part_2 = 1.0F + settled_now;
-    const float settled_next = lost ? ((settled_now > 1.0F) ? settled_next_part : 0.0F) : (warming ? settled_next_part_2 : settled_now);
-    state->settled = settled_next;
-    const float alarm_next_part = state->alarm - 1.0F;
-    const float alarm_next = outside ? 1.0F : (alarmed ? alarm_next_part : state->alarm);
-    state->alarm = alarm_next;
-
-    /* Keep each estimate within its bounds */
-    const bool speed_part = omega_new < throttle_speed_bounds[1];
-    const bool speed_part_2 = throttle_speed_bounds[0] < omega_new;
-    const float speed = speed_part_2 ? (speed_part ? omega_new : throttle_speed_bounds[1]) : throttle_speed_bounds[0];
-    const bool current_part = i_new < throttle_current_bounds[1];
-    const bool current_part_2 = throttle_current_bounds[0] < i_new;
-    const float current = current_part_2 ? (current_part ? i_new : throttle_current_bounds[1]) : throttle_current_bounds[0];
-
-    /* Status */
-    const bool status_part = (target_variance < 0.021905057F) && (target_variance_2 < 2.0172193F);
-    const bool status_part_2 = (Jm_limited_part_2 && Nm_limited_part_2) && Ra_limited_part_2;
-    const bool status_part_3 = (status_part_2 && Ksp_limited_part_2) && Kt_limited_part_2;
-    const bool status_part_4 = ((status_part_3 && bm_limited_part_2) && Jm_limited_part) && Ksp_limited_part;
-    const bool status_part_5 = ((status_part_4 && Kt_limited_part) && Nm_limited_part) && Ra_limited_part;
-    const bool status_part_6 = (alarmed || outside) || (!(status_part_5 && bm_limited_part));
-    const bool status_part_7 = (status_part_6 || (!(speed_part && speed_part_2))) || (!(current_part && current_part_2));
+    throttle_check_sensors(state, sensors, &work);
+    throttle_start(state);
+    throttle_predict(state, &work);
+    throttle_propagate_covariance(state, &work);
+    throttle_predict_readings(state, &work);
+    throttle_update_angle(state, &work);
+    throttle_update_drive(state, &work);
+    throttle_correct(state, &work);
+    throttle_read_targets(state, &work);
+    throttle_count_samples(state, &work);
+    throttle_bound_estimates(&work);
 
     /* Results */
-    estimates->speed = speed;
-    estimates->current = current;
-    if (warming || (!status_part)) {
+    estimates->speed = work.speed;
+    estimates->current = work.current;
+    if (work.warming || work.unsure) {
         status |= THROTTLE_WARMING_UP;
     }
-    if (status_part_7) {
+    if (work.outside || work.alarmed || work.saturated || (work.speed_at_bound || work.current_at_bound)) {
         status |= THROTTLE_OUTSIDE_ENVELOPE;
     }
-    if ((!angle_finite) || (!drive_finite)) {
+    if (work.not_finite) {
         status |= THROTTLE_NOT_FINITE;
     }
+
+    /* Keep the rest for the next step */
+    state->D[THROTTLE_X_theta] = work.D_theta;
+    state->D[THROTTLE_X_u] = work.D_u;
 
     return status;
 }

@@ -15,6 +15,10 @@
  * sensor drive = u
  * estimate speed = omega
  * estimate current = i
+ *
+ * Each step integrates the rates with 1 exponential Euler step,
+ * then adds K * (reading - prediction) for each sensor that corrects,
+ * where K = P H' / (H P H' + R) with P = U D U'.
  * The code has the number 0.2648369 in place of cos(theta).
  * Jg is not estimated, and stays at 0.005.
  * bt is not estimated, and stays at 0.0034.
@@ -23,11 +27,9 @@
  * La is not estimated, and stays at 0.003.
  * Kb is not estimated, and stays at 0.1051.
  * The input u is estimated as a random walk.
- * Each step integrates the rates with 1 exponential Euler step,
- * then adds K * (reading - prediction) for each sensor that corrects, where K = P H' / (H P H' + R) with P = U D
- *     U'.
+ * The Jacobian F of a step is I + A h, where A is that of the rates.
  *
- * One step takes 958 operations in float. The state takes 288 bytes.
+ * One step takes 950 operations in float. The state takes 288 bytes.
  */
 #ifndef ESTIGEN_H_throttle
 #define ESTIGEN_H_throttle
@@ -71,76 +73,13 @@ typedef struct {
 typedef struct {
     float angle_last; /* The last usable angle */
     float drive_last; /* The last usable drive */
-    float running; /* Counts the first samples. At zero the filter starts from its prior */
-    float x_omega; /* The estimate of omega */
-    float x_i; /* The estimate of i */
-    float x_theta; /* The estimate of theta */
-    float x_u; /* The estimate of u */
-    float x_Nm; /* The estimate of Nm, less its nominal value */
-    float x_Jm; /* The estimate of Jm, less its nominal value, in units of 3.05176e-05 */
-    float x_bm; /* The estimate of bm, less its nominal value */
-    float x_Ksp; /* The estimate of Ksp, less its nominal value */
-    float x_Kt; /* The estimate of Kt, less its nominal value */
-    float x_Ra; /* The estimate of Ra, less its nominal value */
-    float D_omega; /* The variance of omega, given the later estimates */
-    float D_i; /* The variance of i, given the later estimates */
-    float D_theta; /* The variance of theta, given the later estimates */
-    float D_u; /* The variance of u, given the later estimates */
-    float D_Nm; /* The variance of Nm, given the later estimates */
-    float D_Jm; /* The variance of Jm, given the later estimates */
-    float D_bm; /* The variance of bm, given the later estimates */
-    float D_Ksp; /* The variance of Ksp, given the later estimates */
-    float D_Kt; /* The variance of Kt, given the later estimates */
-    float D_Ra; /* The variance of Ra, given the later estimates */
-    float U_omega_i; /* How the error of omega follows that of i */
-    float U_omega_theta; /* How the error of omega follows that of theta */
-    float U_i_theta; /* How the error of i follows that of theta */
-    float U_omega_u; /* How the error of omega follows that of u */
-    float U_i_u; /* How the error of i follows that of u */
-    float U_theta_u; /* How the error of theta follows that of u */
-    float U_omega_Nm; /* How the error of omega follows that of Nm */
-    float U_i_Nm; /* How the error of i follows that of Nm */
-    float U_theta_Nm; /* How the error of theta follows that of Nm */
-    float U_u_Nm; /* How the error of u follows that of Nm */
-    float U_omega_Jm; /* How the error of omega follows that of Jm */
-    float U_i_Jm; /* How the error of i follows that of Jm */
-    float U_theta_Jm; /* How the error of theta follows that of Jm */
-    float U_u_Jm; /* How the error of u follows that of Jm */
-    float U_Nm_Jm; /* How the error of Nm follows that of Jm */
-    float U_omega_bm; /* How the error of omega follows that of bm */
-    float U_i_bm; /* How the error of i follows that of bm */
-    float U_theta_bm; /* How the error of theta follows that of bm */
-    float U_u_bm; /* How the error of u follows that of bm */
-    float U_Nm_bm; /* How the error of Nm follows that of bm */
-    float U_Jm_bm; /* How the error of Jm follows that of bm */
-    float U_omega_Ksp; /* How the error of omega follows that of Ksp */
-    float U_i_Ksp; /* How the error of i follows that of Ksp */
-    float U_theta_Ksp; /* How the error of theta follows that of Ksp */
-    float U_u_Ksp; /* How the error of u follows that of Ksp */
-    float U_Nm_Ksp; /* How the error of Nm follows that of Ksp */
-    float U_Jm_Ksp; /* How the error of Jm follows that of Ksp */
-    float U_bm_Ksp; /* How the error of bm follows that of Ksp */
-    float U_omega_Kt; /* How the error of omega follows that of Kt */
-    float U_i_Kt; /* How the error of i follows that of Kt */
-    float U_theta_Kt; /* How the error of theta follows that of Kt */
-    float U_u_Kt; /* How the error of u follows that of Kt */
-    float U_Nm_Kt; /* How the error of Nm follows that of Kt */
-    float U_Jm_Kt; /* How the error of Jm follows that of Kt */
-    float U_bm_Kt; /* How the error of bm follows that of Kt */
-    float U_Ksp_Kt; /* How the error of Ksp follows that of Kt */
-    float U_omega_Ra; /* How the error of omega follows that of Ra */
-    float U_i_Ra; /* How the error of i follows that of Ra */
-    float U_theta_Ra; /* How the error of theta follows that of Ra */
-    float U_u_Ra; /* How the error of u follows that of Ra */
-    float U_Nm_Ra; /* How the error of Nm follows that of Ra */
-    float U_Jm_Ra; /* How the error of Jm follows that of Ra */
-    float U_bm_Ra; /* How the error of bm follows that of Ra */
-    float U_Ksp_Ra; /* How the error of Ksp follows that of Ra */
-    float U_Kt_Ra; /* How the error of Kt follows that of Ra */
-    float angle_surprise; /* The running mean of the normalised squared innovation of angle */
-    float drive_surprise; /* The running mean of the normalised squared innovation of drive */
-    float settled; /* Samples of warm-up done */
-    float alarm; /* Samples for which an excursion still affects the estimate */
+    int32_t age; /* Samples since the start, for as long as that matters */
+    float x[10]; /* The estimate; a parameter less its nominal value; Jm in units of 3.05176e-05 (omega, i, theta, u, Nm, Jm, bm, Ksp, Kt, Ra) */
+    float D[10]; /* The diagonal factor of the covariance P = U D U' (omega, i, theta, u, Nm, Jm, bm, Ksp, Kt, Ra) */
+    float U[45]; /* The unit triangular factor of P, above its diagonal */
+    float running_mean[2]; /* The running mean of the normalised innovation squared (angle, drive) */
+    int32_t settled; /* Samples of warm-up done */
+    int32_t alarm; /* Samples for which an excursion still affects the estimate */
 } throttle_state;
 
 /* Start afresh. Call it before the first step. */

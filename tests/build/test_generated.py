@@ -14,5 +14,5 @@ def test_checked_in_files_are_current_and_right(name):
     files, fresh = design.stored_files(), design.generated()
     assert [file for file in fresh if fresh[file] != files.get(file)] == [], "run: python generated/refresh.py"
     unseen = simulate(spec.model_copy(update={"seed": 12345}), 3).recordings
-    verdict = verify(design.program, files, design.estimator.run, unseen)
+    verdict = verify(design.program, files, design.estimator.run, unseen, described=design.estimator.reference)
     assert verdict.passed, verdict.summary

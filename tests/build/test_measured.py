@@ -90,7 +90,7 @@ name = "late"
 sample_time = 0.05
 states = { angle = { rate = "u", initial = [-180, 180], wrap = [-180, 180] } }
 inputs.u = { steps = { range = [-60, 60], hold = [1, 4] } }
-inputs.sky = { steps = { range = [-1, 1], hold = [2, 5] } }
+inputs.sky = { steps = { range = [-1, 1], hold = [2, 8] } }
 targets = { course = { equals = "angle", wrap = [-180, 180] } }
 scenarios = { duration = 30, count = 40 }
 design = { method = "kalman" }

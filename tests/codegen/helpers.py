@@ -20,7 +20,7 @@ def everything(arithmetic="float32", cells=80):
     """Delay lines, tables, functions, a polynomial, a stencil in a loop, a flag, a field and persistence."""
     rng = np.random.default_rng(0)
     b = Builder("every", arithmetic)
-    angle = b.input("angle", unit="rad", description="Shaft angle", range=(-3, 3))
+    angle = b.input("angle", unit="rad", description="Shaft angle", range=(-3.0, 3.0))
     load, heating = b.input("load"), b.input("heating", cells)
     fresh = b.flag("load_valid")
     long_line, short_line = b.delay_line("angle_past", 9), b.delay_line("load_past", 2)
@@ -38,7 +38,7 @@ def everything(arithmetic="float32", cells=80):
     b.section("Read out")
     mixed = b.linear("mixed", [x, Slice(long_line, 1, 9, 2), short_line], rng.normal(size=(3, 7)) / 3, [0.1, 0, 0.2])
     fit = b.polynomial("fit", mixed, [[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 2, 1]], [[1, 2, 0, 0.3], [0, 1, -1, 0.5]])
-    b.output("fit", Clamp(fit, -50, 50), range=(-50, 50))
+    b.output("fit", Clamp(fit, -50, 50), range=(-50.0, 50.0))
     b.output("maps", gain * Lookup(curve, x) + Lookup(surface, x, y) + Slope(curve, 0, y) + Slope(surface, 1, x, y))
     waves = sympy.sin(x) * sympy.cos(y) + sympy.tan(x / 8) + sympy.atan2(x, y) + sympy.tanh(y) + sympy.floor(x)
     b.output(

@@ -5,10 +5,10 @@ import pytest
 
 import estigen
 from estigen.codegen.builder import Builder
-from estigen.codegen.c_files import c_files
+from estigen.codegen.c.files import c_files
 from estigen.codegen.emit import emit
 from estigen.codegen.functions import Fails, Finite
-from estigen.codegen.optimiser import optimise
+from estigen.codegen.passes.optimiser import optimise
 from estigen.codegen.program import Macro
 from estigen.hil.compiler import STRICT, compile_c, zig_compiler
 from estigen.hil.errors import RunnerError

@@ -4,10 +4,10 @@ import pytest
 import sympy
 
 from estigen.codegen.builder import Builder
-from estigen.codegen.c_files import c_files
-from estigen.codegen.elementary import exact_angles, parameters
+from estigen.codegen.c.files import c_files
 from estigen.codegen.operations import FORMATS, FUNCTIONS
-from estigen.codegen.optimiser import optimise
+from estigen.codegen.passes.elementary import exact_angles, parameters
+from estigen.codegen.passes.optimiser import optimise
 from estigen.hil.host import HostRunner
 from estigen.hil.interpreted import InterpretedRunner
 

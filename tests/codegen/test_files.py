@@ -13,12 +13,12 @@ import sympy
 
 from estigen.building.verification import footprint
 from estigen.codegen.builder import Builder
-from estigen.codegen.c_files import c_files
+from estigen.codegen.c.files import c_files
 from estigen.codegen.emit import emit
 from estigen.codegen.errors import CodegenError
 from estigen.codegen.functions import Lookup, Pick
 from estigen.codegen.names import check_names
-from estigen.codegen.optimiser import optimise
+from estigen.codegen.passes.optimiser import optimise
 from estigen.hil.compiler import STRICT, compile_c
 from estigen.hil.host import HostRunner
 from estigen.hil.interpreted import InterpretedRunner

@@ -10,7 +10,7 @@ from estigen.codegen.builder import Builder
 from estigen.codegen.emit import emit
 from estigen.codegen.errors import CodegenError
 from estigen.codegen.functions import Clamp, Fails, Group, Lookup, Pick, Select, Slice, Slope
-from estigen.codegen.optimiser import operations
+from estigen.codegen.passes.placement import operations
 from estigen.hil.interpreted import InterpretedRunner
 from estigen.hil.onnx import OnnxRunner
 

@@ -13,10 +13,10 @@ from fmpy.validation import validate_fmu
 
 import estigen
 from estigen.building.verification import read_stimulus
-from estigen.codegen.a2l import a2l_file
-from estigen.codegen.c_files import c_files
+from estigen.codegen.c.a2l import a2l_file
+from estigen.codegen.c.files import c_files
 from estigen.codegen.emit import emit
-from estigen.codegen.optimiser import optimise
+from estigen.codegen.passes.optimiser import optimise
 from estigen.hil.compiler import compile_c
 from estigen.hil.emulated import EmulatedRunner
 from estigen.hil.errors import RunnerError

@@ -14,7 +14,7 @@ from estigen.building.verification.targets import verify_on_core
 from estigen.codegen.builder import Builder
 from estigen.codegen.emit import emit
 from estigen.codegen.errors import CodegenError
-from estigen.codegen.fixed import to_fixed
+from estigen.codegen.fixed_point.conversion import to_fixed
 from estigen.codegen.functions import Clamp, Pick, Select
 from estigen.hil.cores import CORES
 from estigen.hil.emulated import EmulatedRunner

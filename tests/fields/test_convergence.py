@@ -8,7 +8,7 @@ from estigen.data.scenarios.simulator import simulate
 from estigen.model import field_integrator
 from estigen.model.field_integrator import Dynamics
 from estigen.model.lines import lines_of
-from estigen.model.rosenbrock import EXPLICIT, IMPLICIT
+from estigen.model.tableaux import EXPLICIT, IMPLICIT
 from tests.fields.helpers import READ_U, last_targets, line, observed_order
 from tests.helpers import plant
 

@@ -10,9 +10,9 @@ from benchmarks.fields_systems import HeatedBar, reading
 from estigen.building.sources import sources_of
 from estigen.building.verification import ill_conditioned, verify
 from estigen.codegen.emit import emit
+from estigen.codegen.program import WARMING_UP
 from estigen.data.recordings import edges_of
 from estigen.families.reduced_order import ModalCore, propose
-from estigen.search.guards import WARMING_UP
 from tests.fields.helpers import line
 from tests.helpers import plant
 

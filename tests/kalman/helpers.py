@@ -1,6 +1,5 @@
 """Small plants, and filters for them that need no search."""
 
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -10,13 +9,13 @@ from estigen.building.sources import sources_of
 from estigen.codegen.emit import emit
 from estigen.data.recordings import score
 from estigen.families.kalman import propose
-from estigen.families.kalman.augmented import augment
-from estigen.families.kalman.bench import Scenarios
 from estigen.families.kalman.calibration import calibrated
-from estigen.families.kalman.recipe import Recipe, noise_knob, settings_of
-from estigen.families.kalman.settings import Structure
+from estigen.families.kalman.discretisation import Discretisation
+from estigen.families.kalman.recipe import LEVEL
+from estigen.families.kalman.roles import Roles
 from estigen.families.kalman.survey import Survey
-from estigen.families.kalman.variants import first_structure
+from estigen.families.kalman.trials import Trials
+from estigen.families.kalman.variants import first_recipe
 from estigen.hil.host import HostRunner
 from estigen.model.schemes import Scheme
 from tests.helpers import spec_of
@@ -75,33 +74,38 @@ def sources(text):
 
 
 @cache
-def survey(text):
+def trials(text):
     problem = sources(text).problem
-    return Survey(problem.spec, problem.data, augment(problem.spec, Structure()).states)
+    survey = Survey(problem.model, problem.data, problem.spec.seed)
+    found = Trials(problem, Discretisation(survey))
+    found.prepare(first_recipe(survey, Scheme("euler")))
+    return found
 
 
 def recipe(text, scheme="midpoint", knobs=(), **structure):
-    """Estimates every constant, with little process noise."""
-    found = survey(text)
-    structure = first_structure(found).model_copy(update=structure)
-    plant = augment(found.spec, structure)
-    names = tuple(symbol.name for symbol in plant.constants)
-    prior = np.diag([found.constants[name].variance for name in names])
-    scheme = found.exponential(1) if scheme == "exponential" else Scheme(scheme) if isinstance(scheme, str) else scheme
-    plain = replace(Recipe(structure, scheme), constants=names, prior=tuple(map(tuple, prior)))
-    return plain.turned(dict.fromkeys(map(noise_knob, plant.states), -2.0) | dict(knobs))
+    """Estimates every parameter, with little process noise."""
+    steps, survey = trials(text).steps, trials(text).survey
+    scheme = steps.exponential(1) if scheme == "exponential" else Scheme(scheme) if isinstance(scheme, str) else scheme
+    plain = first_recipe(survey, scheme).restructured(**structure)
+    names = Roles.of(survey.model, plain.structure).parameters
+    every = plain.estimating(names, np.diag([survey.parameters[name].variance for name in names]))
+    return every.turned({LEVEL: -2.0, **dict(knobs)})
+
+
+def estimator_of(text, recipe):
+    return sources(text).problem.estimator(calibrated(trials(text), trials(text).settings(recipe)))
 
 
 def estimator(text, *arguments, **keywords):
-    problem = sources(text).problem
-    settings = settings_of(survey(text), recipe(text, *arguments, **keywords))
-    return problem.estimator(calibrated(Scenarios(problem, 10_000), settings))
+    return estimator_of(text, recipe(text, *arguments, **keywords))
 
 
 @cache
 def designs(text):
+    """By rising cost, without the baselines."""
     problem = sources(text).problem
-    return [problem.estimator(proposal.core) for proposal in propose(problem)]
+    found = [problem.estimator(proposal.core) for proposal in propose(problem) if not proposal.baseline]
+    return sorted(found, key=lambda design: design.operations)
 
 
 def p80(estimator, text):

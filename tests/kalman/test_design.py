@@ -31,7 +31,7 @@ scenarios = { duration = 3, count = 16 }
 """
 
 
-def constants(design):
+def parameters(design):
     settings = design.core.settings
     return {variable.name for variable in settings.variables[settings.moving :]}
 
@@ -50,9 +50,9 @@ def chain(length):
     """
 
 
-def test_two_constants_stand_in_for_three_and_match_the_filter_with_all():
+def test_two_parameters_stand_in_for_three_and_match_the_filter_with_all():
     best, full = designs(SPRING)[-1], estimator(SPRING, "rk4")
-    assert constants(best) in ({"stiffness", "gear"}, {"stiffness", "motor"})
+    assert parameters(best) in ({"stiffness", "gear"}, {"stiffness", "motor"})
     assert [call for call, _ in best.core.settings.structure.frozen] == ["sin(x)"]
     assert p80(best, SPRING) < 1.05 * p80(full, SPRING)
     assert best.operations < 0.6 * full.operations
@@ -60,16 +60,16 @@ def test_two_constants_stand_in_for_three_and_match_the_filter_with_all():
 
 def test_the_frontier_runs_from_a_fixed_gain_to_the_best_within_the_budget():
     text = SPRING + "[design]\nbudget = 170"
-    cheapest, *_, best = designs(text)
+    cheapest, *_, best = (design for design in designs(text) if design.operations <= 170)
     assert cheapest.core.settings.gains is not None
-    assert cheapest.operations < best.operations <= 170
+    assert cheapest.operations < best.operations
     assert p80(best, text) < 0.7 * p80(cheapest, text)
 
 
 def test_the_cheapest_design_is_proposed_even_over_the_budget():
-    (only,) = designs(WINDING + "[design]\nbudget = 10")
-    assert only.operations > 10
-    assert "heating" in constants(only)
+    found = designs(WINDING + "[design]\nbudget = 10")
+    assert found[0].operations > 10
+    assert all("heating" in parameters(design) for design in found)
 
 
 def test_units_do_not_matter():
@@ -91,7 +91,7 @@ def test_a_stiff_plant_gets_a_stable_scheme():
 
 
 def test_a_large_plant_gets_a_fixed_gain():
-    found = designs(chain(16))
+    found = [design for design in designs(chain(16)) if design.operations <= design.spec.design.budget]
     assert all(design.core.settings.gains is not None for design in found)
     assert p80(found[0], chain(16)) < 0.1
 
@@ -102,10 +102,10 @@ def test_a_plant_past_the_limit_is_refused():
 
 
 def test_a_design_is_repeatable_and_survives_json():
-    again = propose(sources(LOAD).problem)
-    for design, proposal in zip(designs(LOAD), again, strict=True):
+    again = {proposal.core.model_dump_json() for proposal in propose(sources(LOAD).problem) if not proposal.baseline}
+    assert again == {design.core.model_dump_json() for design in designs(LOAD)}
+    for design in designs(LOAD):
         text = design.core.model_dump_json()
-        assert proposal.core.model_dump_json() == text
         loaded = KalmanCore.model_validate(json.loads(text) | {"spec": design.spec})
         assert p80(sources(LOAD).problem.estimator(loaded), LOAD) == p80(design, LOAD)
         assert loaded.describe() == design.core.describe()

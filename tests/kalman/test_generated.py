@@ -5,10 +5,19 @@ import pytest
 
 from estigen.building.verification import verify
 from estigen.codegen.emit import emit
-from estigen.families.kalman.recipe import DEAD_ZONE, JUMP, OFF, PROBATION, SETTLING, UNDERWEIGHTING
+from estigen.codegen.program import NOT_FINITE, OUTSIDE_ENVELOPE, WARMING_UP
+from estigen.families.kalman.recipe import (
+    COLD_START,
+    DEAD_ZONE,
+    DELAY,
+    JUMP,
+    JUMP_MEMORY,
+    JUMP_THRESHOLD,
+    RELATIVE,
+    UNDERWEIGHTING,
+)
 from estigen.model.schemes import Scheme
-from estigen.search.guards import NOT_FINITE, OUTSIDE_ENVELOPE, WARMING_UP
-from tests.kalman.helpers import SPRING, WINDING, compiled, designs, estimator, sources
+from tests.kalman.helpers import SPRING, WINDING, compiled, designs, estimator, estimator_of, recipe, sources
 
 WHEEL = """
 name = "wheel"
@@ -29,11 +38,14 @@ duration = 4
 count = 24
 """
 LATE = SPRING.replace("noise_std = 0.05", 'noise_std = 0.05, delay = "0.11 + 0.02*u", max_delay = 0.16')
-EVERY_AID = {PROBATION: 1.3, SETTLING: 1.0, UNDERWEIGHTING: 0.0}
+EVERY_AID = {COLD_START: 1.3, DELAY: 1.0, RELATIVE: -2.0, UNDERWEIGHTING: 0.0}
 CASES = {
     "start-up aids": lambda: (SPRING, estimator(SPRING, Scheme("rk4", 2), EVERY_AID)),
     "fixed gain": lambda: (SPRING, designs(SPRING)[1]),
-    "angle and jumps": lambda: (WHEEL, estimator(WHEEL, "exponential", {JUMP: -1.0})),
+    "angle and jumps": lambda: (
+        WHEEL,
+        estimator(WHEEL, "exponential", {JUMP: -1.0, JUMP_MEMORY: 0.0, JUMP_THRESHOLD: 0.0}),
+    ),
     "maps and bounds": lambda: (WINDING, estimator(WINDING, "trapezoid")),
     "delay in float64": lambda: (text := LATE + '[design]\narithmetic = "float64"', estimator(text)),
 }
@@ -42,7 +54,8 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_c_and_onnx_equal_the_reference(case):
     text, chosen = CASES[case]()
-    verdict = verify(chosen.program, emit(chosen.program), chosen.run, sources(text).test.take(range(3)))
+    runs = sources(text).test.take(range(3))
+    verdict = verify(chosen.program, emit(chosen.program), chosen.run, runs, described=chosen.reference)
     assert verdict.passed, verdict.summary
 
 
@@ -53,7 +66,9 @@ def spring():
 
 
 def column(runner, prefix):
-    return [index for index, state in enumerate(runner.program.states) if state.name.startswith(prefix)]
+    states = runner.program.states
+    names = [f"{state.name}_{label}" for state in states for label in (state.axis.labels if state.axis else [""])]
+    return [index for index, name in enumerate(names) if name.startswith(prefix)]
 
 
 def late_error(trace, test):
@@ -87,7 +102,7 @@ def test_a_filter_that_has_lost_track_starts_again(spring, entry, value):
     state = spring.run(before.sensors, before.edges).state
     state[:, column(spring, entry)], state[:, column(spring, "D_")] = value, 1e-12
     trace = spring.run(after.sensors, after.edges, state, record_states=True)
-    restarts = np.flatnonzero(trace.states[:, column(spring, "running")[0]] == 0)
+    restarts = np.flatnonzero(trace.states[:, column(spring, "age")[0]] == 0)
     assert set(after.run_of_row[restarts]) == set(range(len(test)))
     assert (trace.status[restarts - 1] & WARMING_UP).all()
     assert late_error(trace, after) < 2 * late_error(spring.run(test.sensors, test.edges), test)
@@ -151,7 +166,7 @@ def test_a_corrupted_record_gives_a_cold_start(winding):
 
 def test_tunable_values_keep_their_names(winding):
     program = winding.program
-    assert {entry.name for entry in (*program.constants, *program.tables) if entry.tunable} == {"cooling", "response"}
+    assert {entry.name for entry in program.constants if entry.tunable} == {"cooling", "response"}
 
 
 def test_a_drain_far_below_the_resolution_of_float32_still_adds_up():
@@ -175,8 +190,8 @@ def resting(steps):
 
 def test_a_dead_zone_keeps_noise_at_rest_from_teaching_a_wrong_parameter():
     drifts = []
-    for level in (OFF, 2.0):
-        with compiled(estimator(SPRING, knobs={DEAD_ZONE: level})) as runner:
+    for chosen in (recipe(SPRING).without(DEAD_ZONE), recipe(SPRING, knobs={DEAD_ZONE: 2.0})):
+        with compiled(estimator_of(SPRING, chosen)) as runner:
             early = runner.run(resting(1000)).state
             late = runner.run(resting(1_000_000), state=early).state
             drifts.append(abs(late - early)[0, column(runner, "x_stiffness")[0]])

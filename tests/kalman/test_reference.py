@@ -3,8 +3,7 @@ import pytest
 from scipy.linalg import expm
 
 from estigen.families.kalman import KalmanCore
-from estigen.families.kalman.recipe import settings_of
-from tests.kalman.helpers import SPRING, estimator, p80, recipe, sources, survey
+from tests.kalman.helpers import SPRING, estimator, p80, recipe, sources, trials
 
 LINEAR = """
 name = "linear"
@@ -45,12 +44,13 @@ def textbook(rows, start, covariance, noise):
 
 def test_matches_a_textbook_filter_with_a_slow_biased_sensor_and_a_noisy_input():
     problem, rows = sources(LINEAR).problem, sources(LINEAR).test.take([0]).sensors
-    settings = settings_of(survey(LINEAR), recipe(LINEAR, "exponential"))
+    settings = trials(LINEAR).settings(recipe(LINEAR, "exponential"))
     core = KalmanCore(spec=problem.spec, warm_up=0, setback=0, settings=settings)
     variables = [next(v for v in settings.variables if v.name == name) for name in ("x", "v", "position bias")]
     start, prior, noise = np.transpose([(v.start, v.variance, v.noise) for v in variables])
     expected = list(textbook(rows, start, np.diag(prior), np.diag(noise)))
-    assert np.allclose(problem.estimator(core).run(rows, [0, len(rows)]).estimates[:, 0], expected, atol=2e-4)
+    for run in (problem.estimator(core).run, problem.estimator(core).reference):
+        assert np.allclose(run(rows, [0, len(rows)]).estimates[:, 0], expected, atol=2e-4)
 
 
 def test_a_run_in_pieces_equals_the_run_as_a_whole():

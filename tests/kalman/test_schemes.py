@@ -3,21 +3,38 @@ import pytest
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
-from estigen.model.schemes import Dynamics, Scheme, advance, exponential_weights
+from estigen.codegen.terms import terms
+from estigen.model.schemes import Scheme, advance, exponential_weights
 
 START = [1.0, 0.5]
 
 
 def pendulum(gravity=3.0):
-    """The last column of its slopes is the derivative along gravity."""
-    return Dynamics(
+    """The last column of its Jacobian is the derivative along gravity."""
+    return (
         lambda x: [x[1], -gravity * np.sin(x[0]) - 0.4 * x[1]],
         lambda x: [[0, 1, 0], [-gravity * np.cos(x[0]), -0.4, -np.sin(x[0])]],
     )
 
 
+def stepped(scheme, plant, seconds, order=0):
+    """Terms that are all numbers give numbers."""
+    rates, jacobian = plant
+    weights = terms(scheme.weights) if scheme.weights else None
+    step = advance(
+        scheme,
+        lambda x, h: (terms(rates(x)), terms(jacobian(x)) * (h or 0)),
+        terms(START),
+        seconds,
+        lambda _, x: x,
+        order,
+        weights,
+    )
+    return START + step.changes.astype(float), step.jacobian.astype(float)
+
+
 def exact(start, gravity, seconds):
-    return solve_ivp(lambda t, x: pendulum(gravity).rates(x), (0, seconds), start, rtol=1e-12, atol=1e-13).y[:, -1]
+    return solve_ivp(lambda t, x: pendulum(gravity)[0](x), (0, seconds), start, rtol=1e-12, atol=1e-13).y[:, -1]
 
 
 @pytest.mark.parametrize(
@@ -25,10 +42,7 @@ def exact(start, gravity, seconds):
 )
 def test_order_of_convergence(name, order):
     coarse, fine = (
-        np.linalg.norm(
-            np.add(START, advance(Scheme(name, steps), pendulum(), START, 0.5).changes) - exact(START, 3, 0.5)
-        )
-        for steps in (16, 32)
+        np.linalg.norm(stepped(Scheme(name, steps), pendulum(), 0.5)[0] - exact(START, 3, 0.5)) for steps in (16, 32)
     )
     assert np.log2(coarse / fine) == pytest.approx(order, abs=0.1)
 
@@ -39,16 +53,16 @@ def test_order_of_convergence(name, order):
 def test_jacobian_matches_differences_of_the_exact_flow(name, order, tolerance):
     point = np.array([*START, 3.0])
     columns = [(exact((point + d)[:2], (point + d)[2], 0.1) - exact(START, 3, 0.1)) / 1e-6 for d in 1e-6 * np.eye(3)]
-    step = advance(Scheme(name, 4), pendulum(), START, 0.1, jacobian_order=order)
-    assert np.allclose(step.jacobian, np.transpose(columns), atol=tolerance)
+    _, jacobian = stepped(Scheme(name, 4), pendulum(), 0.1, order)
+    assert np.allclose(jacobian, np.transpose(columns), atol=tolerance)
 
 
 def test_exponential_is_exact_and_backward_is_stable_on_a_stiff_plant():
     slopes = np.array([[-1e4, 1e4], [3.0, -5.0]])
-    linear = Dynamics(lambda x: list(slopes @ x), lambda x: slopes.tolist())
+    linear = (lambda x: slopes @ x, lambda x: slopes)
     weights = tuple(map(tuple, exponential_weights(slopes, 0.01)))
-    step = advance(Scheme("exponential", 1, weights), linear, START, 0.01, jacobian_order=2)
-    assert np.allclose(step.jacobian, expm(0.01 * slopes))
-    assert np.allclose(np.add(START, step.changes), expm(0.01 * slopes) @ START)
-    damped = np.add(START, advance(Scheme("backward"), linear, START, 0.01).changes)
+    moved, jacobian = stepped(Scheme("exponential", 1, weights), linear, 0.01, 2)
+    assert np.allclose(jacobian, expm(0.01 * slopes))
+    assert np.allclose(moved, expm(0.01 * slopes) @ START)
+    damped, _ = stepped(Scheme("backward"), linear, 0.01)
     assert np.allclose(damped, expm(0.01 * slopes) @ START, atol=0.01)

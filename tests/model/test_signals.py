@@ -6,7 +6,7 @@ from scipy.stats import kstest, truncnorm
 
 from estigen.codegen.functions import Lookup
 from estigen.data.scenarios.simulator import simulate
-from estigen.model.tape import Tape
+from estigen.model.evaluator import Evaluator
 from estigen.spec.plant_keys import Table
 from tests.helpers import TANK, plant, spec_of
 
@@ -150,7 +150,7 @@ def test_maps_and_their_slopes_agree_with_scipy():
         "one": Table(axes=[axes[0].tolist()], values=values[:, 0].tolist()),
     }
     x, y, one, two = sympy.symbols("x y one two")
-    tape = Tape([Lookup(one, x), Lookup(two, x, y), Lookup(two, x, y).diff(x), Lookup(two, x, y).diff(y)], tables)
+    tape = Evaluator([Lookup(one, x), Lookup(two, x, y), Lookup(two, x, y).diff(x), Lookup(two, x, y).diff(y)], tables)
     xs, ys = rng.uniform(-3, 5, (2, 200))
 
     def exact(xs, ys):

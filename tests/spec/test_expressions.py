@@ -7,14 +7,14 @@ import sympy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from estigen.model.tape import Tape
+from estigen.model.evaluator import Evaluator
 from estigen.spec.expressions import ExpressionError, parse
 
 NAMES = {"x": 0.7, "y": -1.3, "lambda": 2.0, "I": 3.0, "E": 5.0, "S": 7.0, "N": 0.5, "beta": 11.0, "θ": 0.25, "t": 4.0}
 
 
 def value_of(text):
-    tape = Tape([parse(text, sympy.Symbol).value])
+    tape = Evaluator([parse(text, sympy.Symbol).value])
     return float(tape({sympy.Symbol(name): value for name, value in NAMES.items()})[0])
 
 
@@ -106,5 +106,5 @@ _PIECES = [
 @given(st.one_of(st.text(max_size=12), st.lists(st.sampled_from(_PIECES), max_size=12).map("".join)))
 def test_any_text_is_refused_or_evaluates(text):
     with contextlib.suppress(ExpressionError):
-        tape = Tape([parse(text, sympy.Symbol).value])
+        tape = Evaluator([parse(text, sympy.Symbol).value])
         assert tape(dict.fromkeys(tape.arguments, np.ones(3)), (3,)).shape == (1, 3)

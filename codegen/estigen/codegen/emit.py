@@ -1,8 +1,8 @@
 """Every generated file of a program."""
 
-from estigen.codegen.c_files import c_files
+from estigen.codegen.c.files import c_files
 from estigen.codegen.onnx_model import onnx_model
-from estigen.codegen.optimiser import optimise
+from estigen.codegen.passes.optimiser import optimise
 from estigen.codegen.program import Program
 
 

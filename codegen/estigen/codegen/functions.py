@@ -51,8 +51,15 @@ class Group(Inert):
         return sympy.S.One
 
 
-class Primitive(Inert):
-    """`Primitive(Symbol(op), a, ...)`: one of the `OPERATIONS`, for a pass that has already fixed their order."""
+class Defined(Inert):
+    """`Defined(Str(name), x)`: x, evaluated as a whole and given that name."""
+
+    def _eval_derivative(self, symbol: sympy.Symbol) -> sympy.Expr:
+        return self.args[1].diff(symbol)
+
+
+class DefinedCondition(Condition):
+    """`DefinedCondition(Str(name), condition)`: as `Defined`."""
 
 
 class Select(Inert):

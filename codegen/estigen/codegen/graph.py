@@ -1,126 +1,84 @@
-"""The optimised form: ordered, typed primitive operations, with folding and sharing done as they are added.
+"""The one form of a program: ordered, typed operations, with folding and sharing done as they are added."""
 
-Besides the elementwise `OPERATIONS` and `FUNCTIONS`, a node is one of these:
-
-| op | operands | data | value |
-|---|---|---|---|
-| literal | | the number | |
-| input, state | | its position in the program | |
-| constant | | a `Named` | |
-| pick | vector | an index | one element |
-| gather | vector | indices: a range, or with whole tensors a tuple | some elements |
-| concat | scalars and vectors | | all of them |
-| at | vector, int | an offset | the element at int + offset |
-| search | axis, real | | the last interval that starts at or below the real; the first if none does |
-| linear | vector | a `Matrix` | their product, summed along each row from its first entry |
-| largest, total | vector | | taken from the first element on |
-| carried | its first value | (loop, position) | a value that a loop carries |
-| repeat | | a loop | runs that loop |
-| final | the repeat | a carried node | its last value |
-"""
-
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from estigen.codegen.errors import CodegenError
-from estigen.codegen.operations import FUNCTIONS, OPERATIONS, Array, Format, Kind
+from estigen.codegen.nodes import BODY, TOP, Constant, Loop, Node, Origin, Place, Region
+from estigen.codegen.operations import FUNCTIONS, OPERATIONS, Format, Kind
 
-TOP = -1
-"""The scope of the nodes that are in no loop."""
-
-
-class Node(NamedTuple):
-    op: str
-    args: tuple[int, ...]
-    data: Any
-    kind: Kind
-    size: int | None
-    scope: int
-
-
-class Origin(NamedTuple):
-    """The stage's comment, and the value for which a node was first needed."""
-
-    comment: str
-    value: str
-
-
-@dataclass(frozen=True, eq=False)
-class Named:
-    """A named constant: a scalar or a flat array. `shape` is what it stands for, in row-major order.
-
-    A table's values have its `axes`, and a polynomial's coefficients have their terms as `labels`.
-    """
-
-    name: str
-    numbers: Array
-    description: str = ""
-    unit: str = ""
-    tunable: bool = False
-    shape: tuple[int, ...] = ()
-    axes: tuple["Named", ...] = ()
-    labels: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, eq=False)
-class Matrix:
-    name: str
-    entries: csr_array
-
-
-@dataclass
-class Loop:
-    count: int
-    parent: int
-    following: dict[int, int] = field(default_factory=dict)
+_PASSING_ON = {*OPERATIONS, "pick", "gather"}
 
 
 class Graph:
     """Nodes in an order in which they can be evaluated. A node that does not depend on a loop stays outside it.
 
-    The rewrites keep every result bit for bit, except for the sign of a zero and that `0 * x` is always 0.
+    The rewrites keep every result bit for bit, except for the sign of a zero and that `0 * x` is always 0. `steady`
+    has the arithmetic on constants alone, which a compiler does once. `origin` and `scope` are those of the next node.
     """
 
     def __init__(self, number_format: Format) -> None:
         self.format = number_format
         self.nodes: list[Node] = []
         self.loops: list[Loop] = []
+        self.regions = [Region("body", BODY)]
         self.names: dict[int, str] = {}
         self.origins: list[Origin] = []
-        self.origin = Origin("", "")
+        self.steady: set[int] = set()
+        self.origin, self.scope = Origin(), TOP
         self._known: dict[tuple[Any, ...], int] = {}
-        self._open = TOP
 
     def node(self, op: str, args: tuple[int, ...], data: Any, kind: Kind, size: int | None, scope: int = TOP) -> int:
         """The node, added unless it is there already."""
         key = (op, args, data, kind)
         index = self._known.get(key)
         if index is None:
-            if self.loops and op != "final":
+            origin = self.origin
+            if self.loops:
                 scope = max([scope, *(self.nodes[arg].scope for arg in args)])
+                origin = self._origin_in(scope)
             index = self._known[key] = len(self.nodes)
             self.nodes.append(Node(op, args, data, kind, size, scope))
-            self.origins.append(self.origin)
+            self.origins.append(origin)
+            if op in ("literal", "constant") or (op in _PASSING_ON and self.steady.issuperset(args)):
+                self.steady.add(index)
         return index
+
+    def _origin_in(self, scope: int) -> Origin:
+        origin, around = self.origin, self.scope
+        while around != scope:
+            if around == TOP:
+                raise CodegenError("A value of a loop is read after it. Carry it instead.")
+            origin = origin._replace(region=self.regions[self.loops[around].region].parent)
+            around = self.loops[around].parent
+        return origin
+
+    def forget_arithmetic(self) -> None:
+        """From here on share only the leaves, as another routine must."""
+        self._known = {key: index for key, index in self._known.items() if not key[1]}
 
     def literal(self, number: float, kind: Kind = "real") -> int:
         return self.node("literal", (), float(number) + 0.0 if kind == "real" else number, kind, None)
 
-    def constant(self, named: Named) -> int:
-        return self.node("constant", (), named, "real", named.numbers.size if named.numbers.ndim else None)
+    def constant(self, named: Constant) -> int:
+        return self.node("constant", (), named, named.kind, named.numbers.size if named.numbers.ndim else None)
+
+    def copy(self, index: int, place: Place | None = None) -> int:
+        """A literal stays one, so that zeros and ones still cost nothing."""
+        node = self.nodes[index]
+        return index if node.op == "literal" else self.node("copy", (index,), place, node.kind, node.size)
 
     def number(self, index: int) -> Any:
         """The value of a literal, or None."""
         node = self.nodes[index]
         return node.data if node.op == "literal" else None
 
-    def apply(self, op: str, *args: int) -> int:
-        """An elementwise operation or function."""
+    def apply(self, op: str, *args: int, branch: int | None = None) -> int:
+        """An elementwise operation or function. A select that joins the arms of a branch names the first."""
         nodes = [self.nodes[arg] for arg in args]
         operation = OPERATIONS.get(op)
         kind = (operation.kind or nodes[-1].kind) if operation else "real"
@@ -134,8 +92,10 @@ class Graph:
             negations |= node.op == "neg"
         if literals == len(nodes):
             with np.errstate(all="ignore"):
-                evaluate = operation.numpy if operation else FUNCTIONS[op].exact
+                evaluate = operation.numpy if operation else np.power if op == "pow" else FUNCTIONS[op].exact
                 return self.literal(np.asarray(evaluate(*(np.array(node.data) for node in nodes))).item(), kind)
+        if branch is not None and not (nodes[0].op == "literal" or args[1] == args[2]):
+            return self.node(op, args, branch, kind, size)
         if literals or negations or op in ("select", "not", "and", "or"):
             simpler = self._simplified(op, args, nodes)
             if simpler is not None and self.nodes[simpler].size == size:
@@ -190,21 +150,6 @@ class Graph:
             return self.literal(-node.data, node.kind)
         return node.args[0] if node.op == "neg" else None
 
-    def finite(self, x: int) -> int:
-        return self.apply("le", self.apply("abs", x), self.literal(self.format.largest))
-
-    def clamp(self, x: int, low: int, high: int) -> int:
-        """Within the limits, even for NaN."""
-        if self.number(high) != math.inf:
-            below_high = self.apply("select", self.apply("lt", x, high), x, high)
-            return self.apply("select", self.apply("lt", low, x), below_high, low)
-        return self.apply("select", self.apply("lt", low, x), x, low)
-
-    def limit(self, x: int, low: int, high: int) -> int:
-        """Within the limits, or NaN for NaN."""
-        below_high = self.apply("select", self.apply("lt", high, x), high, x)
-        return self.apply("select", self.apply("lt", x, low), low, below_high)
-
     def pick(self, vector: int, index: int) -> int:
         node = self.nodes[vector]
         if not 0 <= index < (node.size or 1):
@@ -241,22 +186,27 @@ class Graph:
                 return self.gather(first.args[0], run)
         return self.node("concat", tuple(parts), None, first.kind, sum(self.nodes[part].size or 1 for part in parts))
 
-    def open_loop(self, count: int) -> None:
-        self.loops.append(Loop(count, self._open))
-        self._open = len(self.loops) - 1
+    def open_region(self, region: Region) -> int:
+        """Add a region. Its nodes are those that get it as their `origin`."""
+        self.regions.append(region)
+        return len(self.regions) - 1
+
+    def open_loop(self, region: int) -> None:
+        self.loops.append(Loop(region, self.regions[region].count, self.scope))
+        self.scope, self.origin = len(self.loops) - 1, self.origin._replace(region=region)
 
     def carry(self, initial: int) -> int:
         """A value that the open loop carries. Until `close_loop` says otherwise, it stays as it is."""
-        following, node = self.loops[self._open].following, self.nodes[initial]
-        carried = self.node("carried", (initial,), (self._open, len(following)), node.kind, node.size, self._open)
+        following, node = self.loops[self.scope].following, self.nodes[initial]
+        carried = self.node("carried", (initial,), (self.scope, len(following)), node.kind, node.size, self.scope)
         following[carried] = carried
         return carried
 
     def close_loop(self, following: dict[int, int]) -> dict[int, int]:
         """End the open loop, and return the final node of each carried one."""
-        scope, loop = self._open, self.loops[self._open]
+        scope, loop = self.scope, self.loops[self.scope]
         loop.following.update(following)
-        self._open = loop.parent
+        self.scope, self.origin = loop.parent, self.origin._replace(region=self.regions[loop.region].parent)
         repeat = self.node("repeat", (), scope, "real", None, loop.parent)
         return {
             carried: self.node("final", (repeat,), carried, *self.nodes[carried][3:5], loop.parent)
@@ -294,7 +244,7 @@ class Procedure:
     """A graph and what is wanted of it. `updates` and `pushes` are keyed by the state's position in the program."""
 
     graph: Graph
-    outputs: tuple[Parts, ...]
+    outputs: tuple[Parts, ...] = ()
     status: tuple[int, ...] = ()
     updates: dict[int, Parts] = field(default_factory=dict)
     pushes: dict[int, int] = field(default_factory=dict)
@@ -308,7 +258,7 @@ class Procedure:
         stored = [part for parts in (*self.outputs, *self.updates.values()) for part in parts]
         return [*stored, *self.status, *self.pushes.values()]
 
-    @property
+    @cached_property
     def live(self) -> list[int]:
         return sorted(index for scope in self.scopes.values() for index in scope)
 

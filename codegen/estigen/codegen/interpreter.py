@@ -9,10 +9,11 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from estigen.codegen.elementary import expansion
-from estigen.codegen.graph import TOP, Node, Parts, Procedure
+from estigen.codegen.graph import Parts, Procedure
+from estigen.codegen.nodes import TOP, Node
 from estigen.codegen.operations import FUNCTIONS, OPERATIONS, Array
-from estigen.codegen.optimiser import Optimised
+from estigen.codegen.passes.elementary import expansion
+from estigen.codegen.passes.optimiser import Optimised
 from estigen.codegen.program import Port, Program, State, spans
 
 V = TypeVar("V")
@@ -66,10 +67,13 @@ class Walk(Generic[V]):
 def columns(rows: Array, entries: Sequence[Port | State]) -> list[Array]:
     """Flat rows as one value for each port or state."""
     transposed = np.ascontiguousarray(rows.T)
-    return [
-        transposed[span] != 0 if isinstance(entry, Port) and entry.flag else transposed[span]
-        for entry, span in zip(entries, spans(entries), strict=True)
-    ]
+    return [_typed(entry, transposed[span]) for entry, span in zip(entries, spans(entries), strict=True)]
+
+
+def _typed(entry: Port | State, values: Array) -> Array:
+    if isinstance(entry, Port):
+        return values != 0 if entry.flag else values
+    return np.nan_to_num(values).astype(np.int64) if entry.kind == "int" else values
 
 
 def stacked(parts: Sequence[Array], rows: int | None = None) -> Array:
@@ -88,6 +92,18 @@ def rearranged(node: Node, args: Sequence[Array]) -> Array:
     if node.op == "at":
         return np.take_along_axis(args[0], args[1] + node.data, axis=0)
     return stacked(args)
+
+
+def paired(node: Node, left: Array, right: Array) -> Array:
+    """The terms of a product of matrices, (elements, inner, rows)."""
+    from_left, from_right = factor_indices(*node.data)
+    return np.asarray(left[from_left] * right[from_right])
+
+
+def factor_indices(rows: int, inner: int, columns: int) -> tuple[Array, Array]:
+    """For each element of a product and each of its terms, the elements of the two matrices that meet there."""
+    i, j, k = np.indices((rows, columns, inner)).reshape(3, rows * columns, inner)
+    return i * inner + k, k * columns + j
 
 
 def search(axis: Array, x: Array) -> Array:
@@ -135,6 +151,8 @@ class _Arithmetic(Walk[Array]):
             return np.reshape(node.data if op == "literal" else node.data.numbers, (-1, 1))
         if op == "search":
             return search(*args)
+        if op == "product":
+            return np.cumsum(paired(node, *args), axis=1)[:, -1]
         if op == "total":
             return np.cumsum(args[0], axis=0)[-1:]
         if op == "largest":
@@ -166,11 +184,12 @@ def step(optimised: Optimised, inputs: Array, state: Array) -> Step:
     status = np.zeros(rows, dtype=np.int64)
     for bit, node in zip(program.status, procedure.status, strict=True):
         status |= bit.mask * values[node][0]
-    return Step(flat(procedure.outputs, values, rows), status, next_state(program, procedure, values, before, rows))
+    after = next_state(program, procedure, values, before, rows).astype(optimised.format.dtype, copy=False)
+    return Step(flat(procedure.outputs, values, rows), status, after)
 
 
 def restored(optimised: Optimised, state: Array, seconds_off: float) -> Array:
     """The canonical states (rows, states) after the program's restore stages."""
     before = columns(state.astype(optimised.format.dtype), optimised.program.states)
     values = _Arithmetic(optimised.restore, [np.array([[seconds_off]])], before).values
-    return next_state(optimised.program, optimised.restore, values, before, len(state))
+    return next_state(optimised.program, optimised.restore, values, before, len(state)).astype(optimised.format.dtype)

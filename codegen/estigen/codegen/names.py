@@ -1,7 +1,9 @@
 """Which names C can take, and users' text as C comments."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from estigen.codegen.errors import CodegenError
 
@@ -29,7 +31,7 @@ _STANDARD = r"""
     (FLT|DBL|LDBL)_(MAX|MIN)_(10_)?EXP
     (U?INT(_LEAST|_FAST)?\d*|U?INT(PTR|MAX)|[SU]?CHAR|U?SHRT|U?L?LONG|SIZE|PTRDIFF|SIG_ATOMIC|WCHAR|WINT)_(MIN|MAX|WIDTH)
     u?int(_least|_fast)?\d+_t u?int(ptr|max)_t size_t ptrdiff_t max_align_t
-    ESTIGEN_(H|CALIBRATION_H|MACROS)_\w+
+    ESTIGEN_(H|CALIBRATION_H|MACROS)_\w+ ESTIGEN_INLINE
 """
 _RESERVED = re.compile("|".join((_KEYWORDS + _STANDARD).split()))
 _HEADERS = re.compile(
@@ -87,6 +89,35 @@ def _check_distinct(names: Sequence[str]) -> None:
 
 def reserved(name: str) -> bool:
     return _RESERVED.fullmatch(name) is not None
+
+
+class Hints:
+    """Makes the names of a graph's values distinct: the second `gain` is `gain#2`."""
+
+    def __init__(self) -> None:
+        self._uses: dict[str, int] = {}
+
+    def fresh(self, hint: str) -> str:
+        name = stem = identifier(hint)
+        while identifier(name) in self._uses:
+            self._uses[stem] += 1
+            name = f"{stem}#{self._uses[stem]}"
+        self._uses[identifier(name)] = 1
+        return name
+
+
+def plain_name(name: str) -> str:
+    """A value's name without the number that made it distinct."""
+    return re.sub(r"#\d+", "", name)
+
+
+@lru_cache(maxsize=1 << 14)
+def identifier(hint: str) -> str:
+    """The ASCII letters and digits of any text, with underscores between its words. Greek letters are spelt out."""
+    spelt = re.sub(
+        "[\u0391-\u03c9]", lambda found: f" {unicodedata.name(found[0], '').rpartition(' ')[2].lower()} ", hint
+    )
+    return "_".join(re.findall("[A-Za-z0-9]+", spelt)) or "value"
 
 
 class Namer:

@@ -13,11 +13,12 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from estigen.codegen.elementary import expansion
-from estigen.codegen.graph import Node, Procedure
-from estigen.codegen.interpreter import Walk
-from estigen.codegen.operations import FUNCTIONS, OPERATIONS, Array, Format
-from estigen.codegen.optimiser import WHOLE_TENSORS, optimise
+from estigen.codegen.graph import Procedure
+from estigen.codegen.interpreter import Walk, factor_indices
+from estigen.codegen.nodes import Node
+from estigen.codegen.operations import FUNCTIONS, OPERATIONS, Array, Format, Kind
+from estigen.codegen.passes.elementary import expansion
+from estigen.codegen.passes.optimiser import WHOLE_TENSORS, optimise
 from estigen.codegen.program import Port, Program, State, spans, width
 
 OPSET = 13
@@ -53,6 +54,9 @@ class _Tensors:
         if not self.batched.isdisjoint(inputs):
             self.batched.add(name)
         return name
+
+    def type_of(self, kind: Kind) -> int:
+        return {"real": self.type, "int": TensorProto.INT64, "bool": TensorProto.BOOL}[kind]
 
     def array(self, array: Array, hint: str = "c") -> str:
         key = (array.dtype.str, array.shape, array.tobytes())
@@ -108,9 +112,11 @@ class _Translation(Walk[str]):
         match node.op:
             case "input" | "state":
                 leaf: str = self.leaves[node.op][node.data]
-                return tensors.add("Cast", leaf, to=TensorProto.BOOL) if node.kind == "bool" else leaf
+                return leaf if node.kind == "real" else tensors.add("Cast", leaf, to=tensors.type_of(node.kind))
             case "literal":
                 return tensors.reals([[node.data]]) if node.kind == "real" else tensors.array(np.array([[node.data]]))
+            case "constant" if node.kind == "int":
+                return tensors.integers(node.data.numbers.reshape(-1, 1))
             case "constant":
                 return tensors.reals(node.data.numbers.reshape(-1, 1), node.data.name)
             case "pick" | "gather":
@@ -130,8 +136,13 @@ class _Translation(Walk[str]):
                 return tensors.add("ReduceMax", args[0], axes=[0])
             case "linear":
                 return self._product(node.data.entries, args[0], node.data.name)
+            case "product":
+                factors = (
+                    tensors.gather(arg, places.T) for arg, places in zip(args, factor_indices(*node.data), strict=True)
+                )
+                return tensors.add("ReduceSum", tensors.add("Mul", *factors), tensors.integers([0]), keepdims=0)
             case "to_int" | "to_real":
-                return tensors.add("Cast", args[0], to=TensorProto.INT64 if node.kind == "int" else tensors.type)
+                return tensors.add("Cast", args[0], to=tensors.type_of(node.kind))
             case "odd":
                 return tensors.add("Cast", tensors.add("Mod", args[0], tensors.integers(2)), to=TensorProto.BOOL)
         operator = (OPERATIONS.get(node.op) or FUNCTIONS[node.op]).onnx
@@ -186,11 +197,12 @@ class _Translation(Walk[str]):
         outer, tensors.nodes = tensors.nodes, []
         following = [tensors.add("Identity", tensors.full(tensor)) for tensor in self.iterate(loop, inner)]
         still_going = tensors.add("Identity", going)
-        sizes = [self.graph.nodes[index].size or 1 for index in self.procedure.carried(loop)]
+        carried = [self.graph.nodes[index] for index in self.procedure.carried(loop)]
 
         def described(condition: str, names: list[str]) -> list[onnx.ValueInfoProto]:
             values = [
-                helper.make_tensor_value_info(n, tensors.type, [s, None]) for n, s in zip(names, sizes, strict=True)
+                helper.make_tensor_value_info(name, tensors.type_of(node.kind), [node.size or 1, None])
+                for name, node in zip(names, carried, strict=True)
             ]
             return [helper.make_tensor_value_info(condition, TensorProto.BOOL, []), *values]
 
@@ -219,6 +231,8 @@ def onnx_model(program: Program) -> bytes:
         if position in procedure.pushes:
             older = [tensors.gather(state[position], range(entry.size - 1))] if entry.size and entry.size > 1 else []
             following += [values[procedure.pushes[position]], *older]
+        elif entry.kind == "int" and position in procedure.updates:
+            following += [tensors.add("Cast", values[part], to=tensors.type) for part in procedure.updates[position]]
         else:
             following += [values[part] for part in procedure.updates.get(position, ())] or [state[position]]
     if following:

@@ -7,8 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from estigen.codegen.program import Arithmetic
-
+Arithmetic = Literal["float32", "float64", "fixed"]
 Kind = Literal["real", "bool", "int"]
 Array = NDArray[Any]
 
@@ -69,6 +68,10 @@ class Operation:
     numpy: Callable[..., Any]
     kind: Kind | None = None
 
+    @property
+    def operands(self) -> int:
+        return sum(f"{{{place}}}" in self.c for place in range(3))
+
 
 def _root_guess(x: Array) -> Array:
     info, words = np.finfo(x.dtype), x.view(f"u{x.itemsize}")
@@ -95,6 +98,7 @@ OPERATIONS: dict[str, Operation] = {
     "sub": Operation(1, "{0} - {1}", "Sub", np.subtract),
     "mul": Operation(1, "{0} * {1}", "Mul", np.multiply),
     "div": Operation(1, "{0} / {1}", "Div", np.divide),
+    "copy": Operation(0, "{0}", "Identity", np.asarray),
     "neg": Operation(0, "-{0}", "Neg", np.negative),
     "abs": Operation(1, "{p}_abs({0})", "Abs", np.abs),
     "lt": Operation(1, "{0} < {1}", "Less", np.less, "bool"),

@@ -1,8 +1,7 @@
-"""The program: one step of an estimator or a plant model, as ports, constants and ordered stages.
+"""The program: one step of an estimator or a plant model, as ports, states and a graph.
 
-Write one with `estigen.codegen.builder.Builder`. Every value is a scalar or a vector, is assigned once, and is
-named by a `Value`. Nothing is reassociated or substituted across assignments; within one expression the order of a
-sum or a product is SymPy's. Stages read the state as it was when the step began; it changes when the step ends.
+Write one with `estigen.codegen.builder.Builder`. Every value is a scalar or a vector, and is assigned once. A routine
+reads the state as it was when the step began; the state changes when the step ends.
 
 The canonical state is the flat vector of `Program.states` in order, a delay line newest first. It starts at zero.
 Rows of inputs and of outputs are flat in the same way, with a flag as 0 or 1.
@@ -10,36 +9,29 @@ Rows of inputs and of outputs are flat in the same way, with a flag as 0 or 1.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
-import sympy
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+
+from estigen.codegen.graph import Procedure
+from estigen.codegen.nodes import Axis, Constant
+from estigen.codegen.operations import Arithmetic, Kind
 
 Numbers = NDArray[np.float64]
-Arithmetic = Literal["float32", "float64", "fixed"]
 
 WARMING_UP, OUTSIDE_ENVELOPE, NOT_FINITE = 1, 2, 4
 """The masks of the status bits."""
-
-
-class Value(sympy.Symbol):  # type: ignore[misc]
-    """The name of a value in a program. It never equals a plain symbol, such as one of the user's."""
-
-    __slots__ = ()
 
 
 @dataclass(frozen=True)
 class Port:
     """An input or an output, under the user's name. `size` is None for a scalar.
 
-    `range` is an input's envelope or an output's bounds. It is documented and verified, and the stages enforce it.
+    `range` is an input's envelope or an output's bounds. It is documented and verified, and the graph enforces it.
     `wraps` marks an angle whose period is that range. A `flag` is a `bool` in C.
     """
 
     name: str
-    value: Value
     size: int | None = None
     unit: str = ""
     description: str = ""
@@ -50,126 +42,26 @@ class Port:
 
 @dataclass(frozen=True)
 class State:
-    """Memory between steps. A `line` holds past values of a scalar, newest first. What `persist`s is saved."""
+    """Memory between steps. A `line` holds past values of a scalar, newest first. What `persist`s is saved.
 
-    value: Value
+    An array may have an `axis` of named indices. A counter is of the `kind` "int".
+    """
+
+    name: str
     size: int | None = None
     unit: str = ""
     description: str = ""
     line: bool = False
     persist: bool = False
-
-    @property
-    def name(self) -> str:
-        return str(self.value.name)
+    kind: Kind = "real"
+    axis: Axis | None = None
 
 
 @dataclass(frozen=True)
 class StatusBit:
-    """A bit of the status, set when any of the conditions holds."""
-
     mask: int
     name: str
-    description: str
-    conditions: tuple[sympy.Basic, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Constant:
-    """A named scalar or vector. It is never folded into other numbers, so it can be calibrated.
-
-    A `tunable` one is the user's: it keeps `name` exactly, as `NAME_<name>` in C.
-    """
-
-    name: str
-    value: Value
-    numbers: Numbers
-    unit: str = ""
     description: str = ""
-    tunable: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Table:
-    """A map over one or two rising axes, for `Lookup` and `Slope`. `numbers[i, j]` is at `axes[0][i], axes[1][j]`."""
-
-    name: str
-    value: Value
-    axes: tuple[Numbers, ...]
-    numbers: Numbers
-    unit: str = ""
-    description: str = ""
-    tunable: bool = False
-
-
-@dataclass(frozen=True)
-class Block:
-    """Ordered assignments, over scalars or elementwise over vectors."""
-
-    assignments: tuple[tuple[Value, sympy.Basic], ...]
-    comment: str = ""
-
-
-@dataclass(frozen=True, eq=False)
-class Linear:
-    """The vector `matrix @ source + offset`."""
-
-    result: Value
-    source: sympy.Basic
-    matrix: csr_array
-    offset: Numbers
-    comment: str = ""
-
-
-@dataclass(frozen=True, eq=False)
-class Polynomial:
-    """The vector whose element i is the sum over terms k of `coefficients[i, k] * prod(source ** powers[k])`."""
-
-    result: Value
-    source: sympy.Basic
-    powers: NDArray[np.int64]
-    coefficients: Numbers
-    comment: str = ""
-
-
-@dataclass(frozen=True)
-class Delay:
-    """When the step ends, `newest` enters the delay line and its oldest value leaves."""
-
-    line: Value
-    newest: sympy.Basic
-    comment: str = ""
-
-
-@dataclass(frozen=True)
-class Carried:
-    """A value that a repeat carries: `current` starts as `initial`, becomes `following`, and ends as `final`."""
-
-    current: Value
-    initial: sympy.Basic
-    following: sympy.Basic
-    final: Value
-
-
-@dataclass(frozen=True)
-class Repeat:
-    """Stages that run a fixed number of times."""
-
-    count: int
-    carried: tuple[Carried, ...]
-    stages: tuple["Stage", ...]
-    comment: str = ""
-
-
-Stage = Block | Linear | Polynomial | Delay | Repeat
-
-
-@dataclass(frozen=True)
-class Routine:
-    """Stages, and the new value of each state that they change."""
-
-    stages: tuple[Stage, ...] = ()
-    updates: Mapping[Value, sympy.Basic] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -191,17 +83,13 @@ class FixedPoint:
     output_scales: Numbers
 
 
-SECONDS_OFF = Value("seconds_off")
-"""The one input of `Program.restore`."""
-
-
 @dataclass(frozen=True, eq=False)
 class Program:
-    """One step, and what to do on restoring a saved record.
+    """One step, and what to do on restoring a saved record. The two share a graph.
 
-    `restore` sees the saved values in the states that persist, and zero in the others. `notes` are lines of text
-    for the top of the C files, and `metadata` is text for the ONNX model. `inputs_name` and `outputs_name` name the
-    C structs and the ONNX tensors.
+    `restore` sees the saved values in the states that persist, and zero in the others. A record is accepted if it has
+    the number `record_layout`. `notes` are lines of text for the top of the C files, and `metadata` is text for the
+    ONNX model. `inputs_name` and `outputs_name` name the C structs and the ONNX tensors.
     """
 
     name: str
@@ -209,10 +97,9 @@ class Program:
     outputs: tuple[Port, ...]
     states: tuple[State, ...]
     status: tuple[StatusBit, ...]
-    constants: tuple[Constant, ...]
-    tables: tuple[Table, ...]
-    step: Routine
-    restore: Routine = Routine()
+    step: Procedure
+    restore: Procedure
+    record_layout: int = 0
     arithmetic: Arithmetic = "float32"
     notes: tuple[str, ...] = ()
     macros: tuple[Macro, ...] = ()
@@ -222,11 +109,18 @@ class Program:
     unroll: int = 64
     """In C, vectors of up to this many elements become scalars, which can be folded or dropped. Longer ones loop."""
     fixed: FixedPoint | None = None
+    later_status: int = 0
+    """The status bits that the files of an earlier release set in fewer cases than this program does."""
 
     @property
     def floating(self) -> "Program":
         """The program in floating point, which is what its ONNX model computes."""
         return self.fixed.origin if self.fixed else self
+
+    @property
+    def constants(self) -> list[Constant]:
+        """The named constants and tables that were declared, whether or not a routine uses them."""
+        return [node.data for node in self.step.graph.nodes if node.op == "constant"]
 
     @property
     def persists(self) -> bool:

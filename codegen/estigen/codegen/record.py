@@ -8,10 +8,9 @@ from estigen.codegen.operations import FORMATS, Array
 from estigen.codegen.program import Program, spans, width
 
 
-def layout_identifier(program: Program) -> int:
-    """Changes with the name, the arithmetic, and the names, sizes and units of what persists. It is never zero."""
-    saved = [(state.name, state.size, state.unit) for state in program.states if state.persist]
-    return zlib.crc32(ascii((program.name, program.arithmetic, saved)).encode()) | 1
+def layout_identifier(*meaning: object) -> int:
+    """A number for what a record's values mean, which is never zero."""
+    return zlib.crc32(ascii(meaning).encode()) | 1
 
 
 def saved_places(program: Program) -> list[int]:
@@ -26,7 +25,7 @@ def record_size(program: Program) -> int:
 
 def pack(program: Program, state: Array) -> bytes:
     """The record of a canonical state, as a little-endian core holds it."""
-    layout = layout_identifier(program).to_bytes(4, "little")
+    layout = program.record_layout.to_bytes(4, "little")
     values = state[saved_places(program)].astype(f"<f{FORMATS[program.arithmetic].bytes}").tobytes()
     return layout + zlib.crc32(layout + values).to_bytes(4, "little") + values
 

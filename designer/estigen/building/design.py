@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -11,23 +11,26 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import ValidationError
+from pydantic import Field
 
 from estigen.arrays import Floats
 from estigen.building.evidence import Evidence
+from estigen.building.version1 import migrated
 from estigen.codegen.emit import emit
-from estigen.codegen.fixed import to_fixed
+from estigen.codegen.fixed_point.conversion import to_fixed
 from estigen.codegen.program import Macro, Program
+from estigen.codegen.storage import dumped, loaded
 from estigen.destinations import DESIGN_FILE, code_files
 from estigen.errors import InputError
-from estigen.families.registry import CORES
+from estigen.families.registry import core_from
 from estigen.search.core import Stored
 from estigen.search.estimator import Estimator
 from estigen.search.guards import Envelope
 from estigen.spec.reader import document_of, spec_from
 from estigen.spec.schema import Spec
+from estigen.stored import bad_content, json_bytes, read_versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class _DesignFile(Stored):
@@ -39,7 +42,8 @@ class _DesignFile(Stored):
     error_bounds: dict[str, float]
     ranges: dict[str, list[float]]
     core: dict[str, Any]
-    evidence: dict[str, Evidence] | None = None
+    evidence: dict[str, Evidence] = Field(default_factory=dict)
+    program: dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,61 +132,37 @@ class Design:
             error_bounds=dict(self.error_bounds),
             ranges=dict(self.ranges),
             core=self.estimator.core.model_dump(mode="json"),
-            evidence=dict(self.evidence) or None,
+            evidence=dict(self.evidence),
+            program=dumped(self.estimator.program),
         )
-        return json_bytes(stored.model_dump(mode="json", exclude=None if self.evidence else {"evidence"}))
+        return json_bytes(stored.model_dump(mode="json"))
 
 
 def load(folder: str | PathLike[str]) -> Design:
     """The design that was built into a folder. Reading it executes nothing."""
     path = Path(folder) if Path(folder).is_file() else Path(folder) / DESIGN_FILE
     remedy = "Give the output folder of `estigen build`, or build again."
-    try:
-        content = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. {remedy}") from error
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON ({error}). {remedy}") from error
-    if not isinstance(content, dict):
-        raise InputError(f"{path}: it holds no design. {remedy}")
-    if content.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise InputError(
-            f"{path}: it has format {content['format_version']!r}, and this estigen reads format {FORMAT_VERSION}. "
-            "Upgrade estigen."
-        )
+    content = read_versioned(path, FORMAT_VERSION, {1: partial(migrated, path=path)}, remedy)
     try:
         stored = _DesignFile.model_validate(content)
         spec = spec_from(stored.spec, path)
-        core = CORES[stored.core["kind"]].model_validate({**stored.core, "spec": spec})
-        estimator = Estimator(core, stored.envelope)
-        design = Design(estimator, path.parent, stored.error_bounds, stored.ranges, stored.evidence or {})
-        # Lowering meets every stored number, so a file whose parts do not fit together fails here.
+        estimator = Estimator(core_from(stored.core, spec), stored.envelope, _program_from(stored.program, spec))
+        design = Design(estimator, path.parent, stored.error_bounds, stored.ranges, stored.evidence)
+        # A file whose parts do not fit together fails here, and not when it is used.
         _ = design.program
     except InputError:
         raise
-    except ValidationError as failure:
-        fault = failure.errors()[0]
-        raise InputError(f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}. {remedy}") from failure
     except (LookupError, TypeError, ValueError) as error:
-        raise InputError(f"{path}: its parts do not fit together ({error}). {remedy}") from error
+        raise bad_content(path, error, remedy) from error
     return design
 
 
-def json_bytes(content: Any) -> bytes:
-    """JSON for people and for diffs: indented, with each list of numbers on one line and NaN as null."""
-    return (_indented(content, "") + "\n").encode()
-
-
-def _indented(value: Any, indent: str) -> str:
-    inner = indent + "  "
-    if isinstance(value, Mapping) and value:
-        items = (f"{inner}{json.dumps(key)}: {_indented(item, inner)}" for key, item in value.items())
-        return "{\n" + ",\n".join(items) + f"\n{indent}}}"
-    if isinstance(value, list | tuple):
-        if not any(isinstance(item, Mapping | list | tuple | str) for item in value):
-            return "[" + ", ".join(_indented(item, inner) for item in value) + "]"
-        return "[\n" + ",\n".join(inner + _indented(item, inner) for item in value) + f"\n{indent}]"
-    return "null" if isinstance(value, float) and not np.isfinite(value) else json.dumps(value)
+def _program_from(content: Mapping[str, Any], spec: Spec) -> Program:
+    program = loaded(content)
+    ports = [port.name for port in (*program.inputs, *program.outputs)]
+    if (program.name, ports) != (spec.name, [*spec.input_columns, *spec.targets]):
+        raise ValueError("the program has another name or other ports than the spec")
+    return program
 
 
 def _input_rows(spec: Spec, sensors: Any) -> Floats:

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from estigen.building.assessment.assess import Assessment, assess
 from estigen.building.assessment.metrics import METRICS_FILE, Metrics, metrics_of
 from estigen.building.assessment.studies import calibration_count, studies_of
-from estigen.building.design import Design, json_bytes
+from estigen.building.design import Design
 from estigen.building.report.junit import junit_xml
 from estigen.building.scaling import measure_ranges
 from estigen.building.sources import Sources, sources_of
@@ -43,6 +43,7 @@ from estigen.search.choice import search
 from estigen.spec.faults import naming_file
 from estigen.spec.reader import read_spec_and_inputs
 from estigen.spec.schema import Spec
+from estigen.stored import json_bytes
 
 FAILED_FOLDER = "failed"
 
@@ -186,5 +187,6 @@ def _designed(sources: Sources, folder: Path, threads: int) -> Built:
         assessment = assess(sources, choice.chosen, runner, pending.result() if pending else None)
     design = replace(design, error_bounds=assessment.bounds, evidence=assessment.evidence)
     files = design.generated()
-    verdict = verify(design.program, files, design.estimator.run, assessment.errors.recordings)
+    estimator, runs = design.estimator, assessment.errors.recordings
+    verdict = verify(design.program, files, estimator.run, runs, described=estimator.reference)
     return Built(design, sources, assessment, metrics_of(design, sources, choice, assessment, verdict), files)

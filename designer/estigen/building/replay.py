@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from estigen.arrays import Floats, Ints
 from estigen.building.design import Design
+from estigen.codegen.program import NOT_FINITE, OUTSIDE_ENVELOPE, WARMING_UP
 from estigen.data.logs.wiring import AlignedLog, Source, Wiring, channel_symbol, units_differ, wiring_of
 from estigen.data.recordings import edges_of
 from estigen.errors import InputError, NoResultError
@@ -25,7 +26,6 @@ from estigen.formats.write import unused_name
 from estigen.hil.errors import RunnerError
 from estigen.hil.host import HostRunner
 from estigen.hil.runner import Runner
-from estigen.search.guards import NOT_FINITE, OUTSIDE_ENVELOPE, WARMING_UP
 from estigen.spec.schema import Spec
 
 _MOST_WARNINGS = 10

@@ -7,10 +7,10 @@ import numpy as np
 
 from estigen.arrays import Bools, Floats, Ints
 from estigen.codegen import interpreter
-from estigen.codegen.c_files import c_files
-from estigen.codegen.fixed import to_fixed
-from estigen.codegen.fixed_ranges import Scalars, element_names
-from estigen.codegen.optimiser import optimise
+from estigen.codegen.c.files import c_files
+from estigen.codegen.fixed_point.conversion import to_fixed
+from estigen.codegen.fixed_point.ranges import Scalars, element_names
+from estigen.codegen.passes.optimiser import optimise
 from estigen.codegen.program import Program, spans
 from estigen.hil.host import HostRunner
 from estigen.hil.interpreted import InterpretedRunner

@@ -68,7 +68,8 @@ def verify_command(
         results |= {core.value: verify_on_core(*subject, core.value) for core in targets if core != Platform.HOST}
     except SetupError as error:
         raise InputError(str(error)) from error
-    checks = list(verify(*subject).checks if Platform.HOST in targets else wrong_macros(*subject[:2]))
+    host = verify(*subject, described=design.estimator.reference) if Platform.HOST in targets else None
+    checks = list(host.checks if host else wrong_macros(*subject[:2]))
     for name, result in results.items():
         try:
             record_target(design.folder, name, result.to_json(), seen)

@@ -1,6 +1,7 @@
 """The one list of estimator families."""
 
-from typing import get_args
+from collections.abc import Mapping
+from typing import Any, get_args
 
 from estigen.families.kalman import KALMAN
 from estigen.families.polynomial import FILTERS, NARX, WINDOW
@@ -15,6 +16,10 @@ _FAMILIES = (KALMAN, REDUCED_ORDER, FILTERS, NARX, WINDOW)
 CORES: dict[str, type[Core]] = {
     get_args(family.core.model_fields["kind"].annotation)[0]: family.core for family in _FAMILIES
 }
+
+
+def core_from(stored: Mapping[str, Any], spec: Spec) -> Core:
+    return CORES[stored["kind"]].model_validate({**stored, "spec": spec})
 
 
 def families_for(spec: Spec) -> Offered:

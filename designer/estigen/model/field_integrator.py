@@ -12,11 +12,11 @@ import numpy as np
 import sympy
 
 from estigen.arrays import Floats, Ints
+from estigen.model.evaluator import Evaluator
 from estigen.model.frames import Numbers, imposed, rates
 from estigen.model.jacobians import Jacobians
 from estigen.model.lines import Lines
-from estigen.model.rosenbrock import EXPLICIT, EXPLICIT_REACH, IMPLICIT, Tableau
-from estigen.model.tape import Tape
+from estigen.model.tableaux import EXPLICIT, EXPLICIT_REACH, IMPLICIT, Tableau
 
 TOLERANCE = 5e-5
 """The root-mean-square error allowed in a sample, relative to the range that the field has covered in its scenario."""
@@ -32,7 +32,7 @@ class Dynamics:
 
     def __init__(self, lines: Lines) -> None:
         self.lines = lines
-        self._tapes: dict[sympy.Basic, Tape] = {}
+        self._tapes: dict[sympy.Basic, Evaluator] = {}
 
     @cached_property
     def jacobians(self) -> Jacobians:

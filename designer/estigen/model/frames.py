@@ -10,8 +10,8 @@ from scipy.sparse import csr_array
 
 from estigen.arrays import Floats
 from estigen.codegen.functions import Select
+from estigen.model.evaluator import Evaluator
 from estigen.model.lines import Lines, Rows
-from estigen.model.tape import Tape
 from estigen.spec.field_formulas import Condition
 from estigen.spec.plant_keys import Table
 from estigen.spec.space import Accumulated, At, Reading
@@ -136,7 +136,9 @@ def rates(lines: Lines, algebra: Algebra[V], state: V, given: Mapping[sympy.Symb
 class Numbers:
     """The algebra of float64 arrays over many cases. A scalar broadcasts to `shape`; a vector adds an axis."""
 
-    def __init__(self, tables: Mapping[str, Table], tapes: dict[sympy.Basic, Tape], shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, tables: Mapping[str, Table], tapes: dict[sympy.Basic, Evaluator], shape: tuple[int, ...]
+    ) -> None:
         self._tables, self._tapes, self._shape = tables, tapes, shape
 
     def constant(self, name: str, numbers: Floats) -> Floats:
@@ -164,7 +166,7 @@ class Numbers:
         if expression.is_Symbol or expression.is_Number:
             return np.broadcast_to(value(expression) if expression.is_Symbol else float(expression), shape)
         if expression not in self._tapes:
-            self._tapes[expression] = Tape([expression], self._tables)
+            self._tapes[expression] = Evaluator([expression], self._tables)
         tape = self._tapes[expression]
         result: Floats = tape({symbol: value(symbol) for symbol in tape.arguments}, shape)[0]
         return result

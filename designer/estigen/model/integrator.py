@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estigen.arrays import Floats, Ints, compiled
+from estigen.arrays import Floats, Ints
+from estigen.codegen.jit import compiled
+from estigen.codegen.tape import LANES, blank_registers, run_tape
+from estigen.model.evaluator import Evaluator
 from estigen.model.model import Model
-from estigen.model.tape import LANES, Tape, blank_registers, run_tape
 from estigen.spec.expressions import TIME
 
 TOLERANCE = 1e-7
@@ -35,7 +37,7 @@ class _Scheme(NamedTuple):
 
 class _Rates(NamedTuple):
     code: Ints
-    maps: Floats
+    tables: Floats
     blank: Floats
     results: Ints
     lows: Floats
@@ -57,9 +59,9 @@ class Integrator:
     """Keeps each scenario's step size from sample to sample, and switches to whichever scheme takes less work."""
 
     def __init__(self, model: Model, sample_time: float, count: int) -> None:
-        tape = Tape(model.rates, model.tables, [*model.states, TIME, *model.inputs, *model.parameters])
+        tape = Evaluator(model.rates, model.tables, [*model.states, TIME, *model.inputs, *model.parameters]).tape
         bounds = np.array([state.bounds or (-np.inf, np.inf) for state in model.states.values()]).reshape(-1, 2)
-        self._rates = _Rates(tape.code, tape.maps, tape.blank, tape.results, bounds[:, 0].copy(), bounds[:, 1].copy())
+        self._rates = _Rates(tape.code, tape.tables, tape.blank, tape.results, bounds[:, 0].copy(), bounds[:, 1].copy())
         # No step size meets the tolerance at a jump, and a step that ends early could pass over one unseen.
         jumps = model.has_jumps
         sizes = sample_time * np.array([1 / 64, 1 / 8, 1 / 2] if jumps else [0.0, 0.0, 1.0])
@@ -106,7 +108,7 @@ def _slopes(rates: _Rates, registers: Floats, states: Floats, slopes: Floats) ->
         for k in range(states.shape[1]):
             x = states[i, k]
             registers[i, k] = low if x < low else high if x > high else x
-    run_tape(rates.code, rates.maps, registers)
+    run_tape(rates.code, rates.tables, registers)
     for i in range(len(states)):
         row = np.uint64(rates.results[i])
         for k in range(states.shape[1]):

@@ -7,7 +7,8 @@ import sympy
 from scipy.sparse import csr_array, eye_array, vstack
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from estigen.arrays import Floats, Ints, compiled
+from estigen.arrays import Floats, Ints
+from estigen.codegen.jit import compiled
 from estigen.model.frames import rates
 from estigen.model.lines import Lines, Rows
 

@@ -14,9 +14,9 @@ from scipy.sparse import csr_array, eye_array, hstack
 
 from estigen.arrays import Bools, Floats, Ints
 from estigen.codegen.functions import Select
+from estigen.model.evaluator import Evaluator
 from estigen.model.grid import Grid, Line, tensor
 from estigen.model.model import Model, model_of
-from estigen.model.tape import Tape
 from estigen.spec.expressions import TIME
 from estigen.spec.field_formulas import Condition, highest_orders
 from estigen.spec.schema import Spec
@@ -110,7 +110,7 @@ class Lines:
         if node.is_Atom or coordinates.isdisjoint(node.free_symbols):
             return node
         if isinstance(node, sympy.Expr) and node.free_symbols <= coordinates:
-            values = Tape([node])({symbol: self.fixed[symbol] for symbol in coordinates})[0]
+            values = Evaluator([node])({symbol: self.fixed[symbol] for symbol in coordinates})[0]
             if np.isfinite(values).all():
                 self.fixed[symbol := sympy.Symbol(f"shape {node}")] = values
                 return symbol

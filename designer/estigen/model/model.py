@@ -1,37 +1,82 @@
 """The symbolic model of a plant, which the simulator, the Kalman filter and the exported model share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import sympy
 
-from estigen.codegen.functions import Group, Select
+from estigen.codegen.functions import Select
+from estigen.model.forcing import Forcing
+from estigen.model.written import Written
+from estigen.spec.excitations import Input
 from estigen.spec.expressions import TIME
 from estigen.spec.faults import SpecError
 from estigen.spec.field_formulas import FieldFormulas
 from estigen.spec.formulas import SensorFormulas, formulas_of
-from estigen.spec.plant_keys import State, Table
-from estigen.spec.schema import Spec
+from estigen.spec.plant_keys import Correlation, Parameter, State, Table
+from estigen.spec.schema import Sensor, Spec
 from estigen.spec.scope import scope_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
-    """Rates and outputs over the symbols of states, inputs, parameters and tables.
+    """Rates and outputs over the symbols of states, inputs, parameters and tables, with all that is known of each.
 
     `states` has the spec's, then two for each periodic forcing. `parameters` has the uncertain and the tunable ones.
     `states`, `rates` and `inputs` are the lumped ones. `Lines` puts the `fields` and the input fields on their grid.
+    `instruments` say how each sensor reads. A lumped model also has its equations as they were `written`.
     """
 
+    sample_time: float
     states: Mapping[sympy.Symbol, State]
     rates: tuple[sympy.Expr, ...]
-    inputs: tuple[sympy.Symbol, ...]
-    parameters: tuple[sympy.Symbol, ...]
+    inputs: Mapping[sympy.Symbol, Input]
+    parameters: Mapping[sympy.Symbol, Parameter]
+    correlations: tuple[Correlation, ...]
     sensors: Mapping[str, SensorFormulas]
+    instruments: Mapping[str, Sensor]
     targets: Mapping[str, sympy.Expr]
     tables: Mapping[str, Table]
+    written: Written
     fields: Mapping[str, FieldFormulas] = field(default_factory=dict)
+
+    @cached_property
+    def relevant(self) -> frozenset[sympy.Symbol]:
+        """The symbols that reach a sensor or a target."""
+        outputs = [*(part for s in self.sensors.values() for part in (s.measures, s.delay)), *self.targets.values()]
+        rates = dict(zip(self.states, self.rates, strict=True))
+        found: set[sympy.Symbol] = set()
+        while new := {symbol for expression in outputs for symbol in expression.free_symbols} - found:
+            found |= new
+            outputs = [rates[symbol] for symbol in new if symbol in rates]
+        return frozenset(found)
+
+    @cached_property
+    def direct_sensors(self) -> dict[sympy.Symbol, str]:
+        """For each input that has one, a sensor that is always there, on time, and a straight line in it alone."""
+        found: dict[sympy.Symbol, str] = {}
+        for name, sensor in self.sensors.items():
+            signals = sensor.measures.free_symbols - set(self.parameters)
+            if len(signals) == 1 and not sensor.longest_delay and not self.instruments[name].intermittent:
+                (symbol,) = signals
+                gain = sensor.measures.diff(symbol)
+                if symbol in self.inputs and gain != 0 and not gain.has(symbol) and not sensor.measures.has(Select):
+                    found.setdefault(symbol, name)
+        return found
+
+    @cached_property
+    def persisting(self) -> frozenset[str]:
+        """The states and the uncertain parameters whose estimates survive key-off."""
+        uncertain = (symbol for symbol, entry in self.parameters.items() if entry.persist and entry.deviation)
+        return frozenset(s.name for s in (*uncertain, *(s for s, state in self.states.items() if state.persist)))
+
+    def delay_samples(self, sensor: str) -> int:
+        """The length of a shift register that spans the sensor's longest delay."""
+        return (
+            math.ceil(self.sensors[sensor].longest_delay / self.sample_time - 1e-6) + self.instruments[sensor].previous
+        )
 
     @property
     def has_jumps(self) -> bool:
@@ -44,17 +89,20 @@ class Model:
 @lru_cache(maxsize=8)
 def model_of(spec: Spec) -> Model:
     formulas = formulas_of(spec)
-    parameters = tuple(
-        sympy.Symbol(name) for name, entry in spec.parameters.items() if entry.deviation or entry.tunable
-    )
+    parameters = {sympy.Symbol(name): each for name, each in spec.parameters.items() if each.deviation or each.tunable}
     outputs = [*(sensor.measures for sensor in formulas.sensors.values()), *formulas.targets.values()]
     spatial = [part for each in formulas.fields.values() for part in each.expressions]
-    forcing = _Forcing([*formulas.rates.values(), *spatial, *outputs], parameters)
+    forcing = Forcing([*formulas.rates.values(), *spatial, *outputs], list(parameters))
+    input_fields = scope_of(spec).space.input_fields
     return Model(
+        sample_time=spec.sample_time,
         states={sympy.Symbol(name): state for name, state in spec.states.items()} | forcing.states,
         rates=(*map(forcing.removed, formulas.rates.values()), *forcing.rates),
-        inputs=tuple(sympy.Symbol(name) for name in spec.inputs if name not in scope_of(spec).space.input_fields),
+        inputs={sympy.Symbol(name): entry for name, entry in spec.inputs.items() if name not in input_fields},
         parameters=parameters,
+        correlations=spec.correlations,
+        instruments=spec.sensors,
+        written=Written(spec, forcing),
         sensors={
             name: replace(sensor, measures=forcing.removed(sensor.measures))
             for name, sensor in formulas.sensors.items()
@@ -76,14 +124,6 @@ def check_no_clock(model: Model) -> None:
             )
 
 
-def jacobian(expressions: Sequence[sympy.Expr], symbols: Sequence[sympy.Symbol]) -> list[list[sympy.Expr]]:
-    rows = []
-    for expression in expressions:
-        present = expression.free_symbols
-        rows.append([expression.diff(symbol) if symbol in present else sympy.S.Zero for symbol in symbols])
-    return rows
-
-
 def _keyed(model: Model) -> Iterator[tuple[str, sympy.Expr]]:
     yield from ((f"states.{state}.rate", rate) for state, rate in zip(model.states, model.rates, strict=True))
     yield from ((f"fields.{name}", part) for name, each in model.fields.items() for part in each.expressions)
@@ -95,38 +135,3 @@ def _is_kink(choice: Select) -> bool:
     """Whether both branches meet where the choice turns, as those of abs, min and max do."""
     condition, a, b = choice.args
     return bool(condition.is_Relational) and ({a, b} == set(condition.args) or {a, -a} == {b, condition.lhs} != {b})
-
-
-class _Forcing:
-    """Replaces `sin(w*t + phase)` and `cos(w*t + phase)` by an oscillator of two states for each `w`."""
-
-    def __init__(self, expressions: Sequence[sympy.Expr], parameters: Sequence[sympy.Symbol]) -> None:
-        self.states: dict[sympy.Symbol, State] = {}
-        self.rates: list[sympy.Expr] = []
-        self._oscillators: dict[sympy.Expr, tuple[sympy.Symbol, sympy.Symbol]] = {}
-        self._replacements: dict[sympy.Expr, sympy.Expr] = {}
-        waves = {wave for expression in expressions for wave in expression.atoms(sympy.sin, sympy.cos)}
-        for wave in sorted((wave for wave in waves if TIME in wave.free_symbols), key=sympy.default_sort_key):
-            angle = wave.args[0].replace(Group, lambda inner: inner)
-            frequency = angle.diff(TIME)
-            jumps = any(TIME in choice.free_symbols for choice in angle.atoms(Select))
-            if not jumps and frequency.free_symbols <= set(parameters):
-                cos, sin = self._oscillator(frequency)
-                phase = angle.xreplace({TIME: sympy.S.Zero})
-                along, across = (sin, cos) if isinstance(wave, sympy.sin) else (cos, -sin)
-                self._replacements[wave] = along * sympy.cos(phase) + across * sympy.sin(phase)
-
-    def removed(self, expression: sympy.Expr) -> sympy.Expr:
-        return expression.xreplace(self._replacements)
-
-    def _oscillator(self, frequency: sympy.Expr) -> tuple[sympy.Symbol, sympy.Symbol]:
-        if frequency not in self._oscillators:
-            number = len(self._oscillators) + 1
-            cos, sin = self._oscillators[frequency] = (
-                sympy.Symbol(f"forcing {number} cos"),
-                sympy.Symbol(f"forcing {number} sin"),
-            )
-            for symbol, rate, start in ((cos, -frequency * sin, 1.0), (sin, frequency * cos, 0.0)):
-                self.states[symbol] = State(rate=str(rate), initial=(start, start))
-                self.rates.append(rate)
-        return self._oscillators[frequency]

@@ -3,14 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
-import sympy
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
 
 from estigen.arrays import Bools, Floats, Ints
 from estigen.codegen.builder import Builder
+from estigen.codegen.terms import Scalar
 from estigen.spec.schema import Spec
 
 
@@ -43,6 +44,11 @@ class Readings:
     usable: Bools
     edges: Ints
 
+    @cached_property
+    def columns(self) -> Floats:
+        """The values, and then whether each is usable."""
+        return np.hstack([self.values, self.usable])
+
 
 @dataclass(frozen=True)
 class CoreRun:
@@ -61,12 +67,12 @@ class CoreRun:
 
 @dataclass(frozen=True)
 class CoreValues:
-    """`CoreRun`, for one step of a program: an expression for each target column, and three conditions."""
+    """`CoreRun`, for one step of a program: a term for each target column, and three conditions."""
 
-    estimates: Sequence[sympy.Expr]
-    unsettled: sympy.Basic = sympy.false
-    restarted: sympy.Basic = sympy.false
-    saturated: sympy.Basic = sympy.false
+    estimates: Sequence[Scalar]
+    unsettled: Scalar = False
+    restarted: Scalar = False
+    saturated: Scalar = False
 
 
 @dataclass(frozen=True)
@@ -95,25 +101,20 @@ class Core(Stored):
         """The family, as `design.method` names it."""
 
     @property
-    @abstractmethod
-    def state_size(self) -> int:
-        """The length of the states that `lower` declares, in that order. All zero is the initial state."""
-
-    @property
     def bound_margin(self) -> float:
         """The share of its default bounds' span within which an estimate counts as held at one of them."""
         return 0.0
 
     @abstractmethod
-    def run(self, readings: Readings, state: Floats) -> CoreRun:
-        """The float64 reference, written without the program. `state` is (runs, size) and is not changed.
+    def reference(self, readings: Readings, state: Floats) -> CoreRun:
+        """What the core is meant to compute, in float64 and without the program. Every build is checked against it.
 
-        It must be quick for many runs of one sample, which verification uses, and for one run of millions.
+        `state` is (runs, size) and is not changed. It need only be quick for many runs of one sample.
         """
 
     @abstractmethod
-    def lower(self, builder: Builder, values: Sequence[sympy.Expr], usable: Sequence[sympy.Basic]) -> CoreValues:
-        """Add the states and stages of one step, given each sensor's guarded value and whether it is usable."""
+    def lower(self, builder: Builder, values: Sequence[Scalar], usable: Sequence[Scalar]) -> CoreValues:
+        """Add the states and the arithmetic of one step, given each sensor's guarded value and whether it is usable."""
 
     @abstractmethod
     def describe(self) -> Description: ...

@@ -7,9 +7,11 @@ import numpy as np
 
 from estigen.arrays import Floats, Ints
 from estigen.codegen.builder import Builder
-from estigen.codegen.optimiser import operations
-from estigen.codegen.program import Program
-from estigen.search import guards
+from estigen.codegen.passes.optimiser import EVERY_VECTOR, expanded
+from estigen.codegen.passes.placement import operations
+from estigen.codegen.program import OUTSIDE_ENVELOPE, Program, width
+from estigen.codegen.tape import Tape
+from estigen.search import guard_code, guards
 from estigen.search.core import Core
 from estigen.spec.schema import Spec
 
@@ -25,8 +27,11 @@ class Run:
 
 @dataclass(frozen=True, eq=False)
 class Estimator:
+    """A design that is read from its file has the `stored` program, and does not derive it again."""
+
     core: Core
     envelope: guards.Envelope
+    stored: Program | None = None
 
     @property
     def spec(self) -> Spec:
@@ -34,10 +39,18 @@ class Estimator:
 
     @property
     def state_size(self) -> int:
-        return len(self.spec.sensors) + self.core.state_size + guards.COUNTERS
+        return width(self.program.states)
 
     def run(self, sensors: Floats, edges: Ints, state: Floats | None = None) -> Run:
-        """The float64 reference, for runs stored end to end. Runs of one sample from given states are single steps."""
+        """The program in float64, for runs stored end to end. Runs of one sample from given states are single steps."""
+        edges, inputs = np.ascontiguousarray(edges, dtype=np.int64), np.array(sensors, dtype=np.float64, order="C")
+        inputs[:, len(self.spec.sensors) :] = inputs[:, len(self.spec.sensors) :] > 0.5
+        state = np.zeros((len(edges) - 1, self.state_size)) if state is None else np.array(state, np.float64, order="C")
+        estimates, bits = np.split(self._tape.recur(inputs, edges, state), [width(self.program.outputs)], axis=1)
+        return Run(estimates, (bits @ [bit.mask for bit in self.program.status]).astype(np.uint8), state)
+
+    def reference(self, sensors: Floats, edges: Ints, state: Floats | None = None) -> Run:
+        """As `run`, but what the design describes, computed without the program."""
         edges = np.ascontiguousarray(edges, dtype=np.int64)
         state = np.zeros((len(edges) - 1, self.state_size)) if state is None else state
         held, inner, counters = (
@@ -46,24 +59,30 @@ class Estimator:
         )
         with np.errstate(all="ignore"):
             screened = guards.screen(self.spec, self.envelope, sensors, edges, held)
-            result = self.core.run(screened.readings, inner)
+            result = self.core.reference(screened.readings, inner)
             estimates = guards.bounded(self.spec, self.envelope, result.estimates)
         status = guards.status_of(self.core, screened, result, counters)
         saturated = guards.at_default_bounds(self.core, self.envelope, result.estimates)
-        status[saturated if result.saturated is None else saturated | result.saturated] |= guards.OUTSIDE_ENVELOPE
+        status[saturated if result.saturated is None else saturated | result.saturated] |= OUTSIDE_ENVELOPE
         return Run(estimates, status, np.hstack([screened.held, result.state, counters]))
 
     @cached_property
     def program(self) -> Program:
         """One step, in floating point. A fixed-point build converts it afterwards."""
+        if self.stored:
+            return self.stored
         builder = Builder(self.spec.name, "float64" if self.spec.design.arithmetic == "float64" else "float32")
-        screened = guards.lower_screen(builder, self.spec, self.envelope)
-        result = self.core.lower(builder, screened.values, screened.usable)
-        guards.lower_status(builder, self.core, screened, result)
-        guards.lower_outputs(builder, self.core, self.envelope, result.estimates)
+        checked = guard_code.check_sensors(builder, self.spec, self.envelope)
+        result = self.core.lower(builder, checked.values, checked.usable)
+        guard_code.count_samples(builder, self.core, checked, result)
+        guard_code.bound_estimates(builder, self.core, self.envelope, result.estimates)
         return builder.finish()
 
     @cached_property
     def operations(self) -> int:
-        """Per step, guards included. This is what `budget` limits."""
+        """In the worst step, guards included. This is what `budget` limits."""
         return operations(self.program)
+
+    @cached_property
+    def _tape(self) -> Tape:
+        return Tape.of(expanded(self.program.step, EVERY_VECTOR), self.program.inputs, self.program.states)

@@ -1,6 +1,6 @@
 """The guards around every estimator: lost samples, the envelope, warm-up and bounded output.
 
-Each is here twice on purpose: as the float64 reference, and as stages of the program that is checked against it.
+These are their float64 reference. `guard_code` writes them into the program, which is checked against these.
 """
 
 from collections.abc import Sequence
@@ -8,17 +8,15 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import sympy
 
-from estigen.arrays import Bools, Floats, Ints, compiled
-from estigen.codegen.builder import Builder
-from estigen.codegen.functions import Clamp, Concat, Fails, Finite, Pick, Select, Slice
+from estigen.arrays import Bools, Floats, Ints
+from estigen.codegen.jit import compiled
+from estigen.codegen.program import NOT_FINITE, OUTSIDE_ENVELOPE, WARMING_UP
 from estigen.data.recordings import Recordings, wrapped
 from estigen.errors import NoResultError
-from estigen.search.core import Core, CoreRun, CoreValues, Readings, Stored, StoredFloats
+from estigen.search.core import Core, CoreRun, Readings, Stored, StoredFloats
 from estigen.spec.schema import Spec
 
-WARMING_UP, OUTSIDE_ENVELOPE, NOT_FINITE = 1, 2, 4
 COUNTERS = 2
 """The guards' state is the last usable value of each sensor, the core's state, and then these counters."""
 
@@ -171,96 +169,3 @@ def at_default_bounds(core: Core, envelope: Envelope, estimates: Floats) -> Bool
     low, high = envelope.targets[columns].T
     margin, watched = core.bound_margin * (high - low), estimates[:, columns]
     return np.asarray(~((low + margin < watched) & (watched < high - margin)).all(axis=1))
-
-
-@dataclass(frozen=True)
-class ScreenedValues:
-    values: list[sympy.Expr]
-    usable: list[sympy.Basic]
-    outside: sympy.Basic
-    lost: sympy.Basic
-
-
-def lower_screen(b: Builder, spec: Spec, envelope: Envelope) -> ScreenedValues:
-    """Declares the inputs, and lowers `screen`."""
-    given = [
-        b.input(name, unit=sensor.unit, description=sensor.description, range=tuple(ends), wraps=bool(sensor.wrap))
-        for (name, sensor), ends in zip(spec.sensors.items(), envelope.sensors.tolist(), strict=True)
-    ]
-    flags = {name: b.flag(f"{name}_valid", f"Whether {name} has a fresh value") for name in spec.flagged}
-    values, usables, outside, lost = [], [], [], []
-    for column, (name, value) in enumerate(zip(spec.sensors, given, strict=True)):
-        b.section(f"Check {name}, and hold its last usable value")
-        present, fallback = flags.get(name, sympy.true), float(envelope.fallback[column])
-        finite = b.let(f"{name}_finite", Finite(value))
-        unit = spec.sensors[name].unit
-        limits = _limits(b, f"{name}_envelope", envelope.sensors[column], unit, f"The envelope of {name}")
-        inside = b.let(f"{name}_inside", _between(value, limits))
-        limits = _limits(b, f"{name}_plausible", envelope.plausible[column], unit, f"Beyond these, {name} is lost")
-        usable = b.let(f"{name}_usable", present & _between(value, limits))
-        last = b.state(
-            f"{name}_last", description=f"The last usable {name}" + (f", less {fallback:g}" if fallback else "")
-        )
-        values.append(b.let(f"{name}_held", Select(usable, value, last + fallback if fallback else last)))
-        b.update(last, values[-1] - fallback if fallback else values[-1])
-        b.status(NOT_FINITE, "NOT_FINITE", present & Fails(finite), "A sensor value was not finite")
-        usables.append(usable)
-        outside.append(present & finite & Fails(inside))
-        lost.append(present & Fails(usable))
-    return ScreenedValues(values, usables, b.let("outside", sympy.Or(*outside)), b.let("lost", sympy.Or(*lost)))
-
-
-def _limits(b: Builder, name: str, ends: Floats, unit: str, description: str) -> list[sympy.Expr]:
-    """The low and the high end as a named constant, so that they can be calibrated."""
-    return b.elements(b.constant(name, ends, unit=unit, description=description))
-
-
-def _between(value: sympy.Expr, ends: Sequence[sympy.Expr]) -> sympy.Basic:
-    return sympy.And(value >= ends[0], value <= ends[1])
-
-
-def lower_status(b: Builder, core: Core, screened: ScreenedValues, result: CoreValues) -> None:
-    b.section("Count the samples since a reset, a lost sample or an excursion")
-    count = b.state("settled", description="Samples of warm-up done")
-    alarm = b.state("alarm", description="Samples for which an excursion still affects the estimate")
-    settled = count if result.restarted is sympy.false else b.let("settled_now", Select(result.restarted, 0, count))
-    warming, alarmed = b.let("warming", settled < core.warm_up), b.let("alarmed", alarm > 0)
-    set_back = Select(settled > core.setback, settled - core.setback, 0) if core.setback < core.warm_up else 0
-    b.update(count, Select(screened.lost, set_back, Select(warming, settled + 1, settled)))
-    b.update(alarm, Select(screened.outside, core.setback, Select(alarmed, alarm - 1, alarm)))
-    b.status(WARMING_UP, "WARMING_UP", warming | result.unsettled, "The estimate cannot be trusted yet")
-    outside = screened.outside | alarmed | result.saturated
-    b.status(OUTSIDE_ENVELOPE, "OUTSIDE_ENVELOPE", outside, "A sensor or an estimate left the design envelope")
-
-
-def lower_outputs(b: Builder, core: Core, envelope: Envelope, estimates: Sequence[sympy.Expr]) -> None:
-    spec = core.spec
-    b.section("Keep each estimate within its bounds")
-    for (name, target), span in zip(spec.targets.items(), spec.target_spans.values(), strict=True):
-        ends = envelope.targets[span.start].tolist()
-        estimate = _vector(b, estimates[span]) if spec.target_shapes[name] else estimates[span.start]
-        if target.wrap:
-            estimate = lower_wrap(b, name, estimate, target.wrap)
-        details = {"unit": target.unit, "description": target.description, "wraps": bool(target.wrap)}
-        bounds = _limits(b, f"{name}_bounds", envelope.targets[span.start], target.unit, f"The bounds of {name}")
-        b.output(name, Clamp(estimate, *bounds), range=tuple(ends), **details)
-        if not (target.bounds or target.wrap):
-            margin = core.bound_margin * (ends[1] - ends[0])
-            low, high = (bounds[0] + margin, bounds[1] - margin) if margin else bounds
-            inside = sympy.And(sympy.Lt(low, estimate, evaluate=False), sympy.Lt(estimate, high, evaluate=False))
-            b.status(OUTSIDE_ENVELOPE, "OUTSIDE_ENVELOPE", Fails(inside))
-
-
-def lower_wrap(b: Builder, name: str, value: sympy.Expr, wrap: tuple[float, float]) -> sympy.Expr:
-    low, turn = wrap[0], wrap[1] - wrap[0]
-    angle = b.let(f"{name}_unwrapped", value)
-    return angle - turn * sympy.floor(b.let(f"{name}_turns", (angle - low) / turn))
-
-
-def _vector(b: Builder, elements: Sequence[sympy.Expr]) -> sympy.Expr:
-    """The elements as one vector. Where they are a run of an existing one, it is used as it is, in a loop."""
-    if isinstance(elements[0], Pick) and elements[0].args[1].is_Integer:
-        source, first = elements[0].args
-        if list(elements) == b.elements(source)[first : first + len(elements)]:
-            return source if len(elements) == b.size(source) else Slice(source, first, first + len(elements))
-    return Concat(*elements)

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import sympy
 
-from estigen.codegen.functions import Fails
+from estigen.codegen.functions import Fails, Group
 from estigen.errors import suggest
 from estigen.spec import limits
 from estigen.spec.operators import (
@@ -71,13 +71,15 @@ def parse(
     names: Mapping[str, Parsed] | Callable[[str], sympy.Basic],
     calls: Mapping[str, SpecFunction] | None = None,
     textbook: bool = False,
+    keep_brackets: bool = False,
 ) -> Parsed:
     """The expression, with each name replaced by what `names` gives for it.
 
-    `calls` adds functions, such as tables. With `textbook`, the result is made of SymPy's usual functions.
+    `calls` adds functions, such as tables. With `textbook`, the result is made of SymPy's usual functions. With
+    `keep_brackets`, a sum in brackets is evaluated as a whole.
     """
     functions = {**(TEXTBOOK_FUNCTIONS if textbook else FUNCTIONS), **(calls or {})}
-    return _Parser(_tokens(text), names, functions, textbook).whole()
+    return _Parser(_tokens(text), names, functions, textbook, keep_brackets).whole()
 
 
 def _tokens(text: str) -> list[_Token]:
@@ -107,7 +109,9 @@ class _Parser:
         names: Mapping[str, Parsed] | Callable[[str], sympy.Basic],
         functions: Mapping[str, SpecFunction],
         textbook: bool,
+        keep_brackets: bool,
     ) -> None:
+        self._keep_brackets = keep_brackets
         self._tokens, self._names, self._functions, self._textbook = tokens, names, functions, textbook
         self._position = self._size = self._depth = self._deepest = 0
 
@@ -221,7 +225,8 @@ class _Parser:
     def _atom(self) -> sympy.Basic:
         token = self._next
         if self._take("("):
-            return self._bracketed(most=1)[0]
+            (inner,) = self._bracketed(most=1)
+            return Group(inner) if self._keep_brackets and inner.is_Add else inner
         if token.kind not in ("number", "name"):
             raise self._unexpected("a number, a name or a bracket")
         self._position += 1

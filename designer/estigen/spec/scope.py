@@ -1,16 +1,18 @@
 """What the names in a spec's expressions stand for."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import lru_cache, partial
 from graphlib import CycleError, TopologicalSorter
 
 import sympy
+from sympy.core.symbol import Str
 
-from estigen.codegen.functions import Lookup
+from estigen.codegen.functions import Defined, DefinedCondition, Lookup
 from estigen.spec import limits
 from estigen.spec.expressions import RESERVED, Parsed, is_name, names_in, parse
 from estigen.spec.faults import SpecError, at_key
-from estigen.spec.operators import SpecFunction, as_condition, as_number, number
+from estigen.spec.operators import SpecFunction, as_condition, as_number, is_condition, number
 from estigen.spec.schema import Spec
 from estigen.spec.space import Space
 
@@ -42,16 +44,19 @@ class Scope:
 
     A state, an input, or an uncertain or tunable parameter is `Symbol(name)`, and any other parameter is its value. A
     table is `Lookup(Symbol(name), ...)`. In a spec that is built from logs, any other name is a channel's symbol.
+
+    `as_written` keeps what a reader looks for in generated code: brackets, definitions as `Defined`, and the symbols of
+    exact parameters other than zero.
     """
 
-    def __init__(self, spec: Spec) -> None:
-        self._spec = spec
+    def __init__(self, spec: Spec, as_written: bool = False) -> None:
+        self._spec, self._as_written = spec, as_written
         self.space = Space(spec)
         _check_distinct(spec, self.space)
         self._names = {name: Parsed(sympy.Symbol(name)) for name in (*spec.parameters, *spec.states, *spec.inputs)}
         self._names |= {name: Parsed(symbol) for name, symbol in self.space.names.items()}
         for name, parameter in spec.parameters.items():
-            if not parameter.deviation and not parameter.tunable:
+            if not parameter.deviation and not parameter.tunable and not (as_written and parameter.mean):
                 self._names[name] = Parsed(number(float(parameter.mean)))
         self._calls = self.space.calls | {
             name: SpecFunction(partial(Lookup, sympy.Symbol(name)), len(table.axes), len(table.axes))
@@ -63,6 +68,10 @@ class Scope:
                 needs[name] = names_in(text)
         for name in in_order(needs, "definitions", "the definitions form a cycle, {}. Break it"):
             self._names[name] = self._parse(spec.definitions[name], f"definitions.{name}", {})
+            if as_written:
+                value = self._names[name].value
+                named = (DefinedCondition if is_condition(value) else Defined)(Str(name), value)
+                self._names[name] = replace(self._names[name], value=named)
 
     def number(self, text: str, key: str, local: Mapping[str, sympy.Basic] | None = None) -> sympy.Expr:
         """The expression at `key`. `local` adds names, but does not hide those of the spec."""
@@ -87,7 +96,7 @@ class Scope:
                 **{name: Parsed(value) for name, value in local.items()},
                 **self._names,
             }
-            return parse(text, names, self._calls)
+            return parse(text, names, self._calls, keep_brackets=self._as_written)
 
 
 @lru_cache(maxsize=8)

@@ -4,11 +4,9 @@ import hashlib
 from collections.abc import Mapping
 from importlib.resources import files as package_files
 
-from estigen.codegen.c_files import structure
-from estigen.codegen.c_layout import Layout
-from estigen.codegen.optimiser import optimise
 from estigen.codegen.program import Program, width
 from estigen.hil.cores import CORES
+from estigen.hil.harness import harness_values
 from estigen.hil.host import c_sources
 from estigen.hil.image import link
 from estigen.templates import render
@@ -29,7 +27,7 @@ def firmware_sources(program: Program, files: Mapping[str, bytes]) -> dict[str, 
     """What any board compiles beside the estimator: the portable loop, and the file that joins the two."""
     joint = render(
         "c/board.c.j2",
-        **structure(Layout(optimise(program))),
+        **harness_values(program, files),
         fingerprint=fingerprint(program, files),
         longest_row=max(1, width(program.inputs), width(program.outputs), width(program.states)),
     )

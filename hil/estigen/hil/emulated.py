@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from estigen.codegen.c_files import structure
-from estigen.codegen.c_layout import Layout
 from estigen.codegen.operations import Array
-from estigen.codegen.optimiser import operations, optimise
+from estigen.codegen.passes.placement import operations
 from estigen.codegen.program import Program
 from estigen.hil.cores import core_named
+from estigen.hil.harness import harness_values
 from estigen.hil.host import c_sources
 from estigen.hil.image import link
 from estigen.hil.machine import Machine
@@ -54,7 +53,7 @@ class EmulatedRunner(Runner):
         super().__init__(program)
         self.label = core + ", fused" * fused
         self.flags = (*core_named(core).flags(fused), *flags)
-        harness = render("c/emulated.c.j2", **structure(Layout(optimise(program)))).encode()
+        harness = render("c/emulated.c.j2", **harness_values(program, files)).encode()
         image = link({**c_sources(program, files), "core-harness.c": harness}, self.flags)
         self.machine = Machine(core_named(core), image, f"{program.name}.c")
         self._step, self._patience = f"{program.name}_step", patience

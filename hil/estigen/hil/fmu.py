@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from estigen.codegen.c_files import structure
-from estigen.codegen.c_layout import Layout
+from estigen.codegen.c.files import structure
+from estigen.codegen.c.layout import Layout
 from estigen.codegen.names import one_line
 from estigen.codegen.operations import Array
-from estigen.codegen.optimiser import optimise
+from estigen.codegen.passes.optimiser import optimise
 from estigen.codegen.program import WARMING_UP, Port, Program
 from estigen.hil.board_files import fingerprint
 from estigen.hil.compiler import compile_c

@@ -13,13 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from estigen.codegen import record
-from estigen.codegen.c_files import structure
-from estigen.codegen.c_layout import Layout
 from estigen.codegen.operations import Array
-from estigen.codegen.optimiser import operations, optimise
+from estigen.codegen.passes.placement import operations
 from estigen.codegen.program import Program
 from estigen.hil.compiler import compile_c
 from estigen.hil.errors import RunnerError
+from estigen.hil.harness import harness_values
 from estigen.hil.runner import Runner, Trace, file_of
 from estigen.templates import render
 
@@ -67,7 +66,7 @@ class HostRunner(Runner):
     ) -> None:
         super().__init__(program)
         commands = {_RUN: "Run", _SAVE: "Save", _RESTORE: "Restore"}
-        harness = render("c/host.c.j2", **structure(Layout(optimise(program))), commands=commands).encode()
+        harness = render("c/host.c.j2", **harness_values(program, files), commands=commands).encode()
         self._patience = patience
         self._seconds_per_row = (operations(program) + self.state_width + 100) * _SECONDS_PER_OPERATION
         with ExitStack() as resources:

@@ -2,7 +2,7 @@
 
 from estigen.codegen import interpreter
 from estigen.codegen.operations import Array
-from estigen.codegen.optimiser import optimise
+from estigen.codegen.passes.optimiser import optimise
 from estigen.hil.runner import BatchRunner
 
 

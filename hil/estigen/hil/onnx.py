@@ -7,7 +7,7 @@ import onnxruntime
 
 from estigen.codegen.interpreter import Step
 from estigen.codegen.operations import FORMATS, Array
-from estigen.codegen.optimiser import WHOLE_TENSORS
+from estigen.codegen.passes.optimiser import WHOLE_TENSORS
 from estigen.codegen.program import Program
 from estigen.hil.errors import RunnerError
 from estigen.hil.runner import BatchRunner, file_of

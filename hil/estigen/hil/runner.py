@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from estigen.codegen import interpreter, record
 from estigen.codegen.interpreter import Step
 from estigen.codegen.operations import FORMATS, Array
-from estigen.codegen.optimiser import optimise
+from estigen.codegen.passes.optimiser import optimise
 from estigen.codegen.program import Program, spans, width
 from estigen.hil.errors import RunnerError
 

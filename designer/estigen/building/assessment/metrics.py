@@ -11,9 +11,9 @@ from estigen.building.assessment.assess import Assessment
 from estigen.building.design import Design
 from estigen.building.sources import Sources
 from estigen.building.verification import Verdict, footprint
+from estigen.codegen.program import OUTSIDE_ENVELOPE, WARMING_UP
 from estigen.search.bounds import coverage
 from estigen.search.choice import Choice
-from estigen.search.guards import OUTSIDE_ENVELOPE, WARMING_UP
 from estigen.search.scoring import Errors
 
 METRICS_FILE = "metrics.json"

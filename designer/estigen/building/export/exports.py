@@ -11,9 +11,9 @@ import numpy as np
 from estigen.building.design import Design, load
 from estigen.building.export.plant import model_files
 from estigen.building.verification import stimulus_of, verify
-from estigen.codegen.a2l import a2l_file
-from estigen.codegen.c_files import c_files
-from estigen.codegen.optimiser import optimise
+from estigen.codegen.c.a2l import a2l_file
+from estigen.codegen.c.files import c_files
+from estigen.codegen.passes.optimiser import optimise
 from estigen.data.recordings import Recordings
 from estigen.destinations import DESIGN_FILE, check_folder, export_files
 from estigen.errors import InputError, NoResultError

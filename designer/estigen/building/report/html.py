@@ -8,7 +8,7 @@ from typing import Any
 
 from estigen.building.assessment.assess import Assessment
 from estigen.building.assessment.metrics import METRICS_FILE, Metrics
-from estigen.building.design import Design, json_bytes
+from estigen.building.design import Design
 from estigen.building.report.field import field_plot
 from estigen.building.report.plots import estimate_plot, frontier_plot, runs_to_show
 from estigen.data.scenarios.simulator import Simulation
@@ -17,6 +17,7 @@ from estigen.errors import InputError
 from estigen.output import changing, check_still
 from estigen.report.page import page
 from estigen.search.scoring import Errors
+from estigen.stored import json_bytes
 
 REPORT_FILE = "report.html"
 _MOST_PLOTTED = 12

@@ -15,7 +15,7 @@ from estigen.building.verification.stimulus import trimmed, with_faults
 from estigen.building.verification.verdict import Check
 from estigen.codegen import record
 from estigen.codegen.operations import FORMATS
-from estigen.codegen.optimiser import operations
+from estigen.codegen.passes.placement import operations
 from estigen.codegen.program import Port, Program, State, width
 from estigen.data.recordings import Recordings, Wrap, errors_of
 from estigen.errors import InputError
@@ -44,7 +44,7 @@ class ReferenceRun(Protocol):
 
 
 class Reference(Protocol):
-    """The float64 estimator, written without the program. `state` and the result's are (runs, canonical states)."""
+    """An estimator in float64. `state` and the result's are (runs, canonical states)."""
 
     def __call__(self, sensors: Floats, edges: Ints, state: Floats | None = None, /) -> ReferenceRun: ...
 
@@ -68,6 +68,8 @@ class Bench:
         self, program: Program, reference: Reference, recordings: Recordings, most_rows: int | None = None
     ) -> None:
         self.program, self.reference = program, reference
+        self.optional_status = 0
+        """The bits that the code need not set where the reference does."""
         shapes = (recordings.sensors.shape[1], recordings.targets.shape[1])
         if shapes != (width(program.inputs), width(program.outputs)):
             raise InputError(f"The stored runs have other columns than {program.name} has. Build again.")
@@ -99,7 +101,9 @@ class Bench:
             if self.guarded:
                 findings["faulty input"] = self._single_steps(trace, steps, np.flatnonzero(~clean))
                 usual = steps.rows[clean]
-                findings["limits"] = check_limits(runner, self.inputs[usual], trace.states[usual], self.labels)
+                findings["limits"] = check_limits(
+                    runner, self.inputs[usual], trace.states[usual], self.labels, self.optional_status
+                )
             if any(port.range for port in self.ports):
                 findings["bounded output"] = self._bounded(trace)
         for name, (passed, detail) in findings.items():
@@ -141,7 +145,7 @@ class Bench:
         size = np.nan_to_num(np.abs(expected), posinf=0.0)
         tolerance = np.hstack([bounds.outputs, bounds.state]) + _REFERENCE_ROUNDING * (size + np.median(size, axis=0))
         status = np.asarray(wanted.status, dtype=np.int64)
-        wrong_status = (trace.status[rows] ^ status) & ~bounds.doubtful_status
+        wrong_status = (trace.status[rows] ^ status) & ~(bounds.doubtful_status | (status & self.optional_status))
         return _Steps(rows, np.hstack([trace.outputs[rows], after]), expected, tolerance, wrong_status, status)
 
     def _single_steps(self, trace: Trace, steps: _Steps, among: Ints) -> tuple[bool, str]:

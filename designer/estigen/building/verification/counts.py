@@ -49,13 +49,16 @@ class CountsBench(Bench):
         for name, (passed, detail) in findings.items():
             yield Check(runner.label, name, passed, detail)
 
+    def _owed(self, status: Ints, given: Ints) -> Ints:
+        return status & (given | ~self.optional_status)
+
     def _follows_model(self, trace: Trace) -> tuple[bool, str]:
         assert trace.states is not None
         model = self._model.run(self.inputs, np.arange(len(self.inputs) + 1), trace.states)
         after = np.roll(trace.states, -1, axis=0)
         after[self.runs.edges[1:] - 1] = trace.state
         given = np.column_stack([trace.outputs, after, trace.status])
-        wanted = np.column_stack([model.outputs, model.state, model.status])
+        wanted = np.column_stack([model.outputs, model.state, self._owed(model.status, trace.status)])
         if len(wrong := np.argwhere(given != wanted)):
             row, column = wrong[0]
             return False, (
@@ -75,6 +78,7 @@ class CountsBench(Bench):
         )
         traces = (one.run(inputs, np.arange(rows + 1), states) for one in (runner, self._model))
         given, wanted = (np.column_stack([trace.outputs, trace.state, trace.status]) for trace in traces)
+        wanted[:, -1] = self._owed(wanted[:, -1].astype(np.int64), given[:, -1].astype(np.int64))
         if (wrong := given != wanted).any():
             label = [*self.labels, "the status"][wrong.any(axis=0).argmax()]
             return False, f"{wrong.any(axis=1).sum()} of {rows} steps from random counts differ, first in {label}."
@@ -102,6 +106,7 @@ class CountsBench(Bench):
         )
 
     def _same_status(self, trace: Trace, expected: Ints) -> tuple[bool, str]:
+        expected = self._owed(expected.astype(np.int64), trace.status)
         saturated = (trace.status != expected) & (trace.status == expected | OUTSIDE_ENVELOPE)
         differing = np.flatnonzero((trace.status != expected) & ~saturated)
         if len(differing) > _MOST_DOUBTFUL_STATUS * len(expected):

@@ -3,10 +3,10 @@
 import numpy as np
 
 from estigen.codegen.graph import Graph
-from estigen.codegen.optimiser import optimise
+from estigen.codegen.passes.optimiser import optimise
 from estigen.codegen.program import Program
 
-_EXACT = {"select", "pick", "gather", "concat", "at", "neg", "abs"}
+_EXACT = {"copy", "select", "pick", "gather", "concat", "at", "neg", "abs"}
 
 
 def feeds_back(program: Program) -> bool:

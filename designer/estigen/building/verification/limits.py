@@ -12,7 +12,7 @@ import numpy as np
 from estigen.arrays import Floats
 from estigen.building.verification.rounding import rounding_bounds
 from estigen.codegen import interpreter
-from estigen.codegen.optimiser import optimise
+from estigen.codegen.passes.optimiser import optimise
 from estigen.codegen.program import Program, spans
 from estigen.hil.runner import Runner
 
@@ -22,7 +22,9 @@ _FARTHEST = 300
 _HAIR = 1e-5
 
 
-def check_limits(runner: Runner, inputs: Floats, states: Floats, labels: Sequence[str]) -> tuple[bool, str]:
+def check_limits(
+    runner: Runner, inputs: Floats, states: Floats, labels: Sequence[str], optional_status: int = 0
+) -> tuple[bool, str]:
     """Whether the runner follows the program when these rows are pushed outwards. `labels` name outputs and states."""
     program = runner.program
     inputs, states = _pushed(program, inputs, states)
@@ -35,7 +37,9 @@ def check_limits(runner: Runner, inputs: Floats, states: Floats, labels: Sequenc
         bounds = rounding_bounds(program, inputs[rows], states[rows], runner.unroll)
         tolerance = 2 * np.hstack([bounds.outputs, bounds.state])
         wrong[rows, :-1] &= ~(np.abs(given - expected)[rows, :-1] <= tolerance) & np.isfinite(tolerance)
-        wrong[rows, -1] = (trace.status ^ model.status)[rows] & ~bounds.doubtful_status != 0
+        wrong[rows, -1] = (trace.status ^ model.status)[rows] & ~(
+            bounds.doubtful_status | (model.status[rows] & optional_status)
+        ) != 0
     if wrong.any():
         row, column = np.argwhere(wrong)[0]
         return False, (
@@ -53,6 +57,8 @@ def _pushed(program: Program, inputs: Floats, states: Floats) -> tuple[Floats, F
     movable = np.ones(rows.shape[1], dtype=bool)
     # The bound through a loop is an estimate, which holds only for states in which the loop is stable.
     movable[inputs.shape[1] :] = len(optimise(program).step.scopes) == 1
+    for state, span in zip(program.states, spans(program.states), strict=True):
+        movable[inputs.shape[1] :][span] &= state.kind == "real"
     located = list(zip(program.inputs, spans(program.inputs), strict=True))
     for port, span in located:
         movable[span] = not port.flag

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Mapping
 
 from estigen.building.verification.verdict import Check
-from estigen.codegen.c_layout import Layout
-from estigen.codegen.optimiser import optimise
+from estigen.codegen.c.layout import Layout
+from estigen.codegen.passes.optimiser import optimise
 from estigen.codegen.program import Program
 from estigen.hil.errors import RunnerError
 from estigen.hil.host import macro_values

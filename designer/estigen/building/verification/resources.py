@@ -10,12 +10,13 @@ from estigen.arrays import Floats, Ints
 from estigen.building.verification.checks import Reference, ReferenceRun
 from estigen.building.verification.rounding import rounding_bounds
 from estigen.building.verification.stimulus import trimmed
-from estigen.codegen.c_files import state_bytes
-from estigen.codegen.c_layout import Layout
-from estigen.codegen.elementary import expansion
+from estigen.codegen.c.files import state_bytes
+from estigen.codegen.c.layout import Layout
 from estigen.codegen.graph import Procedure
 from estigen.codegen.operations import FUNCTIONS
-from estigen.codegen.optimiser import operations, optimise
+from estigen.codegen.passes.elementary import expansion
+from estigen.codegen.passes.optimiser import optimise
+from estigen.codegen.passes.placement import operations
 from estigen.codegen.program import Program
 from estigen.data.recordings import Recordings, errors_of
 from estigen.hil.interpreted import InterpretedRunner
@@ -54,7 +55,7 @@ def _code_bytes(procedure: Procedure, counted: set[str]) -> int:
         if node.op in FUNCTIONS and node.op not in counted:
             counted.add(node.op)
             total += _code_bytes(expansion(node.op, graph.format), counted)
-        if node.op not in ("constant", "gather", "state"):
+        if node.op not in ("constant", "copy", "gather", "state"):
             total += _CODE_BYTES_PER_NODE[graph.format.bytes] + _CODE_BYTES_PER_LOOP * (node.size is not None)
     return total
 

@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from estigen.arrays import Floats, Ints
-from estigen.codegen.elementary import exact_angles, largest_angle
-from estigen.codegen.graph import Node, Procedure
-from estigen.codegen.interpreter import Walk, columns, flat, next_state, rearranged, search
+from estigen.codegen.graph import Procedure
+from estigen.codegen.interpreter import Walk, columns, flat, next_state, paired, rearranged, search
+from estigen.codegen.nodes import Node
 from estigen.codegen.operations import FUNCTIONS, OPERATIONS, Array
-from estigen.codegen.optimiser import optimise
+from estigen.codegen.passes.elementary import exact_angles, largest_angle
+from estigen.codegen.passes.optimiser import optimise
 from estigen.codegen.program import Program
 
 _UNITS = {4: 2.0**-23, 8: 2.0**-43}
@@ -105,6 +106,10 @@ class _Analysis(Walk[_Bounded]):
             return _Bounded(*(rearranged(node, part) for part in zip(*args, strict=True)))
         if op in ("at", "search", "largest"):
             return self._choice(node, *args)
+        if op == "copy":
+            return args[0]
+        if op == "product":
+            return self._product(node, *args)
         if op in ("linear", "total"):
             return self._sum(node, args[0])
         value = (OPERATIONS[op].numpy if op in OPERATIONS else FUNCTIONS[op].exact)(*(arg.value for arg in args))
@@ -173,6 +178,15 @@ class _Analysis(Walk[_Bounded]):
         reach = abs(matrix) @ (np.abs(vector.value) + vector.error)
         error = abs(matrix) @ vector.error + (terms + 1) * (self.unit * reach + self.format.smallest)
         return _Bounded(matrix @ vector.value, np.where(reach < self.largest, error, np.inf))
+
+    def _product(self, node: Node, a: _Bounded, b: _Bounded) -> _Bounded:
+        def product(left: Array, right: Array) -> Array:
+            return np.asarray(paired(node, left, right).sum(axis=1))
+
+        reach = product(np.abs(a.value) + a.error, np.abs(b.value) + b.error)
+        carried = reach - product(np.abs(a.value), np.abs(b.value))
+        error = carried + (node.data[1] + 1) * (self.unit * reach + self.format.smallest)
+        return _Bounded(product(a.value, b.value), np.where(reach < self.largest, error, np.inf))
 
     def _choice(self, node: Node, vector: _Bounded, place: _Bounded | None = None) -> _Bounded:
         worst = vector.error.max(axis=0, keepdims=True)

@@ -3,6 +3,9 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+PROGRAM = "program"
+"""In place of a runner, for a check of the form that the C and the ONNX model are made from."""
+
 
 @dataclass(frozen=True)
 class Check:
@@ -30,7 +33,7 @@ class Verdict:
     def summary(self) -> str:
         """One sentence if all passed, otherwise a line for each failure."""
         if self.passed:
-            runners = " and ".join(dict.fromkeys(check.runner for check in self.checks))
+            runners = " and ".join(dict.fromkeys(check.runner for check in self.checks if check.runner != PROGRAM))
             return f"{runners} passed all {len(self.checks)} checks against the Python reference."
         return "\n".join(["Verification failed.", *(f"{c.runner}, {c.name}: {c.detail}" for c in self.failures)])
 

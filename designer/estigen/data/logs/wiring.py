@@ -217,9 +217,9 @@ class AlignedLog:
             return values[expression]
         if expression == sympy.true:
             return np.ones(len(self.times))
-        from estigen.model.tape import Tape
+        from estigen.model.evaluator import Evaluator
 
-        result: Floats = Tape([expression], self._spec.tables)({**values, TIME: self.times}, self.times.shape)[0]
+        result: Floats = Evaluator([expression], self._spec.tables)({**values, TIME: self.times}, self.times.shape)[0]
         for channel in values.values():
             result[~np.isfinite(channel)] = np.nan
         return result

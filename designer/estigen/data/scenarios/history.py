@@ -6,11 +6,11 @@ import numpy as np
 import sympy
 
 from estigen.arrays import Floats, Ints
+from estigen.model.evaluator import Evaluator
 from estigen.model.field_integrator import FieldIntegrator
 from estigen.model.frames import Frame, Numbers
 from estigen.model.integrator import Integrator
 from estigen.model.lines import lines_of
-from estigen.model.tape import Tape
 from estigen.spec.expressions import TIME
 from estigen.spec.formulas import formulas_of, names_of
 from estigen.spec.schema import Spec
@@ -35,7 +35,7 @@ class History:
             TIME: np.broadcast_to(self.times[:, None], self.shape),
         }
         self._commands = {sympy.Symbol(name) for name, entry in spec.inputs.items() if entry.control is not None}
-        self._tapes: dict[sympy.Basic, Tape] = {}
+        self._tapes: dict[sympy.Basic, Evaluator] = {}
         self._between: Integrator | FieldIntegrator | None = None
 
     def integrator(self) -> Integrator | FieldIntegrator:

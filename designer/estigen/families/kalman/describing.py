@@ -1,76 +1,88 @@
 """A filter in words and in the user's own equations, for the report and the C."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from estigen.families.kalman.augmented import Augmented, augment, delay_samples, guarded
+from estigen.families.kalman.equations import guarded
+from estigen.families.kalman.roles import Roles, nominal
 from estigen.families.kalman.settings import Settings
-from estigen.model.model import model_of
+from estigen.model.model import Model
 from estigen.search.core import Description
 from estigen.spec.expressions import names_in
-from estigen.spec.schema import Spec
 
 
-def describe(spec: Spec, settings: Settings) -> Description:
-    plant = augment(spec, settings.structure)
-    constants = [variable.name for variable in settings.variables[settings.moving :]]
-    estimated = _counted(settings.moving, "state") + f" and {_counted(len(constants), 'parameter')}" * bool(constants)
+def describe(model: Model, settings: Settings) -> Description:
+    roles, estimated = Roles.of(model, settings.structure), settings.names[settings.moving :]
+    counts = _counted(settings.moving, "state") + f" and {_counted(len(estimated), 'parameter')}" * bool(estimated)
     if settings.gains is None:
-        summary, gain = f"an extended Kalman filter over {estimated}", "K = P H' / (H P H' + R) with P = U D U'"
+        summary, gain = f"an extended Kalman filter over {counts}", "K = P H' / (H P H' + R) with P = U D U'"
     else:
         polynomial = settings.correction
         terms = f" with a {np.count_nonzero(polynomial.coefficients)}-term correction" if polynomial else ""
-        summary, gain = f"a fixed-gain observer of {estimated}{terms}", "K is fixed"
+        summary, gain = f"a fixed-gain observer of {counts}{terms}", "K is fixed"
     step = [
         f"Each step integrates the rates with {settings.scheme},",
-        f"then adds K * (reading - prediction) for each sensor that corrects, where {gain}.",
+        "then adds K * (reading - prediction) for each sensor that corrects,",
+        f"where {gain}.",
     ]
     facts = {
-        "States": ", ".join(map(str, plant.moving)),
-        "Estimated parameters": ", ".join(constants),
-        "Held at their nominal values": ", ".join(str(c) for c in plant.constants if c.name not in constants),
-        "Sensors taken as inputs": ", ".join(plant.drivers),
-        "Sensors that correct": ", ".join(plant.measured),
-        "Delays": ", ".join(_delay(spec, *memory) for memory in settings.structure.memories),
+        "States": ", ".join(roles.moving),
+        "Estimated parameters": ", ".join(estimated),
+        "Held at their nominal values": ", ".join(name for name in roles.parameters if name not in estimated),
+        "Sensors taken as inputs": ", ".join(roles.measured_inputs),
+        "Sensors that correct": ", ".join(roles.measurements),
+        "Delays": ", ".join(_delay(model, *memory) for memory in settings.structure.memories),
         "Replaced by numbers": ", ".join(f"{call} = {value:.4g}" for call, value in settings.structure.frozen),
         "Discretisation": f"{settings.scheme} per sample",
     }
-    equations = [*_equations(spec, plant), *_simplifications(spec, settings, plant), *step]
-    return Description(summary, equations, {name: text for name, text in facts.items() if text})
+    lines = [*_equations(model, roles), "", *step, *_simplifications(model, settings, roles)]
+    return Description(summary, lines, {name: text for name, text in facts.items() if text})
 
 
-def _equations(spec: Spec, plant: Augmented) -> list[str]:
-    """As the spec has them, with the definitions that they use."""
-    states = model_of(spec).states
-    formulas = {f"d({symbol})/dt": state.rate for symbol, state in states.items() if symbol in plant.states}
-    formulas |= {f"sensor {name}": sensor.measures for name, sensor in spec.sensors.items()}
-    formulas |= {f"estimate {name}": target.equals for name, target in spec.targets.items()}
+def _equations(model: Model, roles: Roles) -> list[str]:
+    """As the spec has them, with the definitions that they use, and then the names of those that play no part."""
+    written = model.written
+    rates = [rate for state, rate in written.rates.items() if state.name in roles.states]
+    delays = [written.delays[name] for name, sensor in model.sensors.items() if sensor.longest_delay]
+    equations = [*rates, *written.sensors.values(), *delays, *written.targets.values()]
     used: set[str] = set()
-    texts = [text for label, text in formulas.items() if not label.startswith("d(forcing ")]
-    while new := {name for text in texts for name in names_in(text)} & set(spec.definitions) - used:
-        used, texts = used | new, [spec.definitions[name] for name in new]
-    formulas = {name: text for name, text in spec.definitions.items() if name in used} | formulas
-    return [f"{label} = {' '.join(text.split())}" for label, text in formulas.items()]
+    texts = [equation.text for equation in equations if not equation.left.startswith("d(forcing ")]
+    while new := {name for text in texts for name in names_in(text)} & written.definitions.keys() - used:
+        used, texts = used | new, [written.definitions[name] for name in new]
+    lines = [*(f"{name} = {text}" for name, text in written.definitions.items() if name in used), *map(str, equations)]
+    unused = [
+        *(state.name for state in model.states if state.name not in roles.states),
+        *(n for n in written.definitions if n not in used),
+    ]
+    return lines + [f"No sensor or target depends on {', '.join(unused)}, which the code leaves out."] * bool(unused)
 
 
-def _simplifications(spec: Spec, settings: Settings, plant: Augmented) -> list[str]:
+def _simplifications(model: Model, settings: Settings, roles: Roles) -> Iterator[str]:
     """Where the code computes something else than the equations say."""
-    estimated = {variable.name for variable in settings.variables}
-    lines = [f"The code has the number {value:.7g} in place of {call}." for call, value in settings.structure.frozen]
-    for symbol in plant.constants:
-        if symbol.name not in estimated:
-            nominal = spec.parameters[symbol.name].mean if symbol.name in spec.parameters else 0.0
-            lines.append(f"{symbol} is not estimated, and stays at {nominal:.7g}.")
-    for wander in settings.structure.tracked:
-        kind = "a random walk" if wander.decay == 1 else f"a Gauss-Markov process about {wander.mean:.4g}"
-        lines.append(f"The input {wander.name} is estimated as {kind}{' with a slope' * bool(wander.slope_decay)}.")
-    lines += [f"The code models the delay of {_delay(spec, *memory)}." for memory in settings.structure.memories]
-    if any(guarded(rate) != rate for rate in model_of(spec).rates):
-        lines.append("A root of a negative number counts as zero.")
-    return lines
+    for call, value in settings.structure.frozen:
+        yield f"The code has the number {value:.7g} in place of {call}."
+    for name in roles.parameters:
+        if name not in settings.names:
+            yield f"{name} is not estimated, and stays at {nominal(model, name):.7g}."
+    for each in settings.structure.tracked:
+        kind = "a random walk" if each.decay == 1 else f"a Gauss-Markov process about {each.mean:.4g}"
+        yield f"The input {each.name} is estimated as {kind}{' with a slope' * (each.slope_decay is not None)}."
+    for memory in settings.structure.memories:
+        yield f"The code models the delay of {_delay(model, *memory)}."
+    if settings.gains is None and roles.states:
+        order = "I + A h" if settings.jacobian_order == 1 else "that of the scheme, to second order in the step h"
+        yield f"The Jacobian F of a step is {order}, where A is that of the rates."
+    expressions = [
+        *(model.rates[i] for i, x in enumerate(model.states) if x.name in roles.states),
+        *model.targets.values(),
+    ]
+    if any(guarded(each) != each for each in (*expressions, *(sensor.measures for sensor in model.sensors.values()))):
+        yield "A root of a negative number counts as zero."
 
 
-def _delay(spec: Spec, sensor: str, count: int) -> str:
-    kind = "past samples" if count >= delay_samples(spec, sensor) else "Legendre terms"
+def _delay(model: Model, sensor: str, count: int) -> str:
+    kind = "past samples" if count >= model.delay_samples(sensor) else "Legendre terms"
     return f"{sensor} by {count} {kind}" if count else f"{sensor} by stepping back along the rates"
 
 

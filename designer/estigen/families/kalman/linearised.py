@@ -1,121 +1,223 @@
-"""The augmented plant and its Jacobians at the estimate, in scaled units, for any kind of scalar.
+"""The model as the filter uses it: its step, its readings and its targets, with their Jacobians, in scaled units."""
 
-This much the reference and the program share, as they share the model. Each has its own filter on top.
-"""
-
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
+import numpy as np
 import sympy
 
-from estigen.families.kalman.augmented import Function, augment
+from estigen.codegen.builder import Builder
+from estigen.codegen.derivatives import Gradients
+from estigen.codegen.nodes import Axis
+from estigen.codegen.terms import Scalar, Terms, identity, is_zero, terms
+from estigen.families.kalman import delays
+from estigen.families.kalman.equations import Point, Symbols
+from estigen.families.kalman.roles import Roles, bias_name, memory_names, slope_name
 from estigen.families.kalman.settings import Settings
-from estigen.model.schemes import Dynamics, Matrix, Scalar, Vector, advance, is_zero
-from estigen.spec.schema import Spec
-from estigen.spec.scope import sensor_symbol
-
-Point = Mapping[sympy.Symbol, Scalar]
-
-
-class Algebra(Protocol):
-    """What scalars need beyond Python's operators. A known number is always a Python number."""
-
-    def let(self, name: str, value: Scalar) -> Scalar: ...
-
-    def select(self, condition: Scalar, a: Scalar, b: Scalar) -> Scalar: ...
-
-    def call(self, function: Function, point: Point) -> Vector: ...
-
-    def nominal(self, parameter: str) -> Scalar: ...
+from estigen.families.kalman.tuned import Tuned
+from estigen.model.model import Model
+from estigen.model.schemes import Scheme, Transition, advance
 
 
 @dataclass(frozen=True)
 class Tangent:
-    """Values, and their derivatives along each variable and along each driver's reading. A fixed gain needs none."""
+    """Values, and their derivatives along each variable and along each measured input. A fixed gain needs none."""
 
-    values: Vector
-    variables: Matrix
-    drivers: Matrix
+    values: Terms
+    variables: Terms
+    inputs: Terms
+
+
+@dataclass(frozen=True)
+class _Operating:
+    """The variables in the spec's units, the measured inputs' readings, and every input by name."""
+
+    variables: Terms
+    readings: Sequence[Scalar]
+    inputs: Mapping[str, Scalar]
 
 
 class Linearised:
-    def __init__(self, spec: Spec, settings: Settings, algebra: Algebra) -> None:
-        self.plant = augment(spec, settings.structure)
-        self._settings, self._algebra = settings, algebra
-        self._symbols = [sympy.Symbol(variable.name) for variable in settings.variables]
-        self._drivers = [sensor_symbol(name) for name in self.plant.drivers]
-        self._columns = [*self._symbols, *self._drivers] if settings.gains is None else []
-        self._scales = [variable.scale for variable in settings.variables]
-        self._driver_scales = [settings.drivers[name].scale for name in self.plant.drivers]
-        self._nominals = dict.fromkeys(self.plant.constants, 0) | {
-            sympy.Symbol(name): algebra.nominal(name) for name in spec.parameters
-        }
+    def __init__(self, b: Builder, model: Model, settings: Settings, tuned: Tuned) -> None:
+        self.b, self.model, self.settings, self.tuned = b, model, settings, tuned
+        self.roles = roles = Roles.of(model, settings.structure)
+        self.symbols = Symbols(b, model, settings.structure, tuned)
+        self.axis, self.input_axis = Axis("X", settings.names), Axis("READ", tuple(roles.measured_inputs))
+        self.measurement_axis = Axis("Y", roles.measurements)
+        self.columns = [*settings.names, *(f"{name} reading" for name in roles.measured_inputs)]
+        scales = [each.scale for each in settings.variables]
+        self._scales = np.array(scales + [each.scale for each in settings.measured_inputs.values()])
+        self._linearises = settings.gains is None
 
-    def point(self, estimate: Vector, readings: Vector) -> Point:
-        """Every symbol's value in the spec's units."""
-        point = self._nominals | dict(zip(self._drivers, readings, strict=True))
-        for symbol, value, scale in zip(self._symbols, estimate, self._scales, strict=True):
-            point[symbol] = self._algebra.let(symbol.name, self._nominals.get(symbol, 0) + _times(scale, value))
-        return point
-
-    def transition(self, estimate: Vector, readings: Vector) -> Tangent:
+    def transition(self, estimate: Terms, readings: Sequence[Scalar]) -> Tangent:
         """The change of each moving variable over one sample, and the derivatives of its new value."""
-        plant, settings, algebra = self.plant, self._settings, self._algebra
-        point = self.point(estimate, readings)
+        settings, at = self.settings, self.operating(estimate, readings)
+        seconds = self.tuned.fixed("sample_time", self.model.sample_time, "Seconds between steps", "s")
+        stepped = self.stepped(at, settings.scheme, seconds, settings.jacobian_order * self._linearises)
+        added, jacobian = self._added_changes(at)
+        if self._linearises:
+            jacobian = np.vstack(
+                [stepped.jacobian, jacobian + identity(len(jacobian), len(self.columns), len(stepped.changes))]
+            )
+        return self._scaled(np.append(stepped.changes, added), jacobian, self._scales[: settings.moving])
 
-        def at(state: Vector) -> Point:
-            return {**point, **dict(zip(plant.states, state, strict=True))}
+    def stepped(self, at: _Operating, scheme: Scheme, seconds: Scalar, order: int, held: bool = False) -> Transition:
+        """The states' step, in the spec's units. With `held`, the Jacobian has only the states' own columns."""
+        states, b = self.roles.states, self.b
+        if not states:
+            return Transition(terms([]), terms([], 0, len(self.columns)))
+        own = held or not order
+        columns = self.columns[: len(states)] if own else self.columns
 
-        dynamics = Dynamics(
-            lambda state: algebra.call(plant.rates, at(state)),
-            lambda state: self._slopes(plant.rates, at(state), self._columns or list(plant.states)),
-        )
-        order = settings.jacobian_order if self._columns else 0
-        state = [point[symbol] for symbol in plant.states]
-        step = advance(settings.scheme, dynamics, state, plant.spec.sample_time, algebra.let, order)
-        added = self._slopes(plant.changes, point, self._columns)
-        for index, row in enumerate(added, len(state)):
-            row[index] += 1
-        changes = [*step.changes, *algebra.call(plant.changes, point)]
-        scaled = self._scaled("change", "F", changes, [*step.jacobian, *added], self._scales[: settings.moving])
-        return Tangent(self._saturated(estimate, scaled.values), scaled.variables, scaled.drivers)
-
-    def readings(self, estimate: Vector, readings: Vector) -> Tangent:
-        scales = [self._settings.measurements[name].scale for name in self.plant.measured]
-        return self._output("predicted", "H", self.plant.readings, self.point(estimate, readings), scales)
-
-    def targets(self, estimate: Vector, readings: Vector) -> Tangent:
-        scales = [trust.scale for trust in self._settings.trust]
-        return self._output("target", "C", self.plant.targets, self.point(estimate, readings), scales)
-
-    def _output(self, name: str, matrix: str, function: Function, point: Point, scales: Vector) -> Tangent:
-        values = self._algebra.call(function, point)
-        return self._scaled(name, matrix, values, self._slopes(function, point, self._columns), scales)
-
-    def _slopes(self, function: Function, point: Point, symbols: list[sympy.Symbol]) -> list[list[Scalar]]:
-        columns = [self._algebra.call(function.along(symbol), point) for symbol in symbols]
-        return [list(row) for row in zip(*columns, strict=True)]
-
-    def _scaled(self, name: str, matrix: str, values: Vector, slopes: Matrix, scales: Vector) -> Tangent:
-        let, size, columns = self._algebra.let, len(self._symbols), [*self._scales, *self._driver_scales]
-        rows = [
-            [let(matrix, _times(column / scale, slope)) for slope, column in zip(row, columns, strict=True)]
-            for row, scale in zip(slopes, scales, strict=False)
-        ]
-        values = [let(name, _times(1 / scale, value)) for value, scale in zip(values, scales, strict=True)]
-        return Tangent(values, [row[:size] for row in rows], [row[size:] for row in rows])
-
-    def _saturated(self, estimate: Vector, changes: Vector) -> Vector:
-        algebra, limited = self._algebra, list(changes)
-        for index, variable in enumerate(self._settings.variables[: len(changes)]):
-            if variable.limits and not is_zero(change := changes[index]):
-                down, up = (algebra.let("room", limit - estimate[index]) for limit in variable.limits)
-                limited[index] = algebra.let(
-                    "change", algebra.select(change < down, down, algebra.select(up < change, up, change))
+        def rates(state: Terms, h: Scalar | None) -> tuple[Terms, Terms]:
+            stage = _Operating(self._placed(np.append(state, at.variables[len(states) :])), at.readings, at.inputs)
+            about = "The rates of the states" + (", and their Jacobian times the step" if h is not None else "")
+            with b.function("rates" if h is None else "linearised_rates", f"{about}.", reused=True):
+                point, gradients = self._point(stage, len(columns))
+                slopes = terms([self._rate(point, name) for name in states])
+                b.section("The Jacobian")
+                rows = (
+                    []
+                    if h is None
+                    else [self._row("A", self.axis, i, gradients.of(x, h)) for i, x in enumerate(slopes)]
                 )
-        return limited
+            return terms([b.define(f"rate {name}", x) for name, x in zip(states, slopes, strict=True)]), terms(rows)
 
+        def named(name: str, values: Terms) -> Terms:
+            for index in np.ndindex(values.shape):
+                b.let(" ".join([name, *(self.columns[place] for place in index)]), values[index])
+            return values
 
-def _times(scale: float, value: Scalar) -> Scalar:
-    return value if scale == 1 else scale * value
+        weights = [
+            [
+                self.tuned(f"weight {x} {y}", ("scheme", "weights", i, j), "Of the exponential step") if w != 1 else 1
+                for j, (y, w) in enumerate(zip(states, row, strict=True))
+            ]
+            for i, (x, row) in enumerate(zip(states, scheme.weights, strict=False))
+        ]
+        return advance(
+            scheme, rates, at.variables[: len(states)], seconds, named, order, terms(weights) if weights else None
+        )
+
+    def readings(self, estimate: Terms, readings: Sequence[Scalar]) -> Tangent:
+        """What each measurement should read."""
+        at, names = self.operating(estimate, readings), self.roles.measurements
+        with self.b.function("sensor_model", "What the sensors should read, and the Jacobian H of that.", reused=True):
+            point, gradients = self._point(at)
+            scales = [self.settings.measurements[name].scale for name in names]
+            values = [
+                (self._reading(name, at, point, gradients), scale) for name, scale in zip(names, scales, strict=True)
+            ]
+            return self._output("predicted", "H", self.measurement_axis, values, gradients)
+
+    def targets(self, estimate: Terms, readings: Sequence[Scalar]) -> Tangent:
+        at, equations = self.operating(estimate, readings), self.model.written.targets
+        with self.b.function("target_model", "The targets, and their Jacobian C.", reused=True):
+            point, gradients = self._point(at)
+            values = [
+                (self.b.define(name, point(equation)), target.scale)
+                for (name, equation), target in zip(equations.items(), self.settings.targets, strict=True)
+            ]
+            return self._output("target", "C", Axis("Z", tuple(equations)), values, gradients)
+
+    def operating(self, estimate: Terms, readings: Sequence[Scalar], zeroed: Collection[str] = ()) -> _Operating:
+        """The `zeroed` inputs are zero, whatever is read or estimated."""
+        b, names = self.b, self.settings.names
+        offsets = [self.symbols.values.get(sympy.Symbol(name), 0.0) for name in names]
+        variables = self._placed(terms(offsets) + self._scales[: len(names)].astype(object) * estimate)
+        known = dict(zip(names, variables, strict=True))
+        point, inputs = Point(self.symbols, known, Gradients({})), {}
+        for (sensor, symbol), reading in zip(self.roles.measured_inputs.items(), readings, strict=True):
+            line, unbiased = self.model.sensors[sensor].measures, reading - known.get(bias_name(sensor), 0.0)
+            intercept, gain = line.xreplace({symbol: sympy.S.Zero}), line.diff(symbol)
+            inputs[symbol.name] = (unbiased - point.plain(intercept)) * point.plain(1 / gain)
+        placed = b.array("u", list(inputs.values()), Axis("IN", tuple(inputs)))
+        return _Operating(variables, readings, dict(zip(inputs, placed, strict=True)) | dict.fromkeys(zeroed, 0.0))
+
+    def _placed(self, variables: Terms) -> Terms:
+        """Where the model's functions read them. One that is there already stays."""
+        return self.b.array("at", variables, self.axis)
+
+    def _point(self, at: _Operating, columns: int | None = None) -> tuple[Point, Gradients]:
+        variables = list(zip(self.columns, [*at.variables, *at.readings], strict=True))[:columns]
+        gradients = Gradients(dict(variables), self.b.let)
+        values = dict(zip(self.settings.names, at.variables, strict=True)) | dict(at.inputs)
+        return Point(self.symbols, values, gradients), gradients
+
+    def _rate(self, point: Point, state: str) -> Scalar:
+        value = point(self.model.written.rates[sympy.Symbol(state)])
+        return self.b.element("rate", value, (self.axis, self.settings.names.index(state)))
+
+    def _row(self, matrix: str, axis: Axis, row: int, gradient: Sequence[Scalar]) -> list[Scalar]:
+        """A row of a Jacobian, kept in one array for the variables and in another for the measured inputs."""
+        size = len(self.axis.labels)
+        return [
+            self.b.element(matrix, entry, (axis, row), (self.axis, column))
+            if column < size
+            else self.b.element(f"{matrix}u", entry, (axis, row), (self.input_axis, column - size))
+            for column, entry in enumerate(gradient)
+        ]
+
+    def _output(
+        self, name: str, matrix: str, axis: Axis, scaled: Sequence[tuple[Scalar, float]], gradients: Gradients
+    ) -> Tangent:
+        values = self.b.array(name, [value * (1 / scale) for value, scale in scaled], axis)
+        self.b.section("The Jacobian")
+        rows = [
+            self._row(matrix, axis, row, list(terms(gradients.of(value, 1 / scale)) * self._scales.astype(object)))
+            for row, (value, scale) in enumerate(scaled if self._linearises else ())
+        ]
+        jacobian = terms(rows, len(rows), len(self.columns))
+        return Tangent(values, *np.hsplit(jacobian, [len(self.axis.labels)]))
+
+    def _scaled(self, changes: Terms, jacobian: Terms, scales: Sequence[float] | Terms) -> Tangent:
+        rows = np.array(scales, dtype=np.float64)
+        jacobian = jacobian * (self._scales / rows[:, None]).astype(object) if self._linearises else terms([], 0, 0)
+        return Tangent(changes * (1 / rows).astype(object), *np.hsplit(jacobian, [len(self.axis.labels)]))
+
+    def _reading(self, name: str, at: _Operating, point: Point, gradients: Gradients) -> Scalar:
+        model, known = self.model, dict(zip(self.settings.names, at.variables, strict=True))
+        equation, span = model.written.sensors[name], model.delay_samples(name)
+        memory = terms(
+            [known[each] for each in memory_names(name, dict(self.settings.structure.memories).get(name, 0))]
+        )
+        if not span:
+            value = point(equation)
+        elif len(memory):
+            value = delays.remembered(point(equation), memory, span, delays.age_of(model, name, point))
+        else:
+            back = model.sample_time * delays.age_of(model, name, point)
+            earlier = {
+                x: self.b.let(f"earlier {x}", known[x] - back * point(model.written.rates[sympy.Symbol(x)]))
+                for x in self.roles.states
+            }
+            value = Point(self.symbols, known | dict(at.inputs) | earlier, gradients)(equation)
+        return self.b.define(name, value + known.get(bias_name(name), 0.0))
+
+    def _added_changes(self, at: _Operating) -> tuple[Terms, Terms]:
+        """What a step adds to the variables that remember a sensor's past or track an input, and its Jacobian."""
+        model, structure, known = (
+            self.model,
+            self.settings.structure,
+            dict(zip(self.settings.names, at.variables, strict=True)),
+        )
+        (point, gradients), changes = self._point(at), dict[str, Scalar]()
+        for name, count in structure.memories:
+            if names := memory_names(name, count):
+                now, memory = point(model.written.sensors[name]), terms([known[each] for each in names])
+                changes |= zip(names, delays.memory_changes(now, memory, model.delay_samples(name)), strict=True)
+        for place, each in enumerate(structure.tracked):
+            self.b.section(f"The input {each.name} is a Gauss-Markov process")
+            name, slope, where = each.name, slope_name(each.name), ("structure", "tracked", place)
+            pull = self.tuned(
+                f"pull {name}", (*where, "pull"), f"The share of its distance from its mean that {name} loses"
+            )
+            mean = 0.0 if is_zero(pull) else self.tuned(f"mean {name}", (*where, "mean"), f"The mean of {name}")
+            changes[name] = known.get(slope, 0.0) - pull * (known[name] - mean)
+            if each.slope_decay is not None:
+                changes[slope] = (
+                    -self.tuned(f"pull {slope}", (*where, "slope_pull"), f"The share that {slope} loses") * known[slope]
+                )
+        values = terms([self.b.let(f"change {name}", changes[name]) for name in self.roles.added])
+        rows = [gradients.of(value) for value in values] if self._linearises else []
+        return values, terms(rows, len(rows), len(self.columns))

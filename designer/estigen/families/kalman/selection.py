@@ -10,29 +10,27 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from estigen.arrays import Floats
-from estigen.families.kalman.augmented import augment
-from estigen.families.kalman.bench import Scenarios
-from estigen.families.kalman.layout import persisting
-from estigen.families.kalman.recipe import PRIOR, Recipe, settings_of
-from estigen.families.kalman.reference import Reference
-from estigen.families.kalman.survey import Survey
+from estigen.families.kalman.recipe import PRIOR, Recipe
+from estigen.families.kalman.roles import Roles
+from estigen.families.kalman.trials import Trials
+from estigen.model.model import Model
 
 
 class Sensitivities:
-    """Measured on a filter that estimates no constant, and counted in each constant's standard deviations.
+    """Measured on a filter that estimates no parameter, and counted in each parameter's standard deviations.
 
-    A filter that is certain of its constants does not learn them, but its factor U still carries the derivatives of its
-    errors along each. One run therefore gives all sensitivities, and they stay bounded even for a chaotic plant.
+    A filter that is certain of its parameters does not learn them, but its factor U still carries the derivatives of
+    its errors along each. One run therefore gives all sensitivities, and they stay bounded even in chaos.
     """
 
-    def __init__(self, survey: Survey, scenarios: Scenarios, recipe: Recipe) -> None:
-        spec = survey.spec
-        self.names = [symbol.name for symbol in augment(spec, recipe.structure).constants]
-        self.required = [index for index, name in enumerate(self.names) if name in persisting(spec)]
-        self._deviations = np.sqrt([survey.constants[name].variance for name in self.names])
-        self._correlation = _correlation(survey, self.names)
-        certain = replace(recipe, constants=tuple(self.names), prior=_rows(np.diag(self._deviations**2)))
-        self._information, self._effects = self._grams(survey, scenarios, certain.turned({PRIOR: -20.0}))
+    def __init__(self, trials: Trials, recipe: Recipe) -> None:
+        survey, model = trials.survey, trials.survey.model
+        self.names = list(Roles.of(model, recipe.structure).parameters)
+        self.required = [index for index, name in enumerate(self.names) if name in model.persisting]
+        self._deviations = np.sqrt([survey.parameters[name].variance for name in self.names])
+        self._correlation = _correlation(model, self.names)
+        every = recipe.estimating(tuple(self.names), np.diag(self._deviations**2))
+        self._information, self._effects = self._grams(trials, replace(every, knobs={**every.knobs, PRIOR: -20.0}))
         seen = self._information.mean(axis=0)
         effects = sum(effect / (np.trace(effect) or 1.0) for effect in self._effects.mean(axis=1))
         self._gram = seen + max(0.05 * np.trace(seen), 10.0) * effects
@@ -49,34 +47,34 @@ class Sensitivities:
         return self._chosen[count]
 
     def shortfall(self, count: int) -> float:
-        """The predicted error with the best `count` constants, over that with all."""
+        """The predicted error with the best `count` parameters, over that with all."""
         return float(np.exp(self._score(self.best(count)) - self._score(list(range(len(self.names))))))
 
     def swaps(self, recipe: Recipe, name: str, count: int) -> list[Recipe]:
-        """The recipe with one of its constants replaced by each of the `count` most promising others."""
+        """The recipe with one of its parameters replaced by each of the `count` most promising others."""
         if self.names.index(name) in self.required:
             return []
-        kept = [self.names.index(other) for other in recipe.constants if other != name]
-        options = [[*kept, index] for index, other in enumerate(self.names) if other not in recipe.constants]
+        kept = [self.names.index(other) for other in recipe.parameters if other != name]
+        options = [[*kept, index] for index, other in enumerate(self.names) if other not in recipe.parameters]
         return [self.applied(recipe, chosen) for chosen in sorted(options, key=self._score)[:count]]
 
     def applied(self, recipe: Recipe, chosen: list[int]) -> Recipe:
         chosen = sorted(chosen)
         prior = self._prior(chosen) * np.outer(self._deviations[chosen], self._deviations[chosen])
-        return replace(recipe, constants=tuple(self.names[index] for index in chosen), prior=_rows(prior))
+        return recipe.estimating(tuple(self.names[index] for index in chosen), prior)
 
     def _extended(self, chosen: list[int]) -> list[int]:
         return min(([*chosen, index] for index in range(len(self.names)) if index not in chosen), key=self._score)
 
     def _prior(self, chosen: list[int]) -> Floats:
-        """The covariance of the values at which the chosen constants best imitate all."""
+        """The covariance of the values at which the chosen parameters best imitate all."""
         among = self._gram[np.ix_(chosen, chosen)]
         imitation = np.linalg.solve(among + np.diag(1e-3 * np.diag(among) + 0.3), self._gram[chosen])
         imitation[:, chosen] = np.eye(len(chosen))
         return np.array(imitation @ self._correlation @ imitation.T + 1e-4 * np.eye(len(chosen)))
 
     def _errors(self, chosen: list[int]) -> Floats:
-        """The variance that the constants leave in each target, and last in the innovations."""
+        """The variance that the parameters leave in each target, and last in the innovations."""
         information, prior = self._information, self._prior(chosen)
         among = information[:, chosen][:, :, chosen]
         posterior = np.linalg.inv(among + np.linalg.inv(prior))
@@ -90,14 +88,13 @@ class Sensitivities:
         *targets, misfit = np.log(self._errors(chosen) + 0.02 * self._untouched + 1e-300) / 2
         return float(np.mean(targets) + 0.1 * misfit)
 
-    def _grams(self, survey: Survey, scenarios: Scenarios, recipe: Recipe) -> tuple[Floats, Floats]:
+    def _grams(self, trials: Trials, recipe: Recipe) -> tuple[Floats, Floats]:
         """The information in each run's innovations, and the mean square sensitivities by target and run."""
-        settings, count = settings_of(survey, recipe), len(self.names)
+        settings, count = trials.settings(recipe), len(self.names)
         units = self._deviations / [variable.scale for variable in settings.variables[settings.moving :]]
-        recordings = scenarios.recordings.take(range(min(scenarios.cold, 48)))
-        signals = Reference(survey.spec, settings).run(
-            scenarios.problem.readings(recordings), "innovation_slopes", "innovation_variances", "target_slopes"
-        )
+        recordings = trials.runs.take(range(min(trials.cold, 48)))
+        trace = trials.trace(settings, "innovation_rows", "innovation_variances", "target_rows")
+        signals = trace.run(settings, trials.problem.readings(recordings))
         information, effects = [], []
         for run in range(len(recordings)):
             variances = signals["innovation_variances"][recordings.rows(run)]
@@ -106,7 +103,7 @@ class Sensitivities:
                     len(variances), -1, len(settings.variables)
                 )[..., -count:]
                 * units
-                for name in ("innovation_slopes", "target_slopes")
+                for name in ("innovation_rows", "target_rows")
             )
             seen = np.nan_to_num(seen / np.sqrt(variances[..., None])).reshape(-1, count)
             # Halfway through a run, half of its information has arrived.
@@ -119,13 +116,9 @@ class Sensitivities:
         return np.array(information)[sound], np.stack(effects, axis=1)[:, sound]
 
 
-def _correlation(survey: Survey, names: list[str]) -> Floats:
-    groups = survey.spec.correlations
+def _correlation(model: Model, names: list[str]) -> Floats:
+    groups = model.correlations
     stated = [name for group in groups for name in group.parameters]
     matrix = block_diag(*(group.matrix for group in groups), np.eye(len(names)))
     places = [stated.index(name) if name in stated else len(stated) + index for index, name in enumerate(names)]
     return np.array(matrix[np.ix_(places, places)])
-
-
-def _rows(matrix: Floats) -> tuple[tuple[float, ...], ...]:
-    return tuple(map(tuple, matrix.tolist()))

@@ -1,4 +1,4 @@
-"""The choices and numbers that, with the spec, define a filter. Variances are in the filter's scaled units."""
+"""The choices and numbers that, with the model, define a filter. Variances are in the filter's scaled units."""
 
 from typing import Annotated, Literal
 
@@ -17,18 +17,26 @@ FLOOR, CEILING = 1e-14, 100.0
 LARGEST = 1e18
 """A step that changes the estimate by more than this has left the range of numbers."""
 REFUTING = 16.0
-"""A normalised squared innovation above this refutes a cold start."""
+"""A normalised innovation squared (NIS) above this shows that a start was not cold."""
 SMOOTHING = 1 / 32
-"""The weight of one normalised squared innovation in the running mean that reveals divergence."""
+"""The weight of one NIS in the running mean that reveals divergence."""
 
 
-class Wander(Stored):
-    """How an input moves when the filter tracks it: back towards its mean, and along a slope if it is smooth."""
+class TrackedInput(Stored):
+    """An input that the filter estimates: a Gauss-Markov process about `mean`, with a slope if it is smooth."""
 
     name: str
     mean: float
     decay: float
     slope_decay: float | None = None
+
+    @property
+    def pull(self) -> float:
+        return 1 - self.decay
+
+    @property
+    def slope_pull(self) -> float:
+        return 1 - (self.slope_decay or 0.0)
 
 
 class Structure(Stored):
@@ -38,7 +46,7 @@ class Structure(Stored):
     its rate. `frozen` has function calls, as text, that matter so little that a number replaces them.
     """
 
-    tracked: tuple[Wander, ...] = ()
+    tracked: tuple[TrackedInput, ...] = ()
     memories: tuple[tuple[str, Annotated[int, Field(ge=0, le=32)]], ...] = ()
     frozen: tuple[tuple[str, float], ...] = ()
 
@@ -49,7 +57,7 @@ class Variable(Stored):
     `variance` is the prior's, given the later variables. A step adds the variance `noise`, and `relative_noise` times
     the square of its change. `cold` is the mean and variance at the start of a scenario.
 
-    A constant learns nothing from a reading whose squared sensitivity to it is below `dead_zone` times the reading's
+    A parameter learns nothing from a reading whose squared sensitivity to it is below `dead_zone` times the reading's
     variance. At rest only noise excites it, and hours of that would teach it a wrong value with confidence.
     """
 
@@ -67,7 +75,7 @@ class Variable(Stored):
     compensated: bool = False
 
 
-class Driver(Stored):
+class MeasuredInput(Stored):
     """A sensor that gives an input: the variance of its reading, and of the held one while it is lost."""
 
     scale: Positive
@@ -76,10 +84,7 @@ class Driver(Stored):
 
 
 class Measurement(Stored):
-    """A sensor that corrects the estimate.
-
-    A normalised squared innovation above `gate` is an outlier, and a running mean above `limit` is divergence.
-    """
+    """A sensor that corrects the estimate. A NIS above `gate` is an outlier, and a mean above `limit` is divergence."""
 
     scale: Positive
     variance: Positive
@@ -87,8 +92,8 @@ class Measurement(Stored):
     limit: Positive
 
 
-class Jumps(Stored):
-    """A variable that moves in jumps is followed slowly, until the innovations of a sensor lean one way.
+class JumpDetector(Stored):
+    """A variable that moves in jumps is followed slowly, until the innovations of a sensor keep one sign.
 
     Their sum, which keeps `memory` of itself per sample, then passes `threshold` when squared and normalised. Each
     variable's `jump` is then added to its entry of D, as if it had jumped a while ago and the plant had responded.
@@ -98,8 +103,8 @@ class Jumps(Stored):
     threshold: Positive
 
 
-class Trust(Stored):
-    """A target cannot be trusted while the filter's own variance of it, counted in `scale`s, is above `limit`."""
+class TargetLimit(Stored):
+    """A target is not valid while the filter's own variance of it, counted in `scale`s, is above `limit`."""
 
     scale: Positive
     limit: Positive
@@ -114,14 +119,13 @@ class Correction(Stored):
 
 
 class Settings(Stored):
-    """`variables` has the moving ones first. `coupling` is the unit triangular factor of the other ones' prior.
+    """`variables` has the moving ones first. `coupling` is the unit triangular factor of the parameters' prior.
 
     `underweighting` adds that share of a predicted reading's variance to the sensor's, against linearisation error.
-    For `settling` samples after a start the constants stay at their prior, while the states are still far off.
-    With a `probation`, the filter first supposes a cold start. One surprise within that many samples refutes it, and
-    it starts again from the wide prior.
+    For `parameter_delay` samples after a start the parameters stay at their prior, while the states are still far off.
+    With a `cold_start`, the filter first takes the plant to be at its initial values. One large NIS within that many
+    samples shows that it was not, and the filter starts again from the wide prior.
     With `gains`, (variables, measurements), there is no covariance. `resting` has the inputs that are zero at key-off.
-    If `stamped`, a key-off record is refused by a design that counts a variable in another unit or from another value.
     """
 
     structure: Structure
@@ -129,26 +133,29 @@ class Settings(Stored):
     jacobian_order: Literal[1, 2]
     variables: tuple[Variable, ...]
     coupling: tuple[tuple[float, ...], ...]
-    drivers: dict[str, Driver]
+    measured_inputs: dict[str, MeasuredInput]
     measurements: dict[str, Measurement]
-    trust: tuple[Trust, ...]
+    targets: tuple[TargetLimit, ...]
     underweighting: NonNegative = 0.0
-    settling: int = Field(default=0, ge=0, le=10_000)
-    jumps: Jumps | None = None
-    probation: int = Field(default=0, ge=0, le=10_000)
+    parameter_delay: int = Field(default=0, ge=0, le=10_000)
+    jumps: JumpDetector | None = None
+    cold_start: int = Field(default=0, ge=0, le=10_000)
     resting: tuple[str, ...] = ()
     gains: StoredFloats | None = None
     correction: Correction | None = None
-    stamped: bool = False
 
     @property
     def moving(self) -> int:
         return len(self.variables) - len(self.coupling)
 
     @property
-    def oldest(self) -> int:
-        """The count of samples since a start stops here."""
-        return max(self.settling, self.probation) + 1
+    def names(self) -> tuple[str, ...]:
+        return tuple(variable.name for variable in self.variables)
+
+    @property
+    def oldest_age(self) -> int:
+        """The samples since a start are counted to one past this."""
+        return max(self.parameter_delay, self.cold_start)
 
     def prior_factor(self, row: int, column: int) -> float:
         """An entry above the diagonal of U, where the prior's covariance is U D U'."""

@@ -1,6 +1,6 @@
-"""What the training scenarios say about the plant before any filter runs: ranges, and the errors of a step."""
+"""What the training scenarios say about the plant before any filter runs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,16 +10,19 @@ import sympy
 from estigen.arrays import Floats
 from estigen.data.dataset import Dataset
 from estigen.data.recordings import errors_of
-from estigen.families.kalman.augmented import CALLS, Function, bias_symbol, guarded, relevant
-from estigen.families.kalman.settings import Wander
-from estigen.model.integrator import Integrator
-from estigen.model.model import model_of
-from estigen.model.schemes import Dynamics, Matrix, Scheme, Vector, advance, exponential_weights
-from estigen.spec.schema import Spec
+from estigen.families.kalman.equations import calls_in_rates, guarded
+from estigen.families.kalman.roles import Roles, bias_name
+from estigen.families.kalman.settings import Structure, TrackedInput
+from estigen.model.evaluator import Evaluator
+from estigen.model.model import Model
+from estigen.model.written import CALLS, spoken
 
-_POINTS = 1000
+Points = Mapping[sympy.Symbol, Floats]
+"""Values of the states, the inputs and the parameters, for `POINTS` cases."""
+
+POINTS = 1000
 _NEGLIGIBLE = 0.05
-"""A call may be frozen if that changes no rate or reading by more than this share of its size."""
+"""A call may be frozen if that changes no rate by more than this share of its size."""
 
 
 @dataclass(frozen=True)
@@ -42,58 +45,76 @@ class Spread:
 
 
 class Survey:
-    """Looks at `states`, the model's states that the filter has, in its order."""
+    """`states` are those of the model that a filter has, in its order. `usual` are points of the scenarios."""
 
-    def __init__(self, spec: Spec, data: Dataset, states: tuple[sympy.Symbol, ...]) -> None:
-        self.spec, self.data, self.states = spec, data, states
-        self._model, self._train = model, train = model_of(spec), data.train
-        rng = np.random.default_rng(spec.seed)
+    def __init__(self, model: Model, data: Dataset, seed: int) -> None:
+        self.model, self.seed, self._train, self._noise_std = model, seed, data.train, data.noise_std
+        self.states = tuple(map(sympy.Symbol, Roles.of(model, Structure()).states))
+        train, truth, rng = data.train, data.train.known_truth, np.random.default_rng(seed)
+        self.samples, self.draws = int(train.lengths.max()), truth.parameters
         followed = np.flatnonzero(train.sample_of_row[1:] > 0)
-        self._steps = np.sort(rng.choice(followed, min(len(followed), 50 * _POINTS), replace=False))
-        rows = rng.choice(self._steps, _POINTS)
-        self._signals = dict(zip(model.states, train.known_truth.states.T, strict=True))
-        self._signals |= dict(zip(model.inputs, train.known_truth.inputs.T, strict=True))
-        drawn = train.run_of_row[rows]
-        self._point = {symbol: signal[rows] for symbol, signal in self._signals.items()}
-        self._point |= {symbol: train.known_truth.parameters[symbol.name][drawn] for symbol in model.parameters}
-        self._nominal = {**self._point, **{p: spec.parameters[p.name].mean for p in model.parameters}}
+        self._steps = np.sort(rng.choice(followed, min(len(followed), 50 * POINTS), replace=False))
+        rows = rng.choice(self._steps, POINTS)
+        self._signals = dict(zip([*model.states, *model.inputs], [*truth.states.T, *truth.inputs.T], strict=True))
+        self.usual = {symbol: signal[rows] for symbol, signal in self._signals.items()}
+        self.usual |= {symbol: self.draws[symbol.name][train.run_of_row[rows]] for symbol in model.parameters}
+        self.nominal = self.usual | {symbol: np.full(POINTS, each.mean) for symbol, each in model.parameters.items()}
         rates = dict(zip(model.states, model.rates, strict=True))
-        self._rates = Function((guarded(rates[state]) for state in states), model.tables)
-        self._errors: dict[Scheme, Floats] = {}
+        self._rates = Evaluator([guarded(rates[state]) for state in self.states], model.tables)
+
+    def rates(self, points: Points, state: Floats) -> Floats:
+        """At the points, with `state` in place of their own states. Both are (states, ..., cases)."""
+        return self._rates({**points, **dict(zip(self.states, state, strict=True))}, state.shape[1:])
+
+    def state_at(self, points: Points) -> Floats:
+        return np.reshape([points[symbol] for symbol in self.states], (-1, POINTS))
+
+    @cached_property
+    def extreme(self) -> Points:
+        """Points at which the inputs and the parameters are often at the ends of their ranges, whatever the states."""
+        rng, points = np.random.default_rng(self.seed), dict(self.usual)
+        for symbol in (*self.model.inputs, *self.model.parameters):
+            values = self._signals[symbol] if symbol in self._signals else self.draws[symbol.name]
+            low, high = np.nanmin(values), np.nanmax(values)
+            # The envelope is a little wider than the scenarios, but a signal keeps its sign.
+            margin = 0.05 * (high - low)
+            low, high = max(low - margin, low / 2 if low >= 0 else -np.inf), high + margin
+            points[symbol] = np.choose(rng.integers(3, size=POINTS), [low, high, points[symbol]])
+        return points
 
     @cached_property
     def signals(self) -> dict[str, Spread]:
         """Of each state and input."""
-        wraps = {symbol: state.wrap for symbol, state in self._model.states.items()}
+        wraps = {symbol: state.wrap for symbol, state in self.model.states.items()}
         return {symbol.name: self._spread(signal, wraps.get(symbol)) for symbol, signal in self._signals.items()}
 
     @cached_property
     def sensors(self) -> dict[str, Spread]:
-        return dict(zip(self.spec.sensors, map(self._spread, self._train.known_truth.clean.T), strict=True))
+        return dict(zip(self.model.sensors, map(self._spread, self._train.known_truth.clean.T), strict=True))
 
     @cached_property
     def targets(self) -> list[Spread]:
         return [self._spread(column) for column in self._train.targets.T]
 
     @cached_property
-    def constants(self) -> dict[str, Spread]:
+    def parameters(self) -> dict[str, Spread]:
         """Of each uncertain parameter about its nominal value, and of each bias."""
-        spreads = {bias_symbol(name).name: Spread(0.0, s.bias_std**2) for name, s in self.spec.sensors.items()}
-        for name, parameter in self.spec.parameters.items():
-            drawn = np.mean((self._train.known_truth.parameters[name] - parameter.mean) ** 2)
-            spreads[name] = Spread(0.0, float(drawn) if parameter.bounds else parameter.deviation**2)
+        spreads = {bias_name(name): Spread(0.0, each.bias_std**2) for name, each in self.model.instruments.items()}
+        for symbol, parameter in self.model.parameters.items():
+            drawn = np.mean((self.draws[symbol.name] - parameter.mean) ** 2)
+            spreads[symbol.name] = Spread(0.0, float(drawn) if parameter.bounds else parameter.deviation**2)
         return spreads
 
     def noise(self, sensor: str) -> float:
         """The variance of a reading's noise and quantisation."""
-        return self.data.noise_std[sensor] ** 2 + self.spec.sensors[sensor].resolution ** 2 / 12
+        return self._noise_std[sensor] ** 2 + self.model.instruments[sensor].resolution ** 2 / 12
 
-    def wander(self, name: str, smooth: bool) -> Wander:
+    def tracked(self, name: str, smooth: bool) -> TrackedInput:
         spread = self.signals[name]
         decay = 1 - spread.step**2 / (2 * spread.variance)
         slope_decay = float(np.clip(self.smoothness(name), 0, 0.9999)) if smooth else None
         # A slow input is not pulled towards its mean, which would leave an offset for as long as it is held.
-        return Wander(
+        return TrackedInput(
             name=name, mean=spread.mean, decay=1.0 if smooth or decay > 0.98 else decay, slope_decay=slope_decay
         )
 
@@ -110,7 +131,7 @@ class Survey:
     def resting(self) -> tuple[str, ...]:
         """The inputs that reach zero and move within a scenario. The others are surroundings, which stay at key-off."""
         names, train = [], self._train
-        for symbol in self._model.inputs:
+        for symbol in self.model.inputs:
             signal = self._signals[symbol]
             between = np.var(np.add.reduceat(signal, train.edges[:-1]) / train.lengths)
             if signal.min() <= 0.05 * np.ptp(signal) >= -signal.max() and between < 0.9 * signal.var():
@@ -120,82 +141,37 @@ class Survey:
     @cached_property
     def positive(self) -> dict[str, tuple[float, float]]:
         """Limits for states that come near zero, cannot pass it, and are divided by or under a root or logarithm."""
-        model, limits = self._model, {}
+        model, limits = self.model, {}
         expressions = [*model.rates, *model.targets.values(), *(sensor.measures for sensor in model.sensors.values())]
         singular = [part for e in expressions for part in e.atoms(sympy.Pow, sympy.log) if not _is_monomial(part)]
         for index, symbol in enumerate(self.states):
             least, spread = float(self._signals[symbol].min()), self.signals[symbol.name]
             if least > 0 and spread.mean**2 < 25 * spread.variance and any(p.args[0].has(symbol) for p in singular):
-                at_zero = self._rates.tape({**self._point, symbol: 0.0}, (_POINTS,))[index]
+                at_zero = self._rates({**self.usual, symbol: 0.0}, (POINTS,))[index]
                 if not (at_zero < 0).any():
                     limits[symbol.name] = max(least / 10, 1e-6 * spread.mean), np.inf
         return limits
 
-    def exponential(self, substeps: int) -> Scheme:
-        """With the weights for the median Jacobian. Those that hardly matter are dropped."""
-        slopes: Floats = np.median(
-            np.array(self._slopes(self._nominal, [self._point[x] for x in self.states])), axis=-1
-        )
-        weights = exponential_weights(np.nan_to_num(slopes), self.spec.sample_time / substeps)
-        sizes = np.sqrt(np.mean(self._rates.tape(self._point, (_POINTS,)) ** 2, axis=1))
-        shares = np.abs(weights) * sizes
-        weights[shares < 1e-3 * shares.max(axis=1, keepdims=True)] = 0
-        weights[np.abs(weights - 1) < 1e-3] = 1
-        return Scheme("exponential", substeps, tuple(map(tuple, weights.tolist())))
-
-    def scheme_error(self, scheme: Scheme) -> Floats:
-        """The mean square error that the scheme makes in each state in one sample."""
-        if scheme not in self._errors:
-            state = [self._point[symbol] for symbol in self.states]
-            dynamics = Dynamics(
-                lambda x: list(self._at(self._rates, self._point, x)), lambda x: self._slopes(self._point, x)
-            )
-            moved = np.add(state, advance(scheme, dynamics, state, self.spec.sample_time).changes)
-            bounds = [self._model.states[symbol].bounds or (-np.inf, np.inf) for symbol in self.states]
-            errors = np.clip(moved.T, *np.transpose(bounds)).T - self._exact
-            self._errors[scheme] = _usual_square(errors)
-        return self._errors[scheme]
-
-    @cached_property
-    def mismatch(self) -> Floats:
-        """The mean square error that nominal parameters make in each state in one sample."""
-        return _usual_square(self._integrated(self._nominal) - self._exact)
-
     def freezable(self) -> list[tuple[str, float]]:
         """Costly calls in the rates that vary too little to matter much, each with its mean."""
-        model, found = self._model, []
-        outputs = [*model.targets.values(), *(part for s in model.sensors.values() for part in (s.measures, s.delay))]
-        tunable = {name for name, entry in (self.spec.parameters | self.spec.tables).items() if entry.tunable}
-        rates = [rate for state, rate in zip(model.states, model.rates, strict=True) if state in relevant(self.spec)]
-        exact = self._values(rates)
-        for call in sorted({call for rate in rates for call in rate.atoms(*CALLS)}, key=str):
-            if tunable.isdisjoint(map(str, call.free_symbols)) and not any(output.has(call) for output in outputs):
+        model, written, found = self.model, self.model.written, []
+        outputs = (*written.sensors.values(), *written.delays.values(), *written.targets.values())
+        needed = {spoken(call) for each in outputs for call in each.expression.atoms(*CALLS)}
+        tunable = {name for name, table in model.tables.items() if table.tunable}
+        tunable |= {symbol.name for symbol, parameter in model.parameters.items() if parameter.tunable}
+        rates = [guarded(written.rates[state].expression) for state in self.states]
+        exact = self.rates(self.usual, self.state_at(self.usual))
+        for call in calls_in_rates(model):
+            if tunable.isdisjoint(map(str, call.free_symbols)) and spoken(call) not in needed:
                 mean = float(self._values([call]).mean())
                 changes = self._values([rate.xreplace({call: sympy.Float(mean)}) for rate in rates]) - exact
                 if (np.abs(changes).max(axis=1) <= _NEGLIGIBLE * np.abs(exact).max(axis=1)).all():
-                    found.append((str(call), mean))
+                    found.append((spoken(call), mean))
         return found
 
-    def _values(self, expressions: list[sympy.Expr]) -> Floats:
-        return Function(expressions, self._model.tables).tape(self._point, (_POINTS,))
-
-    @cached_property
-    def _exact(self) -> Floats:
-        return self._integrated(self._point)
-
-    def _integrated(self, point: Mapping[sympy.Symbol, Floats | float]) -> Floats:
-        model, seconds = self._model, np.full(_POINTS, self.spec.sample_time)
-        given = np.array([seconds * 0, *(seconds * 0 + point[symbol] for symbol in (*model.inputs, *model.parameters))])
-        start = np.array([point[symbol] for symbol in model.states]).reshape(-1, _POINTS)
-        moved = Integrator(model, self.spec.sample_time, _POINTS).advance(start, given, seconds)
-        return moved[[list(model.states).index(symbol) for symbol in self.states]]
-
-    def _at(self, function: Function, point: Mapping[sympy.Symbol, Floats | float], state: Vector) -> Floats:
-        return function.tape({**point, **dict(zip(self.states, state, strict=True))}, (_POINTS,))
-
-    def _slopes(self, point: Mapping[sympy.Symbol, Floats | float], state: Vector) -> Matrix:
-        columns = [self._at(self._rates.along(symbol), point, state) for symbol in self.states]
-        return [list(row) for row in zip(*columns, strict=True)]
+    def _values(self, expressions: Sequence[sympy.Expr]) -> Floats:
+        exact = {symbol: entry.mean for symbol, entry in self.model.written.exact.items()}
+        return Evaluator(expressions, self.model.tables)({**exact, **self.usual}, (POINTS,))
 
     def _spread(self, signal: Floats, wrap: tuple[float, float] | None = None) -> Spread:
         values, starts = signal[self._steps], signal[self._train.edges[:-1]]
@@ -204,12 +180,6 @@ class Survey:
         variance = max(float(np.nanvar(values)), float(np.nanmean((starts - mean) ** 2)), (1e-5 * largest) ** 2) or 1.0
         step, creep = float(np.sqrt(np.nanmean(steps**2))), float(np.nanmedian(steps))
         return Spread(mean, variance, largest, step, creep, float(np.mean(starts)), float(np.var(starts)))
-
-
-def _usual_square(errors: Floats) -> Floats:
-    """The mean square of each row, with its few worst capped: one runaway must not set the scale for all."""
-    squares = np.minimum(np.nan_to_num(errors, nan=np.inf) ** 2, 1e200)
-    return np.array(np.minimum(squares, np.quantile(squares, 0.99, axis=1, keepdims=True)).mean(axis=1))
 
 
 def _is_monomial(part: sympy.Expr) -> bool:

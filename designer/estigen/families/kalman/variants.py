@@ -1,21 +1,44 @@
-"""The alternatives that the search tries: step schemes, and models of delays and of inputs."""
+"""The choices that no knob reaches: step schemes, models of delays and of inputs, aids, and terms to leave out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
-import numpy as np
-
-from estigen.families.kalman.augmented import delay_samples, direct_sensors, relevant
-from estigen.families.kalman.recipe import Recipe, noise_knob, settings_of
-from estigen.families.kalman.reference import Reference
+from estigen.families.kalman.discretisation import Discretisation
+from estigen.families.kalman.recipe import (
+    COLD_START,
+    DELAY,
+    JUMP,
+    JUMP_MEMORY,
+    JUMP_THRESHOLD,
+    LEVEL,
+    RELATIVE,
+    START,
+    UNDERWEIGHTING,
+    Knob,
+    Recipe,
+    jumping,
+    process_knob,
+    sensor_knob,
+)
 from estigen.families.kalman.settings import Structure
 from estigen.families.kalman.survey import Survey
-from estigen.model.model import model_of
-from estigen.model.schemes import Scheme
-from estigen.spec.schema import Spec
+from estigen.model.model import Model
+from estigen.model.schemes import Scheme, SchemeName
 
+AIDS = (UNDERWEIGHTING, DELAY, RELATIVE, JUMP, COLD_START)
 _SMOOTH = 0.8
 _FINE = 0.2
+_ORDERS: tuple[Literal[1, 2], ...] = (1, 2)
+_EVALUATIONS: dict[SchemeName, float] = {
+    "euler": 1,
+    "exponential": 1.2,
+    "midpoint": 2,
+    "backward": 2.5,
+    "trapezoid": 2.6,
+    "rk4": 4,
+}
+"""About what a substep costs, in evaluations of the rates. It only orders the schemes that are tried."""
 
 
 @dataclass(frozen=True)
@@ -23,90 +46,109 @@ class Variant:
     """A recipe, and the knobs that have to be set anew for it."""
 
     recipe: Recipe
-    knobs: tuple[str, ...] = ()
+    knobs: tuple[Knob, ...] = ()
 
 
-def effort_of(survey: Survey, recipe: Recipe) -> int:
-    return Reference(survey.spec, settings_of(survey, recipe)).effort
-
-
-def first_structure(survey: Survey) -> Structure:
-    spec, direct = survey.spec, direct_sensors(survey.spec)
-    hidden = sorted(u.name for u in model_of(spec).inputs if u in relevant(spec) and u not in direct)
-    delayed = [name for name in spec.sensors if delay_samples(spec, name) and name not in direct.values()]
-    return Structure(
-        tracked=tuple(survey.wander(name, smooth=False) for name in hidden),
-        memories=tuple((name, _memory_sizes(spec, name)[0]) for name in delayed),
-    )
-
-
-def coarseness(survey: Survey, scheme: Scheme) -> float:
-    """Below one, the scheme's error is lost in that of nominal parameters."""
-    spreads = [survey.signals[state.name] for state in survey.states]
-    enough = 1e-3 * survey.mismatch + [1e-8 * spread.step**2 + 1e-16 * spread.variance for spread in spreads]
-    return float(np.sqrt(np.max(survey.scheme_error(scheme) / enough)))
-
-
-def scheme_ladder(survey: Survey, structure: Structure) -> list[Scheme]:
-    """From the cheapest on, each at least twice as accurate as the last, up to one that is fine beyond doubt."""
-    if not survey.states:
+def scheme_ladder(steps: Discretisation) -> list[Scheme]:
+    """The stable schemes from the cheapest on, each twice as accurate as the last, up to one that is fine."""
+    if not steps.survey.states:
         return [Scheme("euler")]
     errors: dict[Scheme, float] = {}
-    for substeps in (1, 2, 4, 8) if len(survey.states) <= 10 else (1, 2):
-        others = (Scheme(name, substeps) for name in ("euler", "midpoint", "trapezoid", "backward", "rk4"))
-        errors |= {scheme: coarseness(survey, scheme) for scheme in (survey.exponential(substeps), *others)}
-        if min(errors.values()) < _FINE:
+    for substeps in (1, 2, 4, 8) if len(steps.survey.states) <= 10 else (1, 2):
+        schemes = [
+            steps.exponential(substeps) if name == "exponential" else Scheme(name, substeps) for name in _EVALUATIONS
+        ]
+        errors |= {scheme: steps.coarseness(scheme) for scheme in schemes if steps.is_stable(scheme, 2)}
+        if min(errors.values(), default=_FINE) < _FINE:
             break
-    cheapest, *dearer = sorted(errors, key=lambda scheme: _stepping_effort(survey, Recipe(structure, scheme)))
-    ladder = [cheapest]
-    for scheme in dearer:
-        if errors[ladder[-1]] >= max(_FINE, 2 * errors[scheme]):
+    ladder: list[Scheme] = []
+    for scheme in sorted(errors, key=lambda scheme: _EVALUATIONS[scheme.name] * scheme.substeps):
+        if not ladder or errors[ladder[-1]] >= max(_FINE, 2 * errors[scheme]):
             ladder.append(scheme)
-    return ladder
+    return ladder or [Scheme("backward", 8)]
 
 
-def delay_variants(survey: Survey, recipe: Recipe, name: str) -> Iterator[Variant]:
+def first_recipe(survey: Survey, scheme: Scheme) -> Recipe:
+    model, direct = survey.model, survey.model.direct_sensors
+    hidden = sorted(u.name for u in model.inputs if u in model.relevant and u not in direct)
+    delayed = [name for name in model.sensors if model.delay_samples(name) and name not in direct.values()]
+    structure = Structure(
+        tracked=tuple(survey.tracked(name, smooth=False) for name in hidden),
+        memories=tuple((name, _memory_sizes(model, name)[0]) for name in delayed),
+    )
+    noisy = [name for name in model.sensors if survey.noise(name) or name not in direct.values()]
+    knobs = [LEVEL, START, *map(process_knob, (*survey.states, *hidden)), *map(sensor_knob, noisy)]
+    return Recipe(structure, scheme, knobs=dict.fromkeys(knobs, 0.0))
+
+
+def scheme_variants(steps: Discretisation, ladder: Sequence[Scheme], recipe: Recipe) -> Iterator[Variant]:
+    """The schemes next to the recipe's own, and the cheapest."""
+    place = ladder.index(recipe.scheme)
+    for scheme in dict.fromkeys([ladder[0], *ladder[max(place - 1, 0) : place + 2]]):
+        for order in _ORDERS if steps.survey.states else ():
+            if steps.is_stable(scheme, order):
+                yield Variant(
+                    replace(recipe, scheme=scheme, jacobian_order=order), (LEVEL,) * (scheme != recipe.scheme)
+                )
+
+
+def delay_variants(model: Model, name: str, recipe: Recipe) -> Iterator[Variant]:
     memories = dict(recipe.structure.memories)
-    for size in _memory_sizes(survey.spec, name) if name in memories else ():
-        yield Variant(restructured(recipe, memories=tuple((memories | {name: size}).items())))
+    for size in _memory_sizes(model, name):
+        yield Variant(recipe.restructured(memories=tuple((memories | {name: size}).items())))
 
 
-def input_variants(survey: Survey, recipe: Recipe, name: str) -> Iterator[Variant]:
+def input_variants(survey: Survey, name: str, recipe: Recipe) -> Iterator[Variant]:
     """A smooth input may be tracked with its slope, and a noisy reading of one may be filtered before it is used."""
-    others = tuple(wander for wander in recipe.structure.tracked if wander.name != name)
+    others, knob = tuple(each for each in recipe.structure.tracked if each.name != name), process_knob(name)
     if others != recipe.structure.tracked or _is_worth_filtering(survey, name):
         for smooth in (False, True) if survey.smoothness(name) > _SMOOTH else (False,):
-            tracked = tuple(sorted((*others, survey.wander(name, smooth)), key=lambda wander: wander.name))
-            yield Variant(restructured(recipe, tracked=tracked), (noise_knob(name),))
+            tracked = tuple(sorted((*others, survey.tracked(name, smooth)), key=lambda each: each.name))
+            yield Variant(recipe.restructured(tracked=tracked).turned({knob: recipe.knobs.get(knob, 0.0)}), (knob,))
 
 
-def restructured(recipe: Recipe, **changes: object) -> Recipe:
-    return replace(recipe, structure=recipe.structure.model_copy(update=changes))
+def frozen_variants(call: tuple[str, float], recipe: Recipe) -> Iterator[Variant]:
+    """With a number in place of the call, or with the call again."""
+    frozen = set(recipe.structure.frozen) ^ {call}
+    yield Variant(recipe.restructured(frozen=tuple(sorted(frozen))))
 
 
-def _stepping_effort(survey: Survey, recipe: Recipe) -> int:
-    """Of the scheme alone, which is quick to find however large the covariance."""
-    settings = settings_of(survey, recipe)
-    gains = np.zeros((len(settings.variables), len(settings.measurements)))
-    return Reference(survey.spec, settings.model_copy(update={"gains": gains})).effort
+def aid_variants(survey: Survey, aid: Knob, recipe: Recipe) -> Iterator[Variant]:
+    """With the aid. One that notices when the model is wrong lets the filter be calmer at other times."""
+    if aid == RELATIVE and survey.states:
+        for level in (-2.5, -0.5):
+            yield Variant(recipe.turned({aid: level, LEVEL: recipe.knobs[LEVEL] - 2}), (aid,))
+    elif aid == JUMP:
+        noises = [knob for knob in map(process_knob, jumping(survey, recipe.structure)) if knob in recipe.knobs]
+        calm = {knob: min(recipe.knobs[knob], 0.0) - 2 for knob in noises}
+        yield Variant(recipe.turned({JUMP: -1.0, JUMP_MEMORY: 0.0, JUMP_THRESHOLD: 0.0, **calm}), (JUMP, JUMP_MEMORY))
+    elif aid == UNDERWEIGHTING:
+        yield from (Variant(recipe.turned({aid: level})) for level in (-0.5, 0.25))
+    elif aid == COLD_START or (aid == DELAY and recipe.parameters):
+        yield from (
+            Variant(recipe.turned({aid: level})) for level in ((1.3, 1.9) if aid == COLD_START else (0.7, 1.3, 1.8))
+        )
+
+
+def leaner_variants(knob: Knob, recipe: Recipe) -> Iterator[Variant]:
+    """Without a term that costs operations."""
+    if knob in recipe.knobs:
+        yield Variant(recipe.without(knob, *[JUMP_MEMORY, JUMP_THRESHOLD] * (knob == JUMP)))
 
 
 def _is_worth_filtering(survey: Survey, name: str) -> bool:
     """Whether the input's sensor has more noise than the input has change from sample to sample."""
-    spec = survey.spec
-    sensors = [
-        sensor for symbol, sensor in direct_sensors(spec).items() if symbol.name == name and symbol in relevant(spec)
-    ]
+    model = survey.model
     return any(
-        not spec.sensors[sensor].wrap
-        and not spec.sensors[sensor].previous
+        not (model.instruments[sensor].wrap or model.instruments[sensor].previous)
         and survey.noise(sensor) > survey.sensors[sensor].step ** 2
-        for sensor in sensors
+        for symbol, sensor in model.direct_sensors.items()
+        if symbol.name == name and symbol in model.relevant
     )
 
 
-def _memory_sizes(spec: Spec, sensor: str) -> list[int]:
+def _memory_sizes(model: Model, sensor: str) -> list[int]:
     """The ways to model a sensor's delay, the first guess first."""
     # An angle cannot be averaged across its wrap.
-    sizes = [0] if spec.sensors[sensor].wrap else [2, 0, 1, 3, 4, 6]
-    return list(dict.fromkeys(min(size, delay_samples(spec, sensor)) for size in sizes))
+    sizes = [0] if model.instruments[sensor].wrap else [2, 0, 1, 3, 4, 6]
+    return list(dict.fromkeys(min(size, model.delay_samples(sensor)) for size in sizes))

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal, Self
 
 import numpy as np
-import sympy
 
 from estigen.arrays import Floats
 from estigen.codegen.builder import Builder
+from estigen.codegen.terms import Scalar
 from estigen.families.polynomial.description import describe
 from estigen.families.polynomial.memory import Memory
 from estigen.families.polynomial.outputs import Outputs
@@ -35,10 +35,6 @@ class FeatureCore(Core):
         return self.family
 
     @property
-    def state_size(self) -> int:
-        return self.memory.state_size + self.readout.state_size
-
-    @property
     def has_feedback(self) -> bool:
         return bool(self.memory.filters or self.readout.state_size)
 
@@ -47,7 +43,7 @@ class FeatureCore(Core):
         """A head with limits stops at the bounds by itself, and rounding or a tracker may leave it just inside."""
         return 0.05 * any(head.limits for head in self.readout.heads)
 
-    def run(self, readings: Readings, state: Floats) -> CoreRun:
+    def reference(self, readings: Readings, state: Floats) -> CoreRun:
         remembered, fed = (np.array(part, order="C") for part in np.split(state, [self.memory.state_size], axis=1))
         estimates, first = np.empty((len(readings.values), len(self.outputs.offsets))), 0
         for block in self.memory.blocks(readings, remembered):
@@ -56,10 +52,11 @@ class FeatureCore(Core):
             first = rows.stop
         return CoreRun(estimates, np.hstack([remembered, fed]))
 
-    def lower(self, builder: Builder, values: Sequence[sympy.Expr], usable: Sequence[sympy.Basic]) -> CoreValues:
+    def lower(self, builder: Builder, values: Sequence[Scalar], usable: Sequence[Scalar]) -> CoreValues:
         memory = self.memory.lower(builder, list(self.spec.sensors), values, usable)
-        heads = self.readout.lower(builder, memory, self.outputs.head_names(list(self.spec.target_columns)))
-        return CoreValues(self.outputs.lower(builder, values, heads))
+        with builder.function("read_out", "Compute the targets from the features."):
+            heads = self.readout.lower(builder, memory, self.outputs.head_names(list(self.spec.target_columns)))
+            return CoreValues(self.outputs.lower(builder, values, heads))
 
     def describe(self) -> Description:
         return describe(self.spec, self.memory, self.readout, self.outputs)

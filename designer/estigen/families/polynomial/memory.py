@@ -6,12 +6,13 @@ from math import ceil, log1p
 from typing import Literal, Self
 
 import numpy as np
-import sympy
 from pydantic import Field
 
-from estigen.arrays import Bools, Floats, Ints, compiled
+from estigen.arrays import Bools, Floats, Ints
 from estigen.codegen.builder import Builder
-from estigen.codegen.functions import Pick, Select
+from estigen.codegen.jit import compiled
+from estigen.codegen.terms import Scalar, all_of, select
+from estigen.codegen.vectors import pick
 from estigen.data.recordings import edges_of
 from estigen.families.polynomial.signals import Signal
 from estigen.search.core import Readings, Stored
@@ -57,9 +58,9 @@ class Block:
 class MemoryValues:
     """One step of a program: the features, the age, and the condition that it is zero."""
 
-    features: list[sympy.Expr]
-    age: sympy.Expr
-    starting: sympy.Basic
+    features: list[Scalar]
+    age: Scalar
+    starting: Scalar
 
 
 class Memory(Stored):
@@ -196,39 +197,45 @@ class Memory(Stored):
         return np.ascontiguousarray(signals)
 
     def lower(
-        self, b: Builder, sensors: Sequence[str], values: Sequence[sympy.Expr], usable: Sequence[sympy.Basic]
+        self, b: Builder, sensors: Sequence[str], values: Sequence[Scalar], usable: Sequence[Scalar]
     ) -> MemoryValues:
-        b.section("Centre and scale the sensors")
-        age, starting = sympy.Integer(0), sympy.false
-        if self.oldest:
-            age = b.state("age", description=f"Samples since the start, up to {self.oldest}")
-            starting = b.let("starting", age < 0.5)
-            ready = sympy.And(*(usable[sensor] for sensor in self.awaited))
-            later = 1 if self.oldest == 1 else Select(age < self.oldest - 0.5, age + 1, age)
-            b.update(age, Select(starting, Select(ready, 1, 0), later))
         names = self.names(sensors)
-        features: list[sympy.Expr] = []
-        for name, signal in zip(names, self.signals, strict=False):
-            features.append(signal.lower(b, name, values, usable, features, starting))
+        with b.function("scale_sensors", "Centre and scale the sensors, and count the samples since the start."):
+            age, starting = self._lower_age(b, usable)
+            features: list[Scalar] = []
+            for name, signal in zip(names, self.signals, strict=False):
+                features.append(signal.lower(b, name, values, usable, features, starting))
         lines = {}
         for signal_index, length in enumerate(np.diff(self._line_places).tolist()):
             if length:
                 lines[signal_index] = b.delay_line(f"{names[signal_index]}_past", length, description="Scaled")
                 b.push(lines[signal_index], features[signal_index])
-        features += [Pick(lines[tap.signal], tap.lag - 1) for tap in self.taps]
-        b.section("Low-pass filters")
-        gains = {gain: self._lower_gain(b, gain, age, starting) for gain in sorted({s.gain for s in self.filters})}
-        for stage in self.filters:
-            value = b.state(names[len(features)], description=f"Time constant: {stage.time_constant:.4g} samples")
-            gap = b.let(f"{value.name}_gap", features[stage.source] - value)
-            features.append(lower_accumulation(b, value, gains[stage.gain] * gap, stage.compensated))
+        features += [pick(lines[tap.signal], tap.lag - 1) for tap in self.taps]
+        with b.function("low_pass", "Each filter moves towards its source by its gain's share of the gap."):
+            gains = {gain: self._lower_gain(b, gain, age, starting) for gain in sorted({s.gain for s in self.filters})}
+            for stage in self.filters:
+                value = b.state(names[len(features)], description=f"Time constant: {stage.time_constant:.4g} samples")
+                gap = b.let(f"{b.name_of(value)}_gap", features[stage.source] - value)
+                features.append(lower_accumulation(b, value, gains[stage.gain] * gap, stage.compensated))
         return MemoryValues(features, age, starting)
 
-    def _lower_gain(self, b: Builder, gain: float, age: sympy.Expr, starting: sympy.Basic) -> sympy.Expr:
+    def _lower_age(self, b: Builder, usable: Sequence[Scalar]) -> tuple[Scalar, Scalar]:
+        """The age is a number and not a counter, since gains are computed from it."""
+        if not self.oldest:
+            return 0.0, False
+        age = b.state("age", description=f"Samples since the start, up to {self.oldest}")
+        starting = b.let("starting", age < 0.5)
+        oldest = b.constant("oldest_age", self.oldest - 0.5, description="Past this, the age stops", calibratable=False)
+        later = 1 if self.oldest == 1 else select(age < oldest, age + 1, age)
+        b.update(age, select(starting, select(all_of(usable[sensor] for sensor in self.awaited), 1, 0), later))
+        return age, starting
+
+    def _lower_gain(self, b: Builder, gain: float, age: Scalar, starting: Scalar) -> Scalar:
+        steady = b.tuned("filter_gain", gain, "The share of its gap that a low-pass filter closes in a step")
         if self.start == "first":
-            return b.let("gain", Select(starting, 1, gain))
+            return b.let("gain", select(starting, 1, steady))
         mean = b.let("mean_gain", 1 / (age + 1))
-        return b.let("gain", Select(mean > gain, mean, gain))
+        return b.let("gain", select(mean > steady, mean, steady))
 
     def names(self, sensors: Sequence[str]) -> list[str]:
         """A name for each feature."""
@@ -263,15 +270,15 @@ class Memory(Stored):
         return [self._line_places[-1] + int(edge) for edge in edges_of([1 + s.compensated for s in self.filters])]
 
 
-def lower_accumulation(b: Builder, state: sympy.Symbol, step: sympy.Expr, compensated: bool) -> sympy.Expr:
+def lower_accumulation(b: Builder, state: Scalar, step: Scalar, compensated: bool) -> Scalar:
     """Add `step` to the state and return the sum. Compensation declares one more state: what rounding has lost."""
     if not compensated:
         b.update(state, state + step)
         return b.updated(state)
-    carry = b.state(f"{state.name}_carry", description="What rounding has lost so far")
-    owed = b.let(f"{state.name}_owed", step + carry)
+    carry = b.state(f"{b.name_of(state)}_carry", description="What rounding has lost so far")
+    owed = b.let(f"{b.name_of(state)}_owed", step + carry)
     b.update(state, state + owed)
-    b.update(carry, owed - b.let(f"{state.name}_moved", b.updated(state) - state))
+    b.update(carry, owed - b.let(f"{b.name_of(state)}_moved", b.updated(state) - state))
     return b.updated(state)
 
 

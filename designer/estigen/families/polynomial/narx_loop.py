@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from estigen.arrays import Floats, Ints, compiled
+from estigen.arrays import Floats, Ints
+from estigen.codegen.jit import compiled
 from estigen.regression.marquardt import NormalEquations, levenberg_marquardt
 
 _STRESS, _MOST_AMPLIFICATION = 1.5, 8.0

@@ -5,10 +5,10 @@ from math import tau
 from typing import Self
 
 import numpy as np
-import sympy
 
 from estigen.arrays import Floats
 from estigen.codegen.builder import Builder
+from estigen.codegen.terms import Scalar, apply
 from estigen.data.recordings import wrapped
 from estigen.search.core import Stored, StoredFloats
 from estigen.spec.schema import Spec
@@ -120,13 +120,13 @@ class Outputs(Stored):
         low, high = sorted(ends / weight)
         return float(low), float(high)
 
-    def lower(self, b: Builder, sensors: Sequence[sympy.Expr], heads: Sequence[sympy.Expr]) -> list[sympy.Expr]:
+    def lower(self, b: Builder, sensors: Sequence[Scalar], heads: Sequence[Scalar]) -> list[Scalar]:
         b.section("Scale the heads to the targets")
         targets = b.elements(b.linear("targets", list(heads), self.matrix, self.offsets))
         for anchor in self.anchors:
             targets[anchor.target] += anchor.ratio * sensors[anchor.sensor]
         for phase in self.phases:
-            targets[phase.target] += sympy.atan2(heads[phase.head], heads[phase.head + 1]) * (phase.period / tau)
+            targets[phase.target] += apply("atan2", heads[phase.head], heads[phase.head + 1]) * (phase.period / tau)
         return targets
 
     def head_names(self, targets: Sequence[str]) -> list[str]:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import sympy
 from pydantic import Field
 
-from estigen.arrays import Bools, Floats, Ints, compiled
+from estigen.arrays import Bools, Floats, Ints
 from estigen.codegen.builder import Builder
-from estigen.codegen.functions import Clamp, Select
+from estigen.codegen.jit import compiled
+from estigen.codegen.terms import Scalar, clamp, select
 from estigen.families.polynomial.memory import Block, MemoryValues, lower_accumulation
 from estigen.regression.plars import Polynomial
 from estigen.regression.plars.monomials import combine, factors_of
@@ -172,7 +172,7 @@ class Readout(Stored):
         _recur(*arguments, np.column_stack(starts), block.ages, block.edges, past, variables)
         state[:, : self.lags] = past
 
-    def lower(self, b: Builder, memory: MemoryValues, names: Sequence[str]) -> list[sympy.Expr]:
+    def lower(self, b: Builder, memory: MemoryValues, names: Sequence[str]) -> list[Scalar]:
         b.section("The variables of the read-out")
         past = {
             index: _lower_past(b, names[index], head.feedback, memory)
@@ -190,8 +190,11 @@ class Readout(Stored):
             value = next(parts)
             if head.denominator:
                 divisor = next(parts)
-                value /= b.let(f"{name}_divisor", Select(divisor > head.floor, divisor, head.floor))
-            value = b.let(f"{name}_head", Clamp(value, *head.limits) if head.limits else value)
+                floor = b.tuned(f"{name}_floor", head.floor, f"The least divisor of {name}")
+                value /= b.let(f"{name}_divisor", select(divisor > floor, divisor, floor))
+            if head.limits:
+                value = clamp(value, *b.elements(b.constant(f"{name}_limits", head.limits, description="Scaled")))
+            value = b.let(f"{name}_head", value)
             if head.feedback:
                 b.update(past[index][0], [value, *past[index][1][:-1]])
             heads.append(
@@ -212,22 +215,19 @@ class Readout(Stored):
         return _Stack(powers, weights)
 
 
-def _lower_past(
-    b: Builder, name: str, feedback: Feedback, memory: MemoryValues
-) -> tuple[sympy.Symbol, list[sympy.Expr]]:
+def _lower_past(b: Builder, name: str, feedback: Feedback, memory: MemoryValues) -> tuple[Scalar, list[Scalar]]:
     state = b.state(f"{name}_past", feedback.lags, description="Past estimates, scaled, newest first")
     (start,) = b.elements(b.linear(f"{name}_start", memory.features, feedback.start[None], feedback.start_offset))
-    return state, [b.let(f"{name}_before", Select(memory.starting, start, value)) for value in b.elements(state)]
+    return state, [b.let(f"{name}_before", select(memory.starting, start, value)) for value in b.elements(state)]
 
 
-def _lower_tracker(
-    b: Builder, name: str, tracker: Tracker, head: sympy.Expr, drift: sympy.Expr, age: sympy.Expr
-) -> sympy.Expr:
+def _lower_tracker(b: Builder, name: str, tracker: Tracker, head: Scalar, drift: Scalar, age: Scalar) -> Scalar:
     b.section(f"Track {name}: integrate its drift, and pull slowly towards the polynomial")
     value = b.state(f"{name}_tracked", description="The tracked estimate, scaled")
-    seen = b.let(f"{name}_seen", age - (tracker.delay - 1))
-    mean = b.let(f"{name}_mean_gain", 1 / Select(seen > 1, seen, 1))
-    gain = b.let(f"{name}_gain", Select(mean > tracker.gain, mean, tracker.gain))
+    seen = b.let(f"{name}_seen", age - b.tuned(f"{name}_delay", tracker.delay - 1, "The age at which tracking begins"))
+    mean = b.let(f"{name}_mean_gain", 1 / select(seen > 1, seen, 1))
+    steady = b.tuned(f"{name}_tracking_gain", tracker.gain, f"The pull of {name} towards its polynomial")
+    gain = b.let(f"{name}_gain", select(mean > steady, mean, steady))
     gap = b.let(f"{name}_gap", b.let(f"{name}_lead", head - value) - drift)
     return lower_accumulation(b, value, drift + gain * gap, tracker.compensated)
 

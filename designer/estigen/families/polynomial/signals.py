@@ -5,11 +5,10 @@ from math import tau
 from typing import Literal
 
 import numpy as np
-import sympy
 
 from estigen.arrays import Bools, Floats
 from estigen.codegen.builder import Builder
-from estigen.codegen.functions import Select
+from estigen.codegen.terms import Scalar, apply, floor, select
 from estigen.data.recordings import wrapped
 from estigen.search.core import Stored
 
@@ -49,27 +48,27 @@ class Signal(Stored):
         self,
         b: Builder,
         name: str,
-        values: Sequence[sympy.Expr],
-        usable: Sequence[sympy.Basic],
-        signals: Sequence[sympy.Expr],
-        starting: sympy.Basic,
-    ) -> sympy.Expr:
+        values: Sequence[Scalar],
+        usable: Sequence[Scalar],
+        signals: Sequence[Scalar],
+        starting: Scalar,
+    ) -> Scalar:
         match self.kind:
             case "value":
                 quantity = values[self.source]
             case "usable":
-                quantity = Select(usable[self.source], 1, 0)
+                quantity = select(usable[self.source], 1, 0)
             case "product":
                 quantity = signals[self.source] * signals[self.other]
             case "sine" | "cosine":
-                function = sympy.sin if self.kind == "sine" else sympy.cos
-                quantity = function(b.let(f"{name}_radians", values[self.source] * (tau / self.period)))
+                quantity = apply(self.kind[:3], b.let(f"{name}_radians", values[self.source] * (tau / self.period)))
             case "advance":
                 previous = b.state(f"{name}_from", description="The angle one sample ago")
                 b.update(previous, values[self.source])
-                change = b.let(f"{name}_change", Select(starting, 0, values[self.source] - previous))
-                quantity = change - self.period * sympy.floor(b.let(f"{name}_turns", change / self.period + 0.5))
-        return b.let(f"{name}_scaled", b.let(f"{name}_centred", quantity - self.centre) * self.scale)
+                change = b.let(f"{name}_change", select(starting, 0, values[self.source] - previous))
+                quantity = change - self.period * floor(b.let(f"{name}_turns", change * (1 / self.period) + 0.5))
+        centred = b.let(f"{name}_centred", quantity - b.tuned(f"{name}_centre", self.centre, f"Taken from {name}"))
+        return b.let(f"{name}_scaled", centred * b.tuned(f"{name}_scale", self.scale, f"Multiplies the centred {name}"))
 
     def name(self, sensors: Sequence[str], signals: Sequence[str]) -> str:
         if self.kind == "product":

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
-import sympy
 from pydantic import model_validator
 
-from estigen.arrays import Bools, Floats, Ints, compiled
+from estigen.arrays import Bools, Floats, Ints
 from estigen.codegen.builder import Builder
-from estigen.codegen.functions import Clamp, Fails, Largest, Pick, Select, Slice
+from estigen.codegen.jit import compiled
+from estigen.codegen.terms import Scalar, Term, any_of, clamp, fails, least, select
+from estigen.codegen.vectors import part, pick, product, reduced
 from estigen.search.core import Core, CoreRun, CoreValues, Description, Readings, Stored, StoredFloats, StoredInts
 
 STAGE_LENGTHS = (1, 1, 1, 1, 2, 2, 4, 4, 8, 8, 16, 16, 32, 32, 64, 64)
@@ -46,11 +47,11 @@ class ModalReadout(Stored):
             values = values @ self.shapes[:, :-1].T + self.shapes[:, -1]
         return self.extreme * values.max(axis=1, keepdims=True) if self.extreme else values
 
-    def lower(self, b: Builder, name: str, terms: Sequence[sympy.Expr]) -> list[sympy.Expr]:
+    def lower(self, b: Builder, name: str, terms: Sequence[Scalar]) -> list[Scalar]:
         values = _affine(b, f"{name} weights", terms, self.weights)
         if self.shapes is not None:
             values = _affine(b, f"{name} points", [values], self.shapes)
-        return [self.extreme * Largest(values)] if self.extreme else b.elements(values)
+        return [self.extreme * reduced("largest", values)] if self.extreme else b.elements(values)
 
 
 class ModalCore(Core):
@@ -91,14 +92,10 @@ class ModalCore(Core):
         return "kalman"
 
     @property
-    def state_size(self) -> int:
-        return len(self.reach) + 3
-
-    @property
     def _lengths(self) -> Floats:
         return np.array([*STAGE_LENGTHS[: len(self.gains) - 1], 1], dtype=np.float64)
 
-    def run(self, readings: Readings, state: Floats) -> CoreRun:
+    def reference(self, readings: Readings, state: Floats) -> CoreRun:
         state, rows = np.array(state, dtype=np.float64, order="C"), len(readings.values)
         modes, restarted = np.empty((rows, len(self.reach))), np.zeros(rows, dtype=bool)
         model = (self.products, self.transition, self.sensing, self.gains, self._lengths, self.reach, self.limits)
@@ -108,39 +105,39 @@ class ModalCore(Core):
         estimates, saturated = np.hstack([readout(terms) for readout in self.readouts]), np.abs(modes) >= self.reach
         return CoreRun(estimates, state, restarted=restarted, saturated=np.asarray(saturated.any(axis=1)))
 
-    def lower(self, builder: Builder, values: Sequence[sympy.Expr], usable: Sequence[sympy.Basic]) -> CoreValues:
+    def lower(self, builder: Builder, values: Sequence[Scalar], usable: Sequence[Scalar]) -> CoreValues:
         b = builder
         prior = b.state("modes", len(self.reach), description="The modes that the model expects")
-        stage = b.state("stage", description="The place in the schedule of gains")
-        done = b.state("done", description="Samples of this stage that are done")
-        strikes = b.state("strikes", description="Samples in a row that the model could not explain")
-        b.section("Compare the sensors with what the model expects")
-        expected = b.elements(_affine(b, "expected", self._terms(b, prior), self.sensing))
-        innovations = [
-            b.let(f"{name}_innovation", Select(is_usable, value - guess, 0))
-            for name, value, is_usable, guess in zip(self.spec.sensors, values, usable, expected, strict=True)
-        ]
-        b.section("Correct the modes with this stage's gains")
-        reach = b.constant("reach", self.reach, description="The bound on each mode")
-        free = b.let("unbounded", prior + b.let("correction", self._correction(b, stage, innovations)))
-        modes = b.let("corrected", Clamp(free, -reach, reach))
-        within = b.elements(b.let("within_reach", sympy.And(-reach < free, free < reach)))
-        terms = self._terms(b, modes)
-        b.section("Read the targets from the modes")
-        pairs = zip(self.spec.targets, self.readouts, strict=True)
-        estimates = [estimate for name, readout in pairs for estimate in readout.lower(b, name, terms)]
-        b.section("Start afresh if the model has lost the plant, and otherwise predict")
-        beyond = sympy.Or(*(abs(each) > limit for each, limit in zip(innovations, self.limits.tolist(), strict=True)))
-        struck = b.let("struck", Select(beyond & (stage >= WATCHED_FROM), strikes + 1, 0))
-        lost = b.let("lost_track", struck >= STRIKES)
-        b.update(prior, Select(lost, 0, _affine(b, "predicted", terms, self.transition)))
-        ends = b.let("stage_ends", done + 1 >= Pick(b.constant("stage_lengths", self._lengths), stage))
-        b.update(stage, Select(lost, 0, Select(ends & (stage < len(self.gains) - 1), stage + 1, stage)))
-        b.update(done, Select(lost | ends, 0, done + 1))
-        b.update(strikes, Select(lost, 0, struck))
-        return CoreValues(
-            estimates, restarted=lost, saturated=Fails(sympy.And(*(b.let("within", each) for each in within)))
-        )
+        stage = b.counter("stage", description="The place in the schedule of gains")
+        done = b.counter("done", description="Samples of this stage that are done")
+        strikes = b.counter("strikes", description="Samples in a row that the model could not explain")
+        with b.function("correct", "z += K[stage] (sensors - C f(z))"):
+            expected = b.elements(_affine(b, "expected", self._terms(b, prior), self.sensing))
+            innovations = [
+                b.let(f"{name}_innovation", select(is_usable, value - guess, 0))
+                for name, value, is_usable, guess in zip(self.spec.sensors, values, usable, expected, strict=True)
+            ]
+            reach = b.constant("reach", self.reach, description="The bound on each mode")
+            free = b.let("unbounded", prior + b.let("correction", self._correction(b, stage, innovations)))
+            modes = b.let("corrected", clamp(free, -reach, reach))
+            saturated = b.let("saturated", b.anywhere(fails((-reach < free) & (free < reach))))
+            terms = self._terms(b, modes)
+        with b.function("read_targets", "estimates = D f(z)"):
+            pairs = zip(self.spec.targets, self.readouts, strict=True)
+            estimates = [estimate for name, readout in pairs for estimate in readout.lower(b, name, terms)]
+        with b.function("predict", "Start afresh if the model has lost the plant. Otherwise next z = A f(z)."):
+            limits = b.constant("innovation_limits", self.limits, description="An innovation beyond these is a strike")
+            beyond = any_of(abs(each) > limit for each, limit in zip(innovations, b.elements(limits), strict=True))
+            struck = b.let("struck", select(beyond & (stage >= WATCHED_FROM), least(strikes, STRIKES) + 1, 0))
+            lost, last = b.let("lost_track", struck >= STRIKES), len(self.gains) - 1
+            b.update(prior, select(lost, 0, _affine(b, "predicted", terms, self.transition)))
+            lengths = b.constant("stage_lengths", self._lengths, kind="int", description="The samples of each stage")
+            counted = b.let("counted", least(done, max(STAGE_LENGTHS)) + 1)
+            ends = b.let("stage_ends", counted >= pick(lengths, stage))
+            b.update(stage, select(lost, 0, select(ends, least(stage, last - 1) + 1, stage)))
+            b.update(done, select(lost | ends, 0, counted))
+            b.update(strikes, select(lost, 0, struck))
+        return CoreValues(estimates, restarted=lost, saturated=saturated)
 
     def describe(self) -> Description:
         modes, products = len(self.reach), len(self.products)
@@ -159,17 +156,17 @@ class ModalCore(Core):
             },
         )
 
-    def _terms(self, b: Builder, modes: sympy.Expr) -> list[sympy.Expr]:
-        return [modes, *(b.let("product", Pick(modes, i) * Pick(modes, j)) for i, j in self.products.tolist())]
+    def _terms(self, b: Builder, modes: Scalar) -> list[Scalar]:
+        return [modes, *(b.let("product", pick(modes, i) * pick(modes, j)) for i, j in self.products.tolist())]
 
-    def _correction(self, b: Builder, stage: sympy.Expr, innovations: Sequence[sympy.Expr]) -> list[sympy.Expr]:
+    def _correction(self, b: Builder, stage: Scalar, innovations: Sequence[Scalar]) -> Term:
         gains = b.constant("gains", np.moveaxis(self.gains, 0, -1).ravel(), description="By mode, sensor and stage")
-        starts = len(self.gains) * np.arange(self.gains[0].size).reshape(self.gains[0].shape)
-        now = [[Pick(Slice(gains, first, first + len(self.gains)), stage) for first in row] for row in starts.tolist()]
-        return [sympy.Add(*(gain * each for gain, each in zip(row, innovations, strict=True))) for row in now]
+        starts = len(self.gains) * np.arange(self.gains[0].size)
+        now = [pick(part(gains, range(first, first + len(self.gains))), stage) for first in starts.tolist()]
+        return product(b.value(now), b.value(list(innovations)), len(innovations))
 
 
-def _affine(b: Builder, name: str, terms: Sequence[sympy.Expr], matrix: Floats) -> sympy.Expr:
+def _affine(b: Builder, name: str, terms: Sequence[Scalar], matrix: Floats) -> Scalar:
     return b.linear(name, list(terms) if terms[1:] else terms[0], matrix[:, :-1], matrix[:, -1])
 
 

@@ -13,7 +13,7 @@ from estigen.arrays import Floats
 from estigen.identify.discovery.result import Discovery, Record
 from estigen.identify.discovery.stencils import difference_matrix
 from estigen.identify.discovery.terms import TIME
-from estigen.model.tape import Tape
+from estigen.model.evaluator import Evaluator
 from estigen.spec.expressions import parse
 
 _BUMP = np.polynomial.Polynomial([1, 0, -1]) ** 4
@@ -40,7 +40,7 @@ def edge_gradients(found: Discovery, record: Record, name: str, axis: str) -> Fl
     if diffusivity is None or is_curved or len(points) < _FEWEST_POINTS:
         return None
     field = np.where(np.isfinite(record.measured[name]), record.measured[name], record.fitted[name])
-    tape = Tape([rest])
+    tape = Evaluator([rest])
     others = tape({symbol: _values(record, symbol.name) for symbol in tape.arguments}, field.shape)[0]
     curvature = (_derivative(record, field, TIME * order) - others) / diffusivity
     field, curvature = (np.moveaxis(averaged(each), position, -1) for each in (field, curvature))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from estigen.building.design import json_bytes, load
+from estigen.building.design import load
 from estigen.building.export.plant.checks import verified
 from estigen.building.export.plant.lowering import model_program
 from estigen.building.export.plant.nominal import nominal_runs
@@ -23,6 +23,7 @@ from estigen.output import changing, check_still, checksum
 from estigen.spec.faults import SpecError, naming_file
 from estigen.spec.reader import read_spec_and_inputs
 from estigen.spec.schema import Spec
+from estigen.stored import json_bytes
 
 __all__ = ["ExportedModel", "export_model", "exported", "model_files"]
 

@@ -1,9 +1,9 @@
 """A plant and its fixed step as a program."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
-import numpy as np
 import sympy
 from scipy.sparse import csr_array
 
@@ -12,13 +12,16 @@ from estigen.building.export.plant.nominal import Runs
 from estigen.building.export.plant.ports import c_name, outputs_of
 from estigen.building.export.plant.stepping import Stepper, oscillator_rows
 from estigen.codegen.builder import Builder
-from estigen.codegen.functions import Concat, Fails, Finite, Largest, Pick, Select, Slice, Total
+from estigen.codegen.expressions import Translation
 from estigen.codegen.names import Namer
-from estigen.codegen.program import NOT_FINITE, Arithmetic, Macro, Program
+from estigen.codegen.operations import Arithmetic
+from estigen.codegen.program import NOT_FINITE, Macro, Program
+from estigen.codegen.terms import Scalar, fails, finite, select
+from estigen.codegen.vectors import part, pick, reduced
 from estigen.data.recordings import Wrap
 from estigen.model.frames import Frame, imposed, rates
 from estigen.model.lines import Rows
-from estigen.search.guards import lower_wrap
+from estigen.search.guard_code import wrap_angle
 
 FRESH, GIVEN, RUNNING, SPOILT = range(4)
 """The values of the state's last member, `phase`. With `GIVEN` the caller has filled in the others.
@@ -35,35 +38,34 @@ class _Values:
 
     def __init__(self, builder: Builder) -> None:
         self._b = builder
-        self._constants: dict[str, sympy.Expr] = {}
+        self._constants: dict[str, Scalar] = {}
 
-    def constant(self, name: str, numbers: Floats) -> sympy.Expr:
+    def constant(self, name: str, numbers: Floats) -> Scalar:
         if name not in self._constants:
             self._constants[name] = self._b.constant(name[:24], numbers)
         return self._constants[name]
 
-    def part(self, vector: sympy.Expr, rows: Rows) -> sympy.Expr:
+    def part(self, vector: Scalar, rows: Rows) -> Scalar:
         if isinstance(rows, int):
-            return Pick(vector, rows)
-        return vector if rows == slice(0, self._b.size(vector)) else Slice(vector, rows.start, rows.stop)
+            return pick(vector, rows)
+        return vector if rows == slice(0, self._b.size(vector)) else part(vector, range(rows.start, rows.stop))
 
-    def join(self, parts: Sequence[sympy.Expr]) -> sympy.Expr:
-        return parts[0] if len(parts) == 1 and self._b.size(parts[0]) else Concat(*parts)
+    def join(self, parts: Sequence[Scalar]) -> Scalar:
+        return parts[0] if len(parts) == 1 and self._b.size(parts[0]) else self._b.value(list(parts))
 
-    def linear(self, name: str, matrix: csr_array, vector: sympy.Expr) -> sympy.Expr:
+    def linear(self, name: str, matrix: csr_array, vector: Scalar) -> Scalar:
         return self._b.linear(name, vector, matrix)
 
-    def largest(self, vector: sympy.Expr) -> sympy.Expr:
-        return self._b.let("largest", Largest(vector))
+    def largest(self, vector: Scalar) -> Scalar:
+        return self._b.let("largest", reduced("largest", vector))
 
     def evaluate(
-        self, name: str, expression: sympy.Basic, value: Callable[[sympy.Symbol], sympy.Expr], size: int | None
-    ) -> sympy.Expr:
-        # Naming each argument keeps SymPy from reordering the user's arithmetic around it.
-        symbols = sorted(expression.free_symbols, key=str)
-        named = {s: v if (v := value(s)).is_Symbol else self._b.let(s.name, v) for s in symbols}
-        result = self._b.let(name, expression.xreplace(named))
-        return result if size is None or self._b.size(result) else Concat(*[result] * size)
+        self, name: str, expression: sympy.Basic, value: Callable[[sympy.Symbol], Scalar], size: int | None
+    ) -> Scalar:
+        b, values = self._b, {symbol: value(symbol) for symbol in sorted(expression.free_symbols, key=str)}
+        with b.instances(size) if size else nullcontext():
+            result = b.let(name, Translation(b.graph, values).real(expression))
+        return result if size is None or b.size(result) else b.value([result] * size)
 
 
 def model_program(runs: Runs, stepper: Stepper) -> Program:
@@ -75,9 +77,9 @@ def model_program(runs: Runs, stepper: Stepper) -> Program:
     phase = b.state("phase", description="0 starts from the spec's initial state, 1 from the members above")
 
     b.section("Start from the spec's initial state, or from the caller's")
-    start = b.let("start", Select(phase < GIVEN, b.constant("initial", runs.start), values.join(list(members))))
+    start = b.let("start", select(phase < GIVEN, b.constant("initial", runs.start), values.join(list(members))))
     state = b.let(
-        "now", Select(phase < RUNNING, values.join(list(imposed(lines, values, start, given).values())), start)
+        "now", select(phase < RUNNING, values.join(list(imposed(lines, values, start, given).values())), start)
     )
 
     b.section("Give the outputs of this instant")
@@ -86,23 +88,23 @@ def model_program(runs: Runs, stepper: Stepper) -> Program:
     )
     for output in outputs_of(runs):
         value = b.let(output.name, frame.output(output.expression, output.shape, output.name))
-        b.status(NOT_FINITE, "NOT_FINITE", Fails(Finite(value)), _NOT_FINITE)
+        b.status(NOT_FINITE, "NOT_FINITE", fails(abs(value) <= b.graph.format.largest), _NOT_FINITE)
         value = _wrapped(b, value, output.wrap)
         angle = {"range": output.wrap, "wraps": True} if output.wrap else {}
         b.output(output.name, value, unit=output.unit, description=output.description, **angle)
 
     b.section(f"Advance by one sample, in {stepper}")
 
-    def checked(vector: sympy.Expr, health: sympy.Expr) -> sympy.Expr:
-        return b.let("health", Select(Finite(Total(vector)), health, SPOILT))
+    def checked(vector: Scalar, health: Scalar) -> Scalar:
+        return b.let("health", select(finite(reduced("total", vector)), health, SPOILT))
 
-    def substep(y: sympy.Expr, health: sympy.Expr) -> list[sympy.Expr]:
+    def substep(y: Scalar, health: Scalar) -> list[Scalar]:
         y = _substep(b, values, runs, stepper, y, given)
         held = values.join(list(imposed(lines, values, y, given).values())) if lines.saturates else y
         return [held, checked(y, health)]
 
     inputs = [given[symbol] for symbol in lines.input_rows]
-    first = {"state": state, "health": checked(Concat(start, *inputs), Select(phase < SPOILT, RUNNING, SPOILT))}
+    first = {"state": state, "health": checked(b.value([start, *inputs]), select(phase < SPOILT, RUNNING, SPOILT))}
     state, health = b.repeat(stepper.count, first, substep) if stepper.count > 1 else substep(*first.values())
     state = _tidied(b, values, runs, b.let("advanced", state), given)
     for member, rows in members.items():
@@ -118,7 +120,7 @@ def model_program(runs: Runs, stepper: Stepper) -> Program:
     return replace(program, unroll=_UNROLLED) if spec.fields else program
 
 
-def _declare_given(b: Builder, runs: Runs) -> dict[sympy.Symbol, sympy.Expr]:
+def _declare_given(b: Builder, runs: Runs) -> dict[sympy.Symbol, Scalar]:
     spec, lines, namer, given = runs.spec, runs.lines, Namer(), {}
     for symbol, rows in lines.input_rows.items():
         entry, size = spec.inputs[symbol.name], None if isinstance(rows, int) else lines.grid.size
@@ -133,10 +135,10 @@ def _declare_given(b: Builder, runs: Runs) -> dict[sympy.Symbol, sympy.Expr]:
     return given
 
 
-def _declare_states(b: Builder, runs: Runs) -> dict[sympy.Expr, Rows]:
+def _declare_states(b: Builder, runs: Runs) -> dict[Scalar, Rows]:
     """The members of the state, each with its rows in the simulator's."""
     lines = runs.lines
-    members: dict[sympy.Expr, Rows] = {
+    members: dict[Scalar, Rows] = {
         b.state(symbol.name, unit=state.unit, description=state.description): row
         for row, (symbol, state) in enumerate(lines.model.states.items())
     }
@@ -149,29 +151,21 @@ def _declare_states(b: Builder, runs: Runs) -> dict[sympy.Expr, Rows]:
 
 
 def _substep(
-    b: Builder, values: _Values, runs: Runs, stepper: Stepper, y: sympy.Expr, given: dict[sympy.Symbol, sympy.Expr]
-) -> sympy.Expr:
+    b: Builder, values: _Values, runs: Runs, stepper: Stepper, y: Scalar, given: dict[sympy.Symbol, Scalar]
+) -> Scalar:
     tableau, h = stepper.tableau, runs.spec.sample_time / stepper.count
-    stages: list[sympy.Expr] = []
 
-    def plus(start: sympy.Expr, weights: Floats) -> sympy.Expr:
-        terms = [
-            weight * stage
-            for weight, stage in zip(weights.tolist(), stages, strict=False)
-            if abs(weight) > 1e-14 * np.abs(weights).max()
-        ]
-        # The small terms are summed first, so that only one rounding is at the size of the state.
-        return b.let("sum", start + b.let("change", sympy.Add(*terms))) if terms else start
+    def slope(_stage: int, at: Scalar) -> Scalar:
+        return b.let("slope", rates(runs.lines, values, b.let("stage", at), given))
 
-    for ahead, carried in zip(tableau.ahead, tableau.carried, strict=True):
-        stage = b.let("slope", rates(runs.lines, values, plus(y, h * ahead), given))
-        stages.append(stage if stepper.damping is None else b.linear("damped", plus(stage, carried), stepper.damping))
-    return plus(y, h * tableau.weights)
+    def damped(stage: Scalar) -> Scalar:
+        return stage if stepper.damping is None else b.linear("damped", stage, stepper.damping)
+
+    # The small terms are summed first, so that only one rounding is at the size of the state.
+    return b.let("sum", y + b.let("change", tableau.increment(slope, damped, y, h)[0]))
 
 
-def _tidied(
-    b: Builder, values: _Values, runs: Runs, state: sympy.Expr, given: dict[sympy.Symbol, sympy.Expr]
-) -> sympy.Expr:
+def _tidied(b: Builder, values: _Values, runs: Runs, state: Scalar, given: dict[sympy.Symbol, Scalar]) -> Scalar:
     """With its boundary conditions imposed, its angles wrapped and its oscillators on their circles."""
     parts = list(imposed(runs.lines, values, state, given).values())
     for row, entry in enumerate(runs.lines.model.states.values()):
@@ -182,8 +176,8 @@ def _tidied(
     return b.let("next", values.join(parts))
 
 
-def _wrapped(b: Builder, angle: sympy.Expr, wrap: Wrap) -> sympy.Expr:
-    return angle if wrap is None else lower_wrap(b, "angle", angle, wrap)
+def _wrapped(b: Builder, angle: Scalar, wrap: Wrap) -> Scalar:
+    return angle if wrap is None else wrap_angle(b, "angle", angle, wrap)
 
 
 def _notes(runs: Runs, stepper: Stepper) -> list[str]:

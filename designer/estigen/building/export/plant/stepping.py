@@ -11,7 +11,7 @@ from estigen.building.export.plant.nominal import WINDOW, Runs
 from estigen.data.recordings import errors_of, wrapped
 from estigen.errors import NoResultError
 from estigen.model.field_integrator import STEP_COUNTS, Dynamics
-from estigen.model.rosenbrock import EXPLICIT, EXPLICIT_REACH, IMPLICIT, Tableau
+from estigen.model.tableaux import EXPLICIT, EXPLICIT_REACH, IMPLICIT, Tableau
 
 ALLOWED = 1e-2
 """The departure beyond which a model is refused."""

@@ -1,0 +1,1 @@
+"""From a floating-point program to one on 32-bit counts."""

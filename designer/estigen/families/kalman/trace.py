@@ -1,0 +1,50 @@
+"""A filter's program with some of its inner signals as outputs, to be run for many settings of one shape."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from estigen.arrays import Floats
+from estigen.codegen.builder import Builder
+from estigen.codegen.operations import Arithmetic
+from estigen.codegen.passes.optimiser import EVERY_VECTOR, expanded
+from estigen.codegen.passes.placement import cost
+from estigen.codegen.program import spans, width
+from estigen.codegen.tape import Tape
+from estigen.families.kalman.settings import Settings
+from estigen.families.kalman.step import FilterStep
+from estigen.model.model import Model
+from estigen.search.core import Readings
+
+
+class Trace:
+    """`operations` are those of the filter alone. `estimate` is where its variables lie in the state."""
+
+    def __init__(self, model: Model, settings: Settings, arithmetic: Arithmetic, signals: Sequence[str]) -> None:
+        b = Builder("trace", arithmetic)
+        values, usable = [b.input(name) for name in model.sensors], [b.flag(f"{name} usable") for name in model.sensors]
+        step = FilterStep(b, model, settings, values, usable)
+        result = step.lower()
+        for mask, condition in enumerate((result.unsettled, result.restarted, result.saturated)):
+            b.status(1 << mask, "bit", condition)
+        self._widths = {name: len(step.signals[name]) for name in dict.fromkeys(("targets", *signals))}
+        for value in (value for name in self._widths for value in step.signals[name]):
+            b.output("signal", value)
+        program, self._tuned = b.finish(), step.tuned
+        scalars = expanded(program.step, EVERY_VECTOR)
+        self.operations = cost(replace(scalars, outputs=scalars.outputs[: len(model.targets)]))
+        self._tape = Tape.of(replace(scalars, status=()), program.inputs, program.states)
+        self.state_size = width(program.states)
+        self.estimate = spans(program.states)[b.graph.nodes[step.state.x.index].data]
+
+    def serves(self, settings: Settings) -> bool:
+        return self._tuned.numbers(settings) is not None
+
+    def run(self, settings: Settings, readings: Readings, state: Floats | None = None) -> dict[str, Floats]:
+        """Each signal, (rows, its values). Advances `state`."""
+        numbers = self._tuned.numbers(settings)
+        assert numbers is not None
+        state = np.zeros((len(readings.edges) - 1, self.state_size)) if state is None else state
+        results = self._tape.tuned(numbers).recur(readings.columns, readings.edges, state)
+        return dict(zip(self._widths, np.hsplit(results, np.cumsum(list(self._widths.values()))), strict=False))

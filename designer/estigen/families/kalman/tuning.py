@@ -1,0 +1,41 @@
+"""Minimising the objective over a recipe's knobs."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from scipy.optimize import minimize
+
+from estigen.arrays import Floats
+from estigen.families.kalman.recipe import LEVEL, RANGES, Knob, Recipe
+from estigen.families.kalman.trials import Trial, Trials
+
+_FINEST = 0.1
+"""Powers of ten. The objective is flat near its least, and a finer step would only fit the scenarios at hand."""
+
+
+def best_of(trials: Iterable[Trial]) -> Trial:
+    return min(trials, key=lambda trial: trial.value)
+
+
+def levelled(trials: Trials, recipe: Recipe) -> Trial:
+    """At the best of a few levels of process noise. The loss is flat where there is too little, so none is skipped."""
+    return best_of(trials(recipe.turned({LEVEL: level})) for level in (2.0, 0.0, -2.0, -4.0))
+
+
+def tuned(trials: Trials, start: Trial, knobs: Sequence[Knob], step: float, rounds: int) -> Trial:
+    """With SciPy's COBYQA, which first tries each knob a `step` either way, and then has `rounds` trials for each."""
+    if not knobs or trials.is_spent:
+        return start
+    tried, levels = [start], np.array([start.recipe.knobs[knob] for knob in knobs])
+    ranges = np.array([RANGES[kind] for kind, _ in knobs])
+
+    def objective(shifts: Floats) -> float:
+        wanted = levels + shifts
+        tried.append(trials(start.recipe.turned(dict(zip(knobs, wanted, strict=True)))))
+        beyond = wanted - np.clip(wanted, *ranges.T)
+        # A filter that diverges must not bend the quadratic model.
+        return float(np.arcsinh(3 * (tried[-1].value - start.value)) / 3 + 0.01 * beyond @ beyond)
+
+    options = {"initial_tr_radius": step, "final_tr_radius": _FINEST, "maxfev": (2 + rounds) * len(knobs) + 3}
+    minimize(objective, np.zeros(len(knobs)), method="COBYQA", options=options)
+    return best_of(tried)

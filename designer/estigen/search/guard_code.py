@@ -1,0 +1,107 @@
+"""The guards as parts of a program."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from estigen.arrays import Floats
+from estigen.codegen.builder import Builder
+from estigen.codegen.program import NOT_FINITE, OUTSIDE_ENVELOPE, WARMING_UP
+from estigen.codegen.terms import Scalar, any_of, clamp, fails, finite, floor, least, select
+from estigen.search.core import Core, CoreValues
+from estigen.search.guards import Envelope
+from estigen.spec.schema import Spec
+
+
+@dataclass(frozen=True)
+class Checked:
+    """Each sensor's held value and whether it is usable, and whether any is outside its envelope or lost."""
+
+    values: list[Scalar]
+    usable: list[Scalar]
+    outside: Scalar
+    lost: Scalar
+
+
+def check_sensors(b: Builder, spec: Spec, envelope: Envelope) -> Checked:
+    """Declares the inputs."""
+    given = [
+        b.input(name, unit=sensor.unit, description=sensor.description, range=tuple(ends), wraps=bool(sensor.wrap))
+        for (name, sensor), ends in zip(spec.sensors.items(), envelope.sensors.tolist(), strict=True)
+    ]
+    flags = {name: b.flag(f"{name}_valid", f"Whether {name} has a fresh value") for name in spec.flagged}
+    values, usables, outside, lost, not_finite = [], [], [], [], []
+    with b.function("check_sensors", "Check each sensor against its limits, and hold its last usable value."):
+        for column, (name, value) in enumerate(zip(spec.sensors, given, strict=True)):
+            b.section(name)
+            present, unit = flags.get(name, True), spec.sensors[name].unit
+            is_finite = b.let(f"{name}_finite", finite(value))
+            low, high = _limits(b, f"{name}_envelope", envelope.sensors[column], unit, f"The envelope of {name}")
+            inside = b.let(f"{name}_inside", (value >= low) & (value <= high))
+            low, high = _limits(
+                b, f"{name}_plausible", envelope.plausible[column], unit, f"Beyond these, {name} is lost"
+            )
+            usable = b.let(f"{name}_usable", present & (value >= low) & (value <= high))
+            start = b.tuned(
+                f"{name}_fallback", float(envelope.fallback[column]), f"{name}, until it has had a value", unit=unit
+            )
+            less = ", less its fallback" * bool(envelope.fallback[column])
+            last = b.state(f"{name}_last", description=f"The last usable {name}{less}")
+            values.append(b.let(f"{name}_held", select(usable, value, last + start)))
+            b.update(last, values[-1] - start)
+            usables.append(usable)
+            not_finite.append(present & fails(is_finite))
+            outside.append(present & is_finite & fails(inside))
+            lost.append(present & fails(usable))
+        b.section("Any sensor")
+        b.status(NOT_FINITE, "NOT_FINITE", b.let("not_finite", any_of(not_finite)), "A sensor value was not finite")
+        return Checked(values, usables, b.let("outside", any_of(outside)), b.let("lost", any_of(lost)))
+
+
+def _limits(b: Builder, name: str, ends: Floats, unit: str, description: str) -> list[Scalar]:
+    """The low and the high end as a named constant, so that they can be calibrated."""
+    return b.elements(b.constant(name, ends, unit=unit, description=description))
+
+
+def count_samples(b: Builder, core: Core, checked: Checked, result: CoreValues) -> None:
+    count = b.counter("settled", description="Samples of warm-up done")
+    alarm = b.counter("alarm", description="Samples for which an excursion still affects the estimate")
+    warm_up = b.constant("warm_up", core.warm_up, kind="int", description="Samples until the estimate is valid")
+    recovery = b.constant(
+        "recovery", core.setback, kind="int", description="Samples for which a lost or outlying value is felt"
+    )
+    with b.function("count_samples", "Count the samples since a start, a lost value or an excursion."):
+        settled = b.let("settled_now", select(result.restarted, 0, count))
+        warming, alarmed = b.let("warming", settled < warm_up), b.let("alarmed", alarm > 0)
+        # Each is limited before it is moved, so that no count can overflow.
+        set_back = select(settled > recovery, settled, recovery) - recovery if core.setback < core.warm_up else 0
+        b.update(count, select(checked.lost, set_back, least(settled, warm_up - 1) + 1))
+        b.update(alarm, select(checked.outside, recovery, select(alarm > 1, alarm, 1) - 1))
+    b.status(WARMING_UP, "WARMING_UP", warming | result.unsettled, "The estimate cannot be trusted yet")
+    outside = checked.outside | alarmed | result.saturated
+    b.status(OUTSIDE_ENVELOPE, "OUTSIDE_ENVELOPE", outside, "A sensor or an estimate left the design envelope")
+
+
+def bound_estimates(b: Builder, core: Core, envelope: Envelope, estimates: Sequence[Scalar]) -> None:
+    """Declares the outputs."""
+    spec, held = core.spec, []
+    with b.function("bound_estimates", "Keep each estimate within its bounds."):
+        for (name, target), span in zip(spec.targets.items(), spec.target_spans.values(), strict=True):
+            ends, is_field = envelope.targets[span.start], bool(spec.target_shapes[name])
+            low, high = _limits(b, f"{name}_bounds", ends, target.unit, f"The bounds of {name}")
+            estimate = b.value(list(estimates[span])) if is_field else estimates[span.start]
+            details = {"unit": target.unit, "description": target.description, "wraps": bool(target.wrap)}
+            margin = core.bound_margin * float(ends[1] - ends[0])
+            with b.instances(span.stop - span.start) if is_field else nullcontext():
+                estimate = wrap_angle(b, name, estimate, target.wrap) if target.wrap else estimate
+                b.output(name, clamp(estimate, low, high), range=tuple(ends.tolist()), **details)
+                beyond = fails((low + margin < estimate) & (estimate < high - margin))
+            if not (target.bounds or target.wrap):
+                held.append(b.let(f"{name}_at_bound", b.anywhere(beyond)))
+    b.status(OUTSIDE_ENVELOPE, "OUTSIDE_ENVELOPE", any_of(held))
+
+
+def wrap_angle(b: Builder, name: str, value: Scalar, wrap: tuple[float, float]) -> Scalar:
+    low, turn = wrap[0], wrap[1] - wrap[0]
+    angle = b.let(f"{name}_unwrapped", value)
+    return angle - turn * floor(b.let(f"{name}_turns", (angle - low) * (1 / turn)))
