@@ -23,7 +23,7 @@
 
 #include <float.h>
 
-#if (FLT_RADIX != 2) || (FLT_MANT_DIG != 24) || (FLT_MAX_EXP != 128)
+#if (defined(FLT_MANT_DIG) && (FLT_MANT_DIG != 24)) || (defined(FLT_MAX_EXP) && (FLT_MAX_EXP != 128))
 #error "This file needs a float of 32 bits, as in IEEE 754. Set the compiler to that, or build with another arithmetic."
 #endif
 
@@ -940,11 +940,10 @@ static uint32_t battery_fn_checksum(const battery_record *record)
 /* A record holds a counter as a number like the others. */
 static int32_t battery_fn_count(float x)
 {
-    int32_t count = 0;
-    if ((x > 0.0F) && (x < 1e9F)) {
-        count = (int32_t)x;
-    }
-    return count;
+    const float number = (x == x) ? x : 0.0F;
+    const float positive = (number > 0.0F) ? number : 0.0F;
+    const float count = (positive < 1e9F) ? positive : 0.0F;
+    return (int32_t)count;
 }
 
 void battery_save(const battery_state *state, battery_record *record)

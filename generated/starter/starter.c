@@ -22,7 +22,7 @@
 
 #include <float.h>
 
-#if (FLT_RADIX != 2) || (FLT_MANT_DIG != 24) || (FLT_MAX_EXP != 128)
+#if (defined(FLT_MANT_DIG) && (FLT_MANT_DIG != 24)) || (defined(FLT_MAX_EXP) && (FLT_MAX_EXP != 128))
 #error "This file needs a float of 32 bits, as in IEEE 754. Set the compiler to that, or build with another arithmetic."
 #endif
 

@@ -16,16 +16,16 @@ def compile_strictly(folder, files, *flags):
     return compile_c(folder, sources, "code.o", [*STRICT, "-Wshadow", "-c", *flags])
 
 
-def everything(arithmetic="float32", cells=80):
+def everything(arithmetic="float32", cells=80, name="every", gain=0.5, about=None):
     """Delay lines, tables, functions, a polynomial, a stencil in a loop, a flag, a field and persistence."""
     rng = np.random.default_rng(0)
-    b = Builder("every", arithmetic)
+    b = Builder(name, arithmetic)
     angle = b.input("angle", unit="rad", description="Shaft angle", range=(-3.0, 3.0))
     load, heating = b.input("load"), b.input("heating", cells)
     fresh = b.flag("load_valid")
     long_line, short_line = b.delay_line("angle_past", 9), b.delay_line("load_past", 2)
     charge, pair, field = b.state("charge", persist=True), b.state("pair", 2, persist=True), b.state("field", cells)
-    gain = b.constant("gain", 0.5, unit="V/A", description="A gain", tunable=True)
+    gain = b.constant("gain", gain, unit=about or "V/A", description=about or "A gain", tunable=True)
     curve = b.table("curve", [[-1, 0, 0.5, 2]], [3.0, 3.7, 3.9, 4.2], tunable=True)
     surface = b.table("surface", [[-1, 0, 1], [-2, -1, 0, 3]], rng.normal(size=(3, 4)))
 

@@ -38,7 +38,6 @@ def with_awkward_text(program):
     return replace(
         program,
         inputs=tuple(replace(port, **text) for port in program.inputs),
-        constants=tuple(replace(constant, **text) for constant in program.constants),
         notes=(AWKWARD,),
     )
 
@@ -70,6 +69,8 @@ def test_changing_a_value_in_the_image_changes_the_estimate(tank, command, tmp_p
     assert command("export", tank, "--a2l")[0] == 0
     a2ltool(tank / "calibration/tank.a2l", "--check", "--strict")
     design, inputs = estigen.load(tank), read_stimulus(tank).sensors[:200]
+    # The fallbacks act when the first values are lost, and the recovery after an excursion.
+    inputs[0], inputs[150, 0] = np.nan, 5.0
     files = {path.name: path.read_bytes() for path in (tank / "calibration").iterdir()}
     runner = EmulatedRunner(design.program, files, "cortex-m4f")
     places, before = addresses(tank / "calibration/tank.a2l", runner, tmp_path), runner.run(inputs)
@@ -79,7 +80,8 @@ def test_changing_a_value_in_the_image_changes_the_estimate(tank, command, tmp_p
     assert {"tank_gauge_envelope", "tank_outflow_bounds"} < set(places)
     for name, address in places.items():
         original = bytes(runner.machine.read(address, 4))
-        runner.machine.write(address, np.float32(np.frombuffer(original, np.float32)[0] + 1e3).tobytes())
+        kind = np.int32 if name in ("tank_warm_up", "tank_recovery") else np.float32
+        runner.machine.write(address, kind(np.frombuffer(original, kind)[0] + 1e3).tobytes())
         after = runner.run(inputs)
         assert (after.outputs != before.outputs).any() or (after.status != before.status).any(), name
         runner.machine.write(address, original)
@@ -88,7 +90,7 @@ def test_changing_a_value_in_the_image_changes_the_estimate(tank, command, tmp_p
 @needs("a2ltool")
 @pytest.mark.parametrize("arithmetic", ["float32", "float64"])
 def test_scalars_curves_and_maps_are_described_whatever_their_text(arithmetic, tmp_path):
-    program = with_awkward_text(everything(arithmetic))
+    program = with_awkward_text(everything(arithmetic, about=AWKWARD))
     a2l = tmp_path / "every.a2l"
     a2l.write_bytes(a2l_file(optimise(program)))
     a2ltool(a2l, "--check", "--strict")
@@ -102,9 +104,8 @@ def test_scalars_curves_and_maps_are_described_whatever_their_text(arithmetic, t
 
 
 def test_each_value_lies_well_within_limits_of_its_size_and_its_format_shows_it():
-    program = everything()
+    program = everything(gain=2.5e-11)
     sizes = {"every_gain": 2.5e-11, "every_curve": 4.2, "every_curve_x": 2.0}
-    program = replace(program, constants=(replace(program.constants[0], numbers=np.array(2.5e-11)),))
     blocks = {block.split()[1]: block for block in re.split(r"\n    /begin ", a2l_file(optimise(program)).decode())}
     for name, size in sizes.items():
         low, high = map(float, re.search(r"NO_COMPU_METHOD.* (\S+) (\S+)\n", blocks[name]).groups())

@@ -1,6 +1,5 @@
 """cppcheck's MISRA addon and Frama-C's Eva on the examples, and on fixed-point builds."""
 
-import os
 import re
 import subprocess
 
@@ -35,20 +34,17 @@ int main(void) {
 """
 
 
-def run_in(folder, files, *command, **environment):
+def run_in(folder, files, *command):
     for name, content in files.items():
         (folder / name).write_bytes(content)
-    done = subprocess.run(
-        command, cwd=folder, env=os.environ | environment, capture_output=True, text=True, timeout=300
-    )
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout + done.stderr
 
 
 def undeclared_findings(folder, name, files):
     options = ["--addon=misra", "--enable=style", "--std=c99", "--platform=arm32-wchar_t4", "--template={id} {line}"]
-    # cppcheck's value flow takes minutes on a Kalman filter's one long function, and Eva does that work soundly.
-    findings = run_in(folder, files, "cppcheck", "--quiet", *options, f"{name}.c", DISABLE_VALUEFLOW="1").splitlines()
+    findings = run_in(folder, files, "cppcheck", "--quiet", *options, f"{name}.c").splitlines()
     declared = re.findall(r"^\| (\d+\.\d+) \|", (ROOT / "docs/ecu.md").read_text("utf-8"), flags=re.MULTILINE)
     return [finding for finding in findings if finding.split()[0].removeprefix("misra-c2012-") not in declared]
 

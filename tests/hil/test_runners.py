@@ -1,7 +1,6 @@
 import struct
 import sys
 import zlib
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -81,7 +80,7 @@ def test_a_record_has_its_documented_bytes_and_comes_back_aged(runner):
 
 def test_a_damaged_or_foreign_record_gives_a_cold_start(runner):
     runner.step(INPUTS[0])
-    record, foreign = runner.save(), InterpretedRunner(replace(PROGRAM, name="other")).save()
+    record, foreign = runner.save(), InterpretedRunner(everything(name="other")).save()
     flipped = [(int.from_bytes(record) ^ 1 << bit).to_bytes(len(record)) for bit in range(8 * len(record))]
     for bad in (*flipped, foreign, bytes(len(record)), b"\xff" * len(record), record[:-1]):
         runner.state = np.ones(runner.state_width)

@@ -15,6 +15,7 @@ from estigen.data.recordings import errors_of
 _STOPS = (0, 1, 2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 233, 377, 610, 987)
 """The samples of each run that are compared. Most of a filter's special cases are near its start."""
 _AGREEMENT, _NOTHING = 1e-9, 1e-45
+_REMAINDER = 1e-14
 _NUDGES = ((1e-13, 2), (1e-11, 16))
 """Relative disturbances, and how many of each. A step must fail with the first before the second is tried."""
 _SPREADS = 30
@@ -28,6 +29,8 @@ def check_derivation(bench: Bench, described: Reference) -> Check:
         apart = np.abs(errors_of(given, expected, bench.wraps))
         size = np.nan_to_num(np.abs(expected), posinf=0.0)
         wrong = ~(apart <= _AGREEMENT * (size + np.median(size, axis=0)) + _NOTHING) & (given != expected)
+        # A compensated sum keeps what rounding lost, of which the plain version has nothing.
+        wrong &= ~((expected == 0) & (apart <= _REMAINDER * size.max(axis=1, keepdims=True)))
         # A step that overflows in both starts the filter again, and only its status means anything.
         wrong[~np.isfinite(given).all(axis=1) & ~np.isfinite(expected).all(axis=1), :-1] = False
         for nudge, draws in _NUDGES:
