@@ -35,5 +35,5 @@ def test_chatter_at_dry_friction_is_no_instability():
 @pytest.mark.parametrize("budget", [10, 80, 2000])
 def test_every_design_holds_at_full_speed(budget):
     for design in designs(FAN + f"design.budget = {budget}"):
-        estimates = design.run(np.tile([90.0, 1.0], (3000, 1)), [0, 3000]).estimates[-100:, 0]
+        estimates = design.run(np.tile([120.0, 1.0], (3000, 1)), [0, 3000]).estimates[-100:, 0]
         assert np.ptp(estimates) < 1

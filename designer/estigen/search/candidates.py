@@ -64,8 +64,8 @@ class Validation:
             self._rows: Ints = reduce(np.union1d, rows, np.zeros(0, dtype=np.int64))
             self._blocks = blocks_of(problem.train, self._rows)
 
-    def scored(self, proposal: Proposal) -> Candidate:
-        problem, estimator = self._problem, self._problem.estimator(proposal.core)
+    def scored(self, proposal: Proposal, estimator: Estimator | None = None) -> Candidate:
+        problem, estimator = self._problem, estimator or self._problem.estimator(proposal.core)
         if self._starts:
             runs, cold = self._starts.recordings, self._starts.source
             estimates = estimator.run(runs.sensors, runs.edges).estimates

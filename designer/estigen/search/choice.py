@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -20,6 +20,7 @@ from estigen.search.ties import beats, beats_anywhere
 from estigen.spec.schema import Spec
 
 _UNREQUIRED_SLACK = 2
+_BASELINE_RUNS = 64
 _MARGINS = {"rms": 1.15, "p99": 1.25, "max": 1.6, "under": 1.6, "over": 1.6}
 """How far inside a limit a design must be on validation data, to be expected inside it on other data too."""
 
@@ -52,8 +53,8 @@ def search(problem: Problem, offered: Offered, accept: Callable[[Candidate], boo
 
     with Parallel(n_jobs=threads, prefer="threads") as parallel:
         proposals = list(chain.from_iterable(parallel(delayed(explore)(family) for family in offered.families)))
-        validation = Validation(problem, proposals)
-        scored = parallel(delayed(validation.scored)(proposal) for proposal in proposals)
+        validation, glance = Validation(problem, proposals), Validation(_on_few_runs(problem), proposals)
+        scored = parallel(delayed((glance if each.baseline else validation).scored)(each) for each in proposals)
     scored = [candidate for candidate in scored if np.isfinite(candidate.loss)]
     baselines = [candidate for candidate in scored if candidate.proposal.baseline]
     candidates = [candidate for candidate in scored if not candidate.proposal.baseline]
@@ -71,12 +72,20 @@ def search(problem: Problem, offered: Offered, accept: Callable[[Candidate], boo
         candidates = [candidate for candidate in candidates if candidate is not chosen]
     if not eligible:
         raise NoResultError(_spoilt_by_rounding(problem.spec))
-    warnings = [against_baseline(chosen, baseline) for baseline in baselines]
+    glanced = glance.scored(chosen.proposal, chosen.estimator) if baselines else chosen
+    warnings = [against_baseline(glanced, baseline) for baseline in baselines]
     dearer = [each for each in candidates if each.operations > problem.spec.design.budget and holds_once_settled(each)]
     if dearer and (unlimited := _preferred([*eligible, *dearer])).operations > problem.spec.design.budget:
         warnings.append(against_dearer(chosen, unlimited))
     reason = _reason(problem, chosen, eligible)
     return Choice(chosen, reason, candidates, baselines, left_out, list(filter(None, warnings)))
+
+
+def _on_few_runs(problem: Problem) -> Problem:
+    """A baseline may take many times the budget, and only a clear difference from it is reported."""
+    runs = problem.data.validation
+    few = runs and runs.take(range(min(len(runs), _BASELINE_RUNS)))
+    return replace(problem, data=replace(problem.data, validation=few))
 
 
 def _spoilt_by_rounding(spec: Spec) -> str:

@@ -62,7 +62,7 @@ def _states(bench: Bench) -> tuple[Ints, Floats]:
         state[active] = bench.reference(inputs, np.cumsum([0, *(stops - reached[active])]), state[active]).state
         reached[active] = stops
         before |= zip(stops.tolist(), state[active], strict=True)
-    return rows, np.array([before[row] for row in rows])
+    return rows, np.array([before[row] for row in rows.tolist()])
 
 
 def _step(run: Reference, inputs: Floats, state: Floats) -> Floats:

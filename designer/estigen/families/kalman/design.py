@@ -73,7 +73,10 @@ class _Designer:
     def proposals(self) -> list[Proposal]:
         _log.info("Tuning a Kalman filter")
         trials, inputs = self.trials, [process_knob(each.name) for each in self.first.structure.tracked]
-        plain = tuned(trials, levelled(trials, self.first), [LEVEL, *inputs], 1.0, 1)
+        plain = levelled(trials, self.first)
+        for knob in inputs:
+            plain = levelled(trials, plain.recipe, knob)
+        plain = tuned(trials, plain, [LEVEL, *inputs], 1.0, 0)
         best = plain if self._is_out_of_reach(plain.recipe) else self._best_filter(plain)
         settings = [*self._observers(plain, best), *(trials.settings(each.recipe) for each in self._filters(plain))]
         if not settings:

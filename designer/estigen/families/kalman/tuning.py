@@ -9,7 +9,7 @@ from estigen.arrays import Floats
 from estigen.families.kalman.recipe import LEVEL, RANGES, Knob, Recipe
 from estigen.families.kalman.trials import Trial, Trials
 
-_FINEST = 0.1
+_FINEST = 0.2
 """Powers of ten. The objective is flat near its least, and a finer step would only fit the scenarios at hand."""
 
 
@@ -17,9 +17,9 @@ def best_of(trials: Iterable[Trial]) -> Trial:
     return min(trials, key=lambda trial: trial.value)
 
 
-def levelled(trials: Trials, recipe: Recipe) -> Trial:
+def levelled(trials: Trials, recipe: Recipe, knob: Knob = LEVEL) -> Trial:
     """At the best of a few levels of process noise. The loss is flat where there is too little, so none is skipped."""
-    return best_of(trials(recipe.turned({LEVEL: level})) for level in (2.0, 0.0, -2.0, -4.0))
+    return best_of(trials(recipe.turned({knob: level})) for level in (2.0, 0.0, -2.0, -4.0))
 
 
 def tuned(trials: Trials, start: Trial, knobs: Sequence[Knob], step: float, rounds: int) -> Trial:

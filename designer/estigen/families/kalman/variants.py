@@ -121,7 +121,10 @@ def aid_variants(survey: Survey, aid: Knob, recipe: Recipe) -> Iterator[Variant]
     elif aid == JUMP:
         noises = [knob for knob in map(process_knob, jumping(survey, recipe.structure)) if knob in recipe.knobs]
         calm = {knob: min(recipe.knobs[knob], 0.0) - 2 for knob in noises}
-        yield Variant(recipe.turned({JUMP: -1.0, JUMP_MEMORY: 0.0, JUMP_THRESHOLD: 0.0, **calm}), (JUMP, JUMP_MEMORY))
+        # The detector needs the sensors' true noise.
+        calm |= {knob: 0.0 for knob in map(sensor_knob, survey.model.sensors) if knob in recipe.knobs}
+        detector = {JUMP: -1.0, JUMP_MEMORY: 0.0, JUMP_THRESHOLD: 0.0}
+        yield Variant(recipe.turned(detector | calm), tuple(detector))
     elif aid == UNDERWEIGHTING:
         yield from (Variant(recipe.turned({aid: level})) for level in (-0.5, 0.25))
     elif aid == COLD_START or (aid == DELAY and recipe.parameters):

@@ -76,7 +76,7 @@ class _ModalDesigner:
         """Close to the program's count, and not below it. It sizes a filter before there is one to lower."""
         sensors = len(self._problem.spec.sensors)
         filtering = 2 * (size + sensors) * (size + products) + 2 * products + size * (2 * sensors + 4)
-        return 44 + 16 * sensors + filtering + sum(goal.operations(size, products, rank) + 2 for goal in self._goals)
+        return 40 + 16 * sensors + filtering + sum(goal.operations(size, products, rank) + 2 for goal in self._goals)
 
     def _core(self, modes: Floats, products: Ints, rank: int) -> tuple[ModalCore, Score] | None:
         model, reach = reduced(modes, self._ensemble.sensors, self._rows, products), 2 * np.abs(modes).max(axis=0)

@@ -25,7 +25,7 @@ class Goal:
 
     def operations(self, modes: int, products: int, rank: int) -> int:
         points = self.values.shape[1]
-        return 2 * (modes + products) if points == 1 else 2 * min(points * modes, rank * (points + modes)) + 3 * points
+        return 2 * (modes + products) if points == 1 else 2 * min(points * modes, rank * (points + modes)) + 4 * points
 
     def readout(self, terms: Floats, rows: Ints, modes: int, rank: int) -> ModalReadout:
         """A field uses only the modes themselves, and of those `rank` combinations where that is cheaper."""
