@@ -20,7 +20,8 @@ from estigen.data.recordings import SCORED_FROM, edges_of
 from estigen.data.scenarios.simulator import simulate
 from estigen.hil.host import HostRunner
 from estigen.identify.discovery.plant_spec import plant_toml
-from estigen.model.lines import lines_of
+from estigen.model.lines import Lines
+from estigen.model.model import model_of
 from estigen.spec.reader import spec_from
 from estigen.spec.space import At
 
@@ -37,7 +38,7 @@ def observer_row(plant, seed):
     spec = discovered(plant.record(), seed)
     with tempfile.TemporaryDirectory() as folder:
         built = design_from(spec, Path("plant.toml"), Path(folder))
-    lines, random = lines_of(spec), np.random.default_rng([seed, 1])
+    lines, random = Lines(model_of(spec)), np.random.default_rng([seed, 1])
     places = [float(each.measures.args[1]) for each in lines.model.sensors.values() if isinstance(each.measures, At)]
     noises = np.array([sensor.noise_std for sensor in spec.sensors.values()])
     output = reading(plant.x, lines.grid.resized(spec.target_shapes[plant.field]).lines[0].positions)
@@ -122,7 +123,7 @@ def speed_row(name, rate, span, points, duration):
     spec = _line_spec(rate, {"std": 0.5, "length": span / 20}, "periodic", [0, span], points, 6, duration)
     simulate(spec, 2)
     runs, ours = timed(lambda: simulate(spec, 200).recordings)
-    first, second, third, fourth = (lines_of(spec).grid.lines[0].difference(order) for order in range(1, 5))
+    first, second, third, fourth = (Lines(model_of(spec)).grid.lines[0].difference(order) for order in range(1, 5))
     linear, advects = {"heat": (0.1 * second, 0), "KdV": (-third, 6), "Kuramoto-Sivashinsky": (-second - fourth, 1)}[
         name
     ]

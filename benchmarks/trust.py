@@ -14,6 +14,7 @@ import estigen
 from benchmarks.common import table
 from estigen.data.scenarios.simulator import scenario_count, simulate
 from estigen.hil.host import HostRunner
+from estigen.model.model import model_of
 from estigen.search.bounds import coverage
 from estigen.search.scoring import Errors
 
@@ -23,7 +24,7 @@ BURST = 20
 
 def rows_for(design):
     spec = design.spec
-    fresh = simulate(spec.model_copy(update={"seed": 271828}), 2 * scenario_count(spec)).recordings
+    fresh = simulate(spec.model_copy(update={"seed": 271828}), 2 * scenario_count(spec, model_of(spec))).recordings
     fresh = fresh.take(np.flatnonzero(fresh.lengths > 4 * BURST))
     starts = (np.random.default_rng(0).uniform(0.2, 0.4, len(fresh)) * fresh.lengths).astype(int)
     since = fresh.sample_of_row - starts[fresh.run_of_row]

@@ -7,7 +7,8 @@ from scipy.optimize import brentq
 from estigen.data.scenarios.simulator import simulate
 from estigen.model import field_integrator
 from estigen.model.field_integrator import Dynamics
-from estigen.model.lines import lines_of
+from estigen.model.lines import Lines
+from estigen.model.model import model_of
 from estigen.model.tableaux import EXPLICIT, IMPLICIT
 from tests.fields.helpers import READ_U, last_targets, line, observed_order
 from tests.helpers import plant
@@ -101,7 +102,7 @@ def test_a_plane_with_a_mixed_derivative_and_its_readings(order, exact_in_time):
 
 @pytest.mark.parametrize(("tableau", "order"), [(EXPLICIT, 4), (IMPLICIT, 3)])
 def test_the_time_steps_keep_their_order_with_a_wrong_jacobian(tableau, order):
-    dynamics = Dynamics(lines_of(line('rate = "u^2*cos(t^2)*t", initial = 1')))
+    dynamics = Dynamics(Lines(model_of(line('rate = "u^2*cos(t^2)*t", initial = 1'))))
 
     def error(count):
         def solve(vectors):

@@ -13,14 +13,13 @@ from threadpoolctl import threadpool_limits
 
 from estigen.building.assessment.assess import Assessment, assess
 from estigen.building.assessment.metrics import METRICS_FILE, Metrics, metrics_of
-from estigen.building.assessment.studies import calibration_count, studies_of
+from estigen.building.assessment.studies import studies_of
 from estigen.building.design import Design
 from estigen.building.report.junit import junit_xml
 from estigen.building.scaling import measure_ranges
 from estigen.building.sources import Sources, sources_of
 from estigen.building.verification import STIMULUS_FILE, ill_conditioned, stimulus_bytes, verify
 from estigen.codegen.errors import CodegenError
-from estigen.data.scenarios.simulator import check_size, scenario_count
 from estigen.destinations import (
     DESIGN_FILE,
     build_files,
@@ -140,10 +139,6 @@ def design_from(spec: Spec, source: Path, folder: Path, threads: int = -1) -> Bu
             families_for(spec)
             host_compiler()
             check_writable(Path(tempfile.gettempdir()))
-            if not spec.from_logs:
-                count = scenario_count(spec)
-                check_size(spec, count)
-                check_size(spec, calibration_count(spec, count), held=count)
             return _designed(sources_of(spec, source.parent), folder, threads)
         except (CodegenError, RunnerError) as error:
             raise NoResultError(f"{source}: {error}") from error

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from estigen.building.assessment.studies import calibration_count
 from estigen.data.dataset import Dataset
 from estigen.data.recordings import Recordings
 from estigen.data.scenarios.settling import late_steady_states
-from estigen.data.scenarios.simulator import Simulation, simulate
+from estigen.data.scenarios.simulator import Simulation, check_size, scenario_count, simulate
 from estigen.errors import NoResultError
 from estigen.model.model import check_no_clock, model_of
 from estigen.search.folds import split_runs
@@ -36,18 +37,20 @@ class Sources:
 
 def sources_of(spec: Spec, folder: Path) -> Sources:
     """`folder` is where the spec's paths start."""
-    logs = None
-    if spec.logs is not None:
-        from estigen.data.logs.recordings import logged_data
-
-        logs = logged_data(spec, folder)
-        if logs.train is not None:
-            return Sources(Problem(spec, Dataset(logs.train), Envelope.of(spec, logs.train)), logs.test, None, logs)
+    if spec.from_logs:
+        logs = _logs_of(spec, folder)
+        assert logs is not None
+        assert logs.train is not None
+        return Sources(Problem(spec, Dataset(logs.train), Envelope.of(spec, logs.train)), logs.test, None, logs)
     model = model_of(spec)
+    count = scenario_count(spec, model)
+    check_size(spec, model, count)
+    check_size(spec, model, calibration_count(spec, model, count), held=count)
+    logs = _logs_of(spec, folder)
     check_no_clock(model)
     if spec.scenarios and (spec.scenarios.count or FEWEST_SCENARIOS) < FEWEST_SCENARIOS:
         raise SpecError("scenarios.count", f"too few to train, choose and test on. Give {FEWEST_SCENARIOS} or more")
-    simulation = simulate(spec)
+    simulation = simulate(spec, count, model=model)
     scenarios = simulation.recordings
     if len(scenarios) < FEWEST_SCENARIOS:
         raise NoResultError(
@@ -61,7 +64,15 @@ def sources_of(spec: Spec, folder: Path) -> Sources:
         starts_cold=True,
         representative=True,
         noise_std=simulation.noise_std,
-        settled=late_steady_states(spec, train),
+        settled=late_steady_states(spec, simulation.lines, train),
     )
     problem = Problem(spec, data, Envelope.of(spec, train), model)
     return Sources(problem, test, replace(simulation, recordings=train), logs)
+
+
+def _logs_of(spec: Spec, folder: Path) -> "LoggedData | None":
+    if spec.logs is None:
+        return None
+    from estigen.data.logs.recordings import logged_data
+
+    return logged_data(spec, folder)

@@ -32,12 +32,14 @@ _GUARD_NAMES = ("finite", "envelope", "inside", "plausible", "usable", "last", "
 
 def migrated(content: Mapping[str, Any], path: Path) -> dict[str, Any]:
     spec, stored = spec_from(content["spec"], path), dict(content["core"])
+    given: dict[str, Model] = {}
     if stored["kind"] == "kalman":
         settings = {_RENAMED.get(key, key): value for key, value in dict(stored["settings"]).items()}
         structure, model = dict(settings["structure"]), model_of(spec)
+        given["model"] = model
         frozen = dict(pair for call, value in structure.get("frozen", ()) for pair in _as_written(model, call, value))
         stored["settings"] = settings | {"structure": structure | {"frozen": list(frozen.items())}}
-    core = core_from(stored, spec)
+    core = core_from(stored | given, spec)
     program = Estimator(core, Envelope.model_validate(content["envelope"])).program
     program = replace(program, later_status=OUTSIDE_ENVELOPE)
     if isinstance(core, KalmanCore) and program.persists:

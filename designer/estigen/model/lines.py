@@ -6,7 +6,7 @@ the field as the interval before it left it, whatever the inputs then jump to.
 """
 
 from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from functools import cache, cached_property
 
 import numpy as np
 import sympy
@@ -16,12 +16,10 @@ from estigen.arrays import Bools, Floats, Ints
 from estigen.codegen.functions import Select
 from estigen.model.evaluator import Evaluator
 from estigen.model.grid import Grid, Line, tensor
-from estigen.model.model import Model, model_of
+from estigen.model.model import Model
 from estigen.spec.expressions import TIME
 from estigen.spec.field_formulas import Condition, highest_orders
-from estigen.spec.schema import Spec
-from estigen.spec.scope import scope_of
-from estigen.spec.space import Derivative, Reading, Space
+from estigen.spec.space import Derivative, Reading
 
 Rows = int | slice
 
@@ -32,7 +30,8 @@ class Lines:
     `groups` are the rows that share a unit: each lumped state, and each field's nodes.
     """
 
-    def __init__(self, model: Model, space: Space) -> None:
+    def __init__(self, model: Model) -> None:
+        space = model.space
         self.model, self.space = model, space
         self.grid = Grid(
             tuple(Line(name, *a.range, a.points, space.periodic[name], a.order) for name, a in space.axes.items())
@@ -57,6 +56,8 @@ class Lines:
         self.given_rows |= {symbol: row for row, symbol in enumerate(model.parameters, 1 + self.input_size)}
         self.groups = [slice(row, row + 1) for row in range(len(model.states))] + list(map(self.nodes, model.fields))
         self.saturates = any(state.bounds for state in model.states.values())
+        self.pinning, self.gathering = cache(self._pinning), cache(self._gathering)
+        self.freeing, self.point = cache(self._freeing), cache(self._point)
 
     @cached_property
     def fixed(self) -> dict[sympy.Symbol, Floats]:
@@ -154,8 +155,7 @@ class Lines:
                 rates[name] -= speed * roughness
         return rates
 
-    @lru_cache(maxsize=64)  # noqa: B019 - `lines_of` keeps the instances anyway
-    def pinning(self, field: str) -> csr_array:
+    def _pinning(self, field: str) -> csr_array:
         """The field's rows, from those and then each pinned edge's values. Where two edges meet they are averaged."""
         identity = eye_array(len(self.free[self.rows(field)]), format="csc")
         edges = hstack([identity[:, self.edge(pin)] for pin in self.pins(field)])
@@ -164,18 +164,15 @@ class Lines:
         matrix.eliminate_zeros()
         return matrix
 
-    @lru_cache(maxsize=64)  # noqa: B019
-    def gathering(self, condition: Condition) -> csr_array:
+    def _gathering(self, condition: Condition) -> csr_array:
         return eye_array(self.grid.size, format="csr")[self.edge(condition)]
 
-    @lru_cache(maxsize=64)  # noqa: B019
-    def freeing(self, field: str) -> csr_array:
+    def _freeing(self, field: str) -> csr_array:
         """From a value at each node to the field's rows, with zero in those that are imposed."""
         free = np.flatnonzero(self.free[self.rows(field)])
         return csr_array((np.ones(len(free)), (free, free)), shape=(len(self.free[self.rows(field)]), self.grid.size))
 
-    @lru_cache(maxsize=256)  # noqa: B019
-    def point(self, reading: Reading) -> tuple[sympy.Symbol, csr_array]:
+    def _point(self, reading: Reading) -> tuple[sympy.Symbol, csr_array]:
         """As `operator`, for one point."""
         field, matrix = self.operator(reading.args[0])
         return field, self.grid.interpolation([float(place) for place in reading.args[1:]]) @ matrix
@@ -201,11 +198,6 @@ class Lines:
                 grid.along(axis, matrix[:, [line.points + own.index(condition)]]) if condition in own else unused
             )
         return csr_array(hstack(blocks))
-
-
-@lru_cache(maxsize=8)
-def lines_of(spec: Spec) -> Lines:
-    return Lines(model_of(spec), scope_of(spec).space)
 
 
 def _size(value: sympy.Expr) -> sympy.Expr:

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import sympy
 
@@ -14,10 +14,11 @@ from estigen.spec.excitations import Input
 from estigen.spec.expressions import TIME
 from estigen.spec.faults import SpecError
 from estigen.spec.field_formulas import FieldFormulas
-from estigen.spec.formulas import SensorFormulas, formulas_of
+from estigen.spec.formulas import SensorFormulas
+from estigen.spec.keys import Sensor
 from estigen.spec.plant_keys import Correlation, Parameter, State, Table
-from estigen.spec.schema import Sensor, Spec
-from estigen.spec.scope import scope_of
+from estigen.spec.schema import Spec
+from estigen.spec.space import Space
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +26,7 @@ class Model:
     """Rates and outputs over the symbols of states, inputs, parameters and tables, with all that is known of each.
 
     `states` has the spec's, then two for each periodic forcing. `parameters` has the uncertain and the tunable ones.
-    `states`, `rates` and `inputs` are the lumped ones. `Lines` puts the `fields` and the input fields on their grid.
+    `states`, `rates` and `inputs` are the lumped ones. `Lines` puts the `fields` and input fields on a grid in `space`.
     `instruments` say how each sensor reads. A lumped model also has its equations as they were `written`.
     """
 
@@ -40,7 +41,8 @@ class Model:
     targets: Mapping[str, sympy.Expr]
     tables: Mapping[str, Table]
     written: Written
-    fields: Mapping[str, FieldFormulas] = field(default_factory=dict)
+    space: Space
+    fields: Mapping[str, FieldFormulas]
 
     @cached_property
     def relevant(self) -> frozenset[sympy.Symbol]:
@@ -86,19 +88,18 @@ class Model:
         return any(choice.args[0].free_symbols & moving and not _is_kink(choice) for choice in choices)
 
 
-@lru_cache(maxsize=8)
 def model_of(spec: Spec) -> Model:
-    formulas = formulas_of(spec)
+    formulas = spec.formulas
     parameters = {sympy.Symbol(name): each for name, each in spec.parameters.items() if each.deviation or each.tunable}
     outputs = [*(sensor.measures for sensor in formulas.sensors.values()), *formulas.targets.values()]
     spatial = [part for each in formulas.fields.values() for part in each.expressions]
     forcing = Forcing([*formulas.rates.values(), *spatial, *outputs], list(parameters))
-    input_fields = scope_of(spec).space.input_fields
+    space = spec.scope.space
     return Model(
         sample_time=spec.sample_time,
         states={sympy.Symbol(name): state for name, state in spec.states.items()} | forcing.states,
         rates=(*map(forcing.removed, formulas.rates.values()), *forcing.rates),
-        inputs={sympy.Symbol(name): entry for name, entry in spec.inputs.items() if name not in input_fields},
+        inputs={sympy.Symbol(name): entry for name, entry in spec.inputs.items() if name not in space.input_fields},
         parameters=parameters,
         correlations=spec.correlations,
         instruments=spec.sensors,
@@ -109,6 +110,7 @@ def model_of(spec: Spec) -> Model:
         },
         targets={name: forcing.removed(target) for name, target in formulas.targets.items()},
         tables=spec.tables,
+        space=space,
         fields={name: each.rewritten(forcing.removed) for name, each in formulas.fields.items()},
     )
 

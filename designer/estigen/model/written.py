@@ -8,7 +8,6 @@ import sympy
 from estigen.codegen.functions import Defined, DefinedCondition, Group, Lookup
 from estigen.model.forcing import Forcing
 from estigen.spec.expressions import TIME
-from estigen.spec.formulas import formulas_of
 from estigen.spec.operators import number, power
 from estigen.spec.plant_keys import Parameter
 from estigen.spec.schema import Spec
@@ -42,7 +41,7 @@ class Written:
 
     @cached_property
     def rates(self) -> dict[sympy.Symbol, Equation]:
-        plain, forcing = formulas_of(self._spec).rates, self._forcing
+        plain, forcing = self._spec.formulas.rates, self._forcing
         own = {
             sympy.Symbol(name): self._equation(f"d({name})/dt", state.rate, plain[name])
             for name, state in self._spec.states.items()
@@ -53,17 +52,17 @@ class Written:
 
     @cached_property
     def sensors(self) -> dict[str, Equation]:
-        plain = formulas_of(self._spec).sensors
+        plain = self._spec.formulas.sensors
         return {n: self._equation(f"sensor {n}", s.measures, plain[n].measures) for n, s in self._spec.sensors.items()}
 
     @cached_property
     def delays(self) -> dict[str, Equation]:
-        plain = formulas_of(self._spec).sensors
+        plain = self._spec.formulas.sensors
         return {n: self._equation(f"delay of {n}", s.delay, plain[n].delay) for n, s in self._spec.sensors.items()}
 
     @cached_property
     def targets(self) -> dict[str, Equation]:
-        plain = formulas_of(self._spec).targets
+        plain = self._spec.formulas.targets
         return {n: self._equation(f"estimate {n}", t.equals, plain[n]) for n, t in self._spec.targets.items()}
 
     def written_out(self, expression: sympy.Basic) -> sympy.Basic:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from estigen.search.scoring import Errors
-from estigen.spec.schema import Requirement, Spec
+from estigen.spec.keys import Requirement
+from estigen.spec.schema import Spec
 
 
 @dataclass(frozen=True)

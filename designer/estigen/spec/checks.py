@@ -5,7 +5,6 @@ from estigen.codegen.names import check_names
 from estigen.errors import suggest
 from estigen.spec import limits
 from estigen.spec.faults import SpecError
-from estigen.spec.formulas import formulas_of
 from estigen.spec.schema import Spec
 
 FEWEST_SAMPLES = 4
@@ -20,7 +19,7 @@ def check(spec: Spec) -> None:
     _check_correlations(spec)
     _check_periods(spec)
     _check_design(spec)
-    formulas_of(spec)
+    _ = spec.formulas  # Parsing finds the faults in the expressions.
 
 
 def _check_c_names(spec: Spec) -> None:

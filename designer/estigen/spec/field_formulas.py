@@ -9,7 +9,7 @@ import sympy
 from estigen.spec.expressions import TIME
 from estigen.spec.faults import SpecError
 from estigen.spec.field_keys import CONDITIONS, Profile
-from estigen.spec.schema import Spec
+from estigen.spec.keys import SpecKeys
 from estigen.spec.scope import Scope, draw_symbol
 from estigen.spec.space import SIDES, Reading, Space
 
@@ -43,7 +43,7 @@ class FieldFormulas:
         return [condition.order for condition in self.conditions if (condition.axis, condition.side) == (axis, side)]
 
 
-def field_formulas(spec: Spec, scope: Scope) -> dict[str, FieldFormulas]:
+def field_formulas(spec: SpecKeys, scope: Scope) -> dict[str, FieldFormulas]:
     fields = {
         name: FieldFormulas(scope.profile(field.rate, f"fields.{name}.rate"), _conditions(spec, scope, name))
         for name, field in spec.fields.items()
@@ -54,7 +54,7 @@ def field_formulas(spec: Spec, scope: Scope) -> dict[str, FieldFormulas]:
     return fields
 
 
-def profile_means(spec: Spec, scope: Scope) -> dict[str, sympy.Expr]:
+def profile_means(spec: SpecKeys, scope: Scope) -> dict[str, sympy.Expr]:
     """The expression in each field's initial profile and each input's profile, where it has one."""
     owners = [(name, f"fields.{name}.initial", field.initial, field.draw) for name, field in spec.fields.items()]
     owners += [(name, f"inputs.{name}.profile", e.profile, e.draw) for name, e in spec.inputs.items() if e.profile]
@@ -73,7 +73,7 @@ def profile_means(spec: Spec, scope: Scope) -> dict[str, sympy.Expr]:
     return means
 
 
-def target_shape(spec: Spec, space: Space, name: str, expression: sympy.Expr) -> tuple[int, ...]:
+def target_shape(spec: SpecKeys, space: Space, name: str, expression: sympy.Expr) -> tuple[int, ...]:
     target, grid = spec.targets[name], tuple(axis.points for axis in spec.space.values())
     if not space.varying(expression):
         if target.points:
@@ -94,7 +94,7 @@ def highest_orders(space: Space, fields: Mapping[str, FieldFormulas], name: str)
     return [max((each[axis] for each in orders), default=0) for axis in range(len(space.axes))]
 
 
-def _conditions(spec: Spec, scope: Scope, name: str) -> tuple[Condition, ...]:
+def _conditions(spec: SpecKeys, scope: Scope, name: str) -> tuple[Condition, ...]:
     conditions = []
     for axis, letter in enumerate(spec.space):
         for side, word in enumerate(SIDES):
@@ -108,7 +108,7 @@ def _conditions(spec: Spec, scope: Scope, name: str) -> tuple[Condition, ...]:
     return tuple(conditions)
 
 
-def _check_uses(spec: Spec, space: Space, condition: Condition, key: str) -> None:
+def _check_uses(spec: SpecKeys, space: Space, condition: Condition, key: str) -> None:
     used = [space.derivatives[symbol] for symbol in condition.equals.free_symbols if symbol in space.derivatives]
     if any(sum(derivative.orders) for derivative in used):
         raise SpecError(key, "a boundary condition cannot use a derivative. Solve it for the one that it gives")

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 
 import sympy
 
@@ -10,8 +9,8 @@ from estigen.spec import limits
 from estigen.spec.expressions import TIME
 from estigen.spec.faults import SpecError
 from estigen.spec.field_formulas import FieldFormulas, field_formulas, profile_means, target_shape
-from estigen.spec.schema import Sensor, Spec
-from estigen.spec.scope import Scope, draw_symbol, in_order, scope_of, sensor_symbol
+from estigen.spec.keys import Sensor, SpecKeys
+from estigen.spec.scope import Scope, draw_symbol, in_order, sensor_symbol
 
 
 @dataclass(frozen=True)
@@ -45,9 +44,7 @@ class Formulas:
     target_shapes: Mapping[str, tuple[int, ...]]
 
 
-@lru_cache(maxsize=8)
-def formulas_of(spec: Spec) -> Formulas:
-    scope = scope_of(spec)
+def parsed_formulas(spec: SpecKeys, scope: Scope) -> Formulas:
     inputs = {name: _input(spec, scope, name) for name, entry in spec.inputs.items() if entry.formula is not None}
     sensors = {name: _sensor(spec, scope, name, sensor) for name, sensor in spec.sensors.items()}
     targets = {name: scope.profile(target.equals, f"targets.{name}.equals") for name, target in spec.targets.items()}
@@ -60,7 +57,7 @@ def formulas_of(spec: Spec) -> Formulas:
         if requirement.when is not None
     }
     stop_when = spec.scenarios.stop_when if spec.scenarios else None
-    order, loop = _sample_order(spec, inputs, sensors)
+    order, loop = _sample_order(spec, scope, inputs, sensors)
     return Formulas(
         rates={name: scope.number(state.rate, f"states.{name}.rate") for name, state in spec.states.items()},
         inputs=inputs,
@@ -86,7 +83,7 @@ def _needed(scope: Scope, *expressions: sympy.Basic) -> set[str]:
     return {fields.get(name, name) for name in names_of(*expressions)}
 
 
-def _input(spec: Spec, scope: Scope, name: str) -> sympy.Expr:
+def _input(spec: SpecKeys, scope: Scope, name: str) -> sympy.Expr:
     entry = spec.inputs[name]
     local = {draw: draw_symbol(name, draw) for draw in entry.draw}
     if entry.control is not None:
@@ -99,7 +96,7 @@ def _input(spec: Spec, scope: Scope, name: str) -> sympy.Expr:
     return signal
 
 
-def _sensor(spec: Spec, scope: Scope, name: str, sensor: Sensor) -> SensorFormulas:
+def _sensor(spec: SpecKeys, scope: Scope, name: str, sensor: Sensor) -> SensorFormulas:
     key = f"sensors.{name}"
     delay = scope.number(sensor.delay, f"{key}.delay")
     if not delay.is_Number and sensor.max_delay is None:
@@ -117,10 +114,9 @@ def _sensor(spec: Spec, scope: Scope, name: str, sensor: Sensor) -> SensorFormul
 
 
 def _sample_order(
-    spec: Spec, inputs: Mapping[str, sympy.Expr], sensors: Mapping[str, SensorFormulas]
+    spec: SpecKeys, scope: Scope, inputs: Mapping[str, sympy.Expr], sensors: Mapping[str, SensorFormulas]
 ) -> tuple[tuple[str, ...], tuple[sympy.Symbol, ...]]:
     """The order of the open-loop inputs, and of everything that a control law needs within one sample."""
-    scope = scope_of(spec)
     needs: dict[str, Collection[str]] = {name: _needed(scope, inputs.get(name, TIME)) for name in spec.inputs}
     for name, sensor in sensors.items():
         is_past = spec.sensors[name].previous or (sensor.delay.is_Number and sensor.delay > 0)

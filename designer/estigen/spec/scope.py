@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 
 import sympy
@@ -12,8 +12,8 @@ from estigen.codegen.functions import Defined, DefinedCondition, Lookup
 from estigen.spec import limits
 from estigen.spec.expressions import RESERVED, Parsed, is_name, names_in, parse
 from estigen.spec.faults import SpecError, at_key
+from estigen.spec.keys import SpecKeys
 from estigen.spec.operators import SpecFunction, as_condition, as_number, is_condition, number
-from estigen.spec.schema import Spec
 from estigen.spec.space import Space
 
 _LOGIC = ("and", "or", "not")
@@ -49,7 +49,7 @@ class Scope:
     exact parameters other than zero.
     """
 
-    def __init__(self, spec: Spec, as_written: bool = False) -> None:
+    def __init__(self, spec: SpecKeys, as_written: bool = False) -> None:
         self._spec, self._as_written = spec, as_written
         self.space = Space(spec)
         _check_distinct(spec, self.space)
@@ -99,12 +99,7 @@ class Scope:
             return parse(text, names, self._calls, keep_brackets=self._as_written)
 
 
-@lru_cache(maxsize=8)
-def scope_of(spec: Spec) -> Scope:
-    return Scope(spec)
-
-
-def _check_distinct(spec: Spec, space: Space) -> None:
+def _check_distinct(spec: SpecKeys, space: Space) -> None:
     owners = {name: "fields" for name in space.names if name not in (*spec.space, *spec.fields, *space.input_fields)}
     for table in ("space", "fields", "parameters", "tables", "definitions", "states", "inputs"):
         for name in getattr(spec, table):

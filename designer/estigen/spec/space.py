@@ -14,8 +14,8 @@ from estigen.spec import limits
 from estigen.spec.expressions import names_in
 from estigen.spec.faults import SpecError, at_key
 from estigen.spec.field_keys import EVERY_EDGE
+from estigen.spec.keys import SpecKeys
 from estigen.spec.operators import FUNCTIONS, ExpressionError, SpecFunction
-from estigen.spec.schema import Spec
 
 HIGHEST_DERIVATIVE = 4
 SIDES = ("low", "high")
@@ -48,7 +48,7 @@ class Derivative:
 class Space:
     """The names that `[space]` and `[fields]` give to expressions. It is empty for a lumped plant."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: SpecKeys) -> None:
         _check_axes(spec)
         self.axes = spec.space
         self.periodic = {axis: _is_periodic(spec, axis) for axis in spec.space}
@@ -111,7 +111,7 @@ class Space:
         return FUNCTIONS[name].build(*arguments) if arguments[1:] else sign * Peak(sign * arguments[0])
 
 
-def _check_axes(spec: Spec) -> None:
+def _check_axes(spec: SpecKeys) -> None:
     if bool(spec.space) != bool(spec.fields):
         missing, present = ("fields", "space") if spec.space else ("space", "fields")
         raise SpecError(missing, f"this is missing, and [{present}] needs it. Add [{missing}]")
@@ -131,7 +131,7 @@ def _check_axes(spec: Spec) -> None:
                 raise SpecError(f"fields.{name}.boundary.{key}", f"there is no such edge. {suggest(key, edges)}")
 
 
-def _is_periodic(spec: Spec, axis: str) -> bool:
+def _is_periodic(spec: SpecKeys, axis: str) -> bool:
     edges = [(name, *field.edge(axis, side)) for name, field in spec.fields.items() for side in SIDES]
     periodic = any(edge.periodic for *_, edge in edges)
     for name, key, edge in edges:
@@ -145,7 +145,7 @@ def _is_periodic(spec: Spec, axis: str) -> bool:
     return periodic
 
 
-def _input_fields(spec: Spec) -> tuple[str, ...]:
+def _input_fields(spec: SpecKeys) -> tuple[str, ...]:
     """The inputs with a profile, and those whose signal leads to one or to a coordinate."""
     found = {name for name, entry in spec.inputs.items() if entry.profile}
     if found and not spec.space:

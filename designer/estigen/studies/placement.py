@@ -17,7 +17,8 @@ from estigen.data.recordings import Recordings
 from estigen.data.scenarios.simulator import scenario_count, simulate
 from estigen.errors import InputError, suggest
 from estigen.model.grid import Grid
-from estigen.model.lines import lines_of
+from estigen.model.lines import Lines
+from estigen.model.model import Model, model_of
 from estigen.spec.faults import SpecError
 from estigen.spec.schema import Spec
 from estigen.spec.space import At
@@ -59,8 +60,8 @@ def place(
 
     By default the field and the noise are those of the spec's point sensors.
     """
-    field, replaced = _field_and_sensors(spec, field)
-    lines = lines_of(spec)
+    lines = Lines(model := model_of(spec))
+    field, replaced = _field_and_sensors(model, field)
     grid = lines.grid.resized(np.minimum(lines.grid.shape, _CANDIDATES[len(lines.grid.lines)]).tolist())
     nodes = _allowed(grid, on_edges)
     if not 1 <= count <= min(MOST_SENSORS, len(nodes)):
@@ -69,7 +70,7 @@ def place(
         raise InputError(
             f"The noise of the sensors of {field} is not known. Give it with --noise, in the field's unit."
         )
-    simulation = simulate(spec, min(scenario_count(spec), 200))
+    simulation = simulate(spec, min(scenario_count(spec, model), 200), model=model)
     runs = simulation.recordings
     noise_std = float(np.mean([simulation.noise_std[name] for name in replaced])) if noise_std is None else noise_std
     _log.info("Comparing %d places", len(nodes))
@@ -86,14 +87,13 @@ def place(
     return Placement(field, points, noise_std, errors, replaced, present)
 
 
-def _field_and_sensors(spec: Spec, field: str | None) -> tuple[str, list[str]]:
-    if not spec.fields:
+def _field_and_sensors(model: Model, field: str | None) -> tuple[str, list[str]]:
+    if not model.fields:
         raise SpecError("fields", "this spec has none to place sensors in. Give one with [space] and [fields]")
-    sensors = lines_of(spec).model.sensors
-    read = {name: each.measures.args[0].name for name, each in sensors.items() if isinstance(each.measures, At)}
-    field = field or next((each for each in read.values() if each in spec.fields), next(iter(spec.fields)))
-    if field not in spec.fields:
-        raise SpecError("fields", f"there is no field {field!r}. {suggest(field, spec.fields)}")
+    read = {name: each.measures.args[0].name for name, each in model.sensors.items() if isinstance(each.measures, At)}
+    field = field or next((each for each in read.values() if each in model.fields), next(iter(model.fields)))
+    if field not in model.fields:
+        raise SpecError("fields", f"there is no field {field!r}. {suggest(field, model.fields)}")
     return field, [name for name in read if read[name] == field]
 
 

@@ -7,6 +7,7 @@ from estigen.building.assessment.scaling import with_dispersion, with_noise
 from estigen.data.recordings import Recordings
 from estigen.data.scenarios.simulator import Simulation, most_scenarios, simulate
 from estigen.errors import NoResultError
+from estigen.model.model import Model
 from estigen.spec.schema import Spec
 
 _CALIBRATION_SHARE, _DOUBLED_SHARE, _PINNED_SHARE = 1.5, 0.25, 0.125
@@ -31,8 +32,8 @@ class Studies:
     pinned: Simulation | None
 
 
-def calibration_count(spec: Spec, count: int) -> int:
-    return min(round(_CALIBRATION_SHARE * count), _ENOUGH_TO_CALIBRATE, most_scenarios(spec))
+def calibration_count(spec: Spec, model: Model, count: int) -> int:
+    return min(round(_CALIBRATION_SHARE * count), _ENOUGH_TO_CALIBRATE, most_scenarios(spec, model))
 
 
 def studies_of(spec: Spec, simulation: Simulation) -> Studies:
@@ -41,7 +42,8 @@ def studies_of(spec: Spec, simulation: Simulation) -> Studies:
         for name, sensor in spec.sensors.items()
     }
     fresh, count = spec.model_copy(update={"sensors": sensors, "seed": spec.seed + 2**32}), simulation.count
-    calibration = simulate(fresh, calibration_count(spec, count)).recordings
+    model = replace(simulation.lines.model, instruments=sensors)
+    calibration = simulate(fresh, calibration_count(spec, model, count), model=model).recordings
     calibration = replace(calibration, conditions={}, truth=None)
     count = min(count, _ENOUGH_TO_CALIBRATE)
     uncertain = [name for name, parameter in spec.parameters.items() if parameter.deviation]
@@ -50,5 +52,5 @@ def studies_of(spec: Spec, simulation: Simulation) -> Studies:
     with suppress(NoResultError):
         doubled = simulate(with_noise(with_dispersion(fresh, 2), 2), max(4, round(_DOUBLED_SHARE * count)))
     with suppress(NoResultError):
-        pinned = simulate(fresh, max(4, min(int(affordable), round(_PINNED_SHARE * count))), uncertain)
+        pinned = simulate(fresh, max(4, min(int(affordable), round(_PINNED_SHARE * count))), uncertain, model)
     return Studies(fresh, calibration, doubled, uncertain, pinned)

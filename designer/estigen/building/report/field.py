@@ -6,7 +6,7 @@ import numpy as np
 
 from estigen.arrays import Floats
 from estigen.building.report.plots import runs_to_show
-from estigen.model.lines import lines_of
+from estigen.model.lines import Lines
 from estigen.report.page import picture
 from estigen.search.scoring import Errors
 from estigen.spec.schema import Spec
@@ -15,7 +15,7 @@ from estigen.spec.space import At
 _MOST_TIMES = 600
 
 
-def field_plot(errors: Errors, spec: Spec, target: str) -> str:
+def field_plot(errors: Errors, spec: Spec, lines: Lines, target: str) -> str:
     """A typical run and the worst. A line is shown over time, and a plane at its last sample. Marks are sensors."""
     runs = runs_to_show(errors, target)[:2]
     if not runs:
@@ -29,16 +29,16 @@ def field_plot(errors: Errors, spec: Spec, target: str) -> str:
             largest = float(np.abs(scored).max(initial=0.0)) or 1.0
             ends = truth if len(spec.space) == 1 else truth[-1]
             style = {"vmin": ends.min(), "vmax": ends.max(), "cmap": "viridis"}
-            _draw(row[0], spec, target, truth, f"truth ({rank}: {errors.recordings.names[run]})", style)
-            drawn.figure.colorbar(_draw(row[1], spec, target, truth + error, "estimate", style), label=unit)
+            _draw(row[0], spec, lines, target, truth, f"truth ({rank}: {errors.recordings.names[run]})", style)
+            drawn.figure.colorbar(_draw(row[1], spec, lines, target, truth + error, "estimate", style), label=unit)
             style = {"vmin": -largest, "vmax": largest, "cmap": "RdBu_r"}
-            drawn.figure.colorbar(_draw(row[2], spec, target, error, "error", style), label=unit)
+            drawn.figure.colorbar(_draw(row[2], spec, lines, target, error, "error", style), label=unit)
             row[0].set_ylabel(_label(spec, list(spec.space)[-1]))
     return drawn.source
 
 
-def _draw(axes: Any, spec: Spec, target: str, values: Floats, title: str, style: dict[str, Any]) -> Any:
-    lines, shape = lines_of(spec), spec.target_shapes[target]
+def _draw(axes: Any, spec: Spec, lines: Lines, target: str, values: Floats, title: str, style: dict[str, Any]) -> Any:
+    shape = spec.target_shapes[target]
     positions = [line.positions for line in lines.grid.resized(shape).lines]
     points = {at.args[1:] for sensor in lines.model.sensors.values() for at in sensor.measures.atoms(At)}
     places = np.array(sorted(points), dtype=np.float64).reshape(-1, len(shape))

@@ -35,16 +35,16 @@ def build_report(design: Design, assessment: Assessment, metrics: Metrics, simul
         description=design.estimator.core.describe(),
         inputs=design.estimator.program.inputs,
         outputs=design.estimator.program.outputs,
-        plots={name: _plot(design, errors, name) for name in plotted},
+        plots={name: _plot(design, errors, name, simulation) for name in plotted},
         worst_draws={name: _worst_draws(errors, name, simulation) for name in plotted if simulation},
         frontier=frontier_plot(metrics["candidates"], spec.design.budget),
     )
 
 
-def _plot(design: Design, errors: Errors, target: str) -> str:
+def _plot(design: Design, errors: Errors, target: str, simulation: Simulation | None) -> str:
     spec = design.spec
-    if spec.target_shapes[target]:
-        return field_plot(errors, spec, target)
+    if simulation and spec.target_shapes[target]:
+        return field_plot(errors, spec, simulation.lines, target)
     return estimate_plot(errors, target, spec.targets[target].unit, design.error_bounds[target], spec.sample_time)
 
 

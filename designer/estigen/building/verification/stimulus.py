@@ -12,6 +12,7 @@ from estigen.codegen.program import Program, spans
 from estigen.data.recordings import Recordings, edges_of
 from estigen.data.scenarios.simulator import scenario_count, simulate
 from estigen.errors import InputError
+from estigen.model.model import model_of
 from estigen.spec.schema import Spec
 
 STIMULUS_FILE = "verification.npz"
@@ -50,7 +51,8 @@ def stimulus_of(folder: Path, spec: Spec, sensor_ranges: Floats) -> Recordings:
         return read_stimulus(folder)
     if spec.from_logs:
         return trimmed(_wandering(spec, sensor_ranges))
-    runs = simulate(spec, min(scenario_count(spec), _MOST_SCENARIOS)).recordings
+    model = model_of(spec)
+    runs = simulate(spec, min(scenario_count(spec, model), _MOST_SCENARIOS), model=model).recordings
     return trimmed(runs.take(range(len(runs))[-_MOST_RUNS:]))
 
 

@@ -8,14 +8,12 @@ import sympy
 from estigen.data.logs.wiring import Source, Wiring
 from estigen.spec.expressions import TIME
 from estigen.spec.faults import SpecError
-from estigen.spec.formulas import formulas_of
-from estigen.spec.scope import scope_of
 from estigen.spec.space import Reading
 
 
 def with_conditions(wiring: Wiring, source: Source) -> Wiring:
     """A quantity is read from its reference, else from a sensor that measures it, else from a channel of its name."""
-    spec, formulas = wiring.spec, formulas_of(wiring.spec)
+    spec, formulas = wiring.spec, wiring.spec.formulas
     if spec.from_logs:
         return wiring
     # Stand-ins keep a channel apart from a state of the same name. Later entries win.
@@ -35,7 +33,7 @@ def with_conditions(wiring: Wiring, source: Source) -> Wiring:
         for index, requirement in enumerate(spec.targets[name].require):
             if requirement.when is not None and requirement.logs:
                 key = f"targets.{name}.require[{index}].when"
-                condition = scope_of(spec).condition(requirement.when, key, {**sensors, **formulas.targets, **targets})
+                condition = spec.scope.condition(requirement.when, key, {**sensors, **formulas.targets, **targets})
                 condition = condition.xreplace(logged).xreplace(solved | exact)
                 _check_logged(wiring, source, condition, key)
                 conditions[requirement.when] = condition.xreplace(channels)

@@ -20,11 +20,10 @@ from estigen.formats.resample import Held, TimedSignal, sampling_of, signals_of
 from estigen.formats.timing import TimeChoice, time_channel
 from estigen.spec.expressions import TIME, Parsed, names_in, parse
 from estigen.spec.faults import SpecError, at_key
-from estigen.spec.formulas import formulas_of, names_of
+from estigen.spec.formulas import names_of
 from estigen.spec.log_keys import ChannelKeys
 from estigen.spec.operators import as_condition
 from estigen.spec.schema import Spec
-from estigen.spec.scope import scope_of
 
 _Array = TypeVar("_Array", Floats, Bools)
 
@@ -61,7 +60,7 @@ def wiring_of(spec: Spec) -> Wiring:
     if not spec.from_logs:
         return _wiring_by_log_keys(spec, keep)
     lags = {name: int(sensor.previous) for name, sensor in spec.sensors.items()}
-    formulas = formulas_of(spec)
+    formulas = spec.formulas
     numbers = {sympy.Symbol(name): sympy.Float(parameter.mean) for name, parameter in spec.parameters.items()}
     for name, sensor in formulas.sensors.items():
         if not sensor.delay.xreplace(numbers).is_Number:
@@ -74,7 +73,7 @@ def wiring_of(spec: Spec) -> Wiring:
         lags,
         {name: target.xreplace(numbers) for name, target in formulas.targets.items()},
         {text: condition.xreplace(numbers) for text, condition in formulas.conditions.items()},
-        scope_of(spec).condition(keep, "logs.keep").xreplace(numbers) if keep else sympy.true,
+        spec.scope.condition(keep, "logs.keep").xreplace(numbers) if keep else sympy.true,
     )
 
 

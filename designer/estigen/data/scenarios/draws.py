@@ -1,6 +1,7 @@
 """What is random in a scenario: parameters, initial states and noise."""
 
 import zlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from estigen.arrays import Floats
 from estigen.spec.faults import SpecError
-from estigen.spec.schema import Spec
+from estigen.spec.plant_keys import Correlation, Parameter
 
 
 @dataclass(frozen=True)
@@ -47,16 +48,18 @@ class Dice:
         return np.tile(np.moveaxis(values, 0, -1), self.copies)
 
 
-def draw_parameters(spec: Spec, dice: Dice) -> dict[str, Floats]:
+def draw_parameters(
+    parameters: Mapping[str, Parameter], correlations: Sequence[Correlation], dice: Dice
+) -> dict[str, Floats]:
     """Every parameter's value in each scenario. Correlated ones are correlated before they are truncated."""
-    scores = {name: dice.normal(name) for name in spec.parameters}
-    for correlation in spec.correlations:
+    scores = {name: dice.normal(name) for name in parameters}
+    for correlation in correlations:
         variances, axes = np.linalg.eigh(np.array(correlation.matrix))
         root = axes * np.sqrt(np.maximum(variances, 0)) @ axes.T
         mixed = root @ np.array([scores[name] for name in correlation.parameters])
         scores.update(zip(correlation.parameters, mixed, strict=True))
     values = {}
-    for name, parameter in spec.parameters.items():
+    for name, parameter in parameters.items():
         low, high = parameter.support
         if not parameter.deviation:
             values[name] = np.full(dice.scenarios, parameter.mean)

@@ -10,9 +10,9 @@ from estigen.model.evaluator import Evaluator
 from estigen.model.field_integrator import FieldIntegrator
 from estigen.model.frames import Frame, Numbers
 from estigen.model.integrator import Integrator
-from estigen.model.lines import lines_of
+from estigen.model.lines import Lines
 from estigen.spec.expressions import TIME
-from estigen.spec.formulas import formulas_of, names_of
+from estigen.spec.formulas import names_of
 from estigen.spec.schema import Spec
 
 
@@ -22,8 +22,8 @@ class History:
     A field's signal has its rows as a further axis in front.
     """
 
-    def __init__(self, spec: Spec, constants: Mapping[sympy.Symbol, Floats], scenarios: int) -> None:
-        self.lines, self.formulas = lines_of(spec), formulas_of(spec)
+    def __init__(self, spec: Spec, lines: Lines, constants: Mapping[sympy.Symbol, Floats], scenarios: int) -> None:
+        self.lines, self.formulas = lines, spec.formulas
         self.model, self.constants, self.sample_time = self.lines.model, constants, spec.sample_time
         self.shape = (spec.samples, scenarios)
         self.times = np.arange(spec.samples) * spec.sample_time

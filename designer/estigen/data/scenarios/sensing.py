@@ -7,7 +7,7 @@ from estigen.arrays import Bools, Floats
 from estigen.data.recordings import wrapped
 from estigen.data.scenarios.draws import Dice
 from estigen.data.scenarios.history import History
-from estigen.spec.schema import Sensor
+from estigen.spec.keys import Sensor
 
 
 class SimulatedSensor:

@@ -11,8 +11,7 @@ from estigen.data.recordings import Recordings
 from estigen.model.field_integrator import Dynamics, FieldIntegrator
 from estigen.model.frames import Frame
 from estigen.model.integrator import Integrator
-from estigen.model.lines import Lines, lines_of
-from estigen.spec.formulas import formulas_of
+from estigen.model.lines import Lines
 from estigen.spec.schema import Spec
 
 _HELD = 24
@@ -45,9 +44,9 @@ class Settled:
         )
 
 
-def late_steady_states(spec: Spec, runs: Recordings) -> Settled | None:
+def late_steady_states(spec: Spec, lines: Lines, runs: Recordings) -> Settled | None:
     """None if the plant settles within a scenario, within their range, or not at all."""
-    lines, truth = lines_of(spec), runs.known_truth
+    truth = runs.known_truth
     if not 0 < lines.state_size <= _LARGEST_PLANT:
         return None
     chosen = np.arange(min(_HELD, len(runs)))
@@ -61,11 +60,11 @@ def late_steady_states(spec: Spec, runs: Recordings) -> Settled | None:
     with np.errstate(all="ignore"):
         for seconds in np.diff(_HORIZONS, prepend=0) * duration:
             states = _advanced(lines, states, given, seconds)
-            path.append(_targets(spec, _frame(lines, states, given)))
+            path.append(_targets(spec, lines, states, given))
         moves = np.abs(np.array(path) - path[-1]) / span
         outside = np.maximum(low - path[-1], path[-1] - high) / span
         # A plant that runs into a bound or into `stop_when` has no steady state that a longer scenario would show.
-        ends = _frame(lines, states, given).scalar(formulas_of(spec).stop_when) != 0
+        ends = _frame(lines, states, given).scalar(spec.formulas.stop_when) != 0
         for row, state in enumerate(lines.model.states.values()):
             ends = ends | np.isin(states[row], state.bounds or ())
         late = (moves[-2] < _STILL) & (moves[0] > _FAR) & (outside > _FAR) & ~ends[:, None]
@@ -97,6 +96,6 @@ def _frame(lines: Lines, states: Floats, given: Floats) -> Frame[Floats]:
     return Frame(lines, dynamics.numbers(given), (values | dynamics.by_symbol(given)).__getitem__)
 
 
-def _targets(spec: Spec, frame: Frame[Floats]) -> Floats:
-    targets = lines_of(spec).model.targets
+def _targets(spec: Spec, lines: Lines, states: Floats, given: Floats) -> Floats:
+    frame, targets = _frame(lines, states, given), lines.model.targets
     return np.vstack([frame.output(targets[name], shape) for name, shape in spec.target_shapes.items()]).T

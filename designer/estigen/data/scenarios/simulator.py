@@ -17,12 +17,13 @@ from estigen.data.scenarios.sensing import SimulatedSensor
 from estigen.errors import NoResultError
 from estigen.memory import free_memory
 from estigen.model.field_integrator import Dynamics
-from estigen.model.lines import lines_of
-from estigen.model.model import model_of
+from estigen.model.lines import Lines
+from estigen.model.model import Model, model_of
 from estigen.model.posedness import check_well_posed, warn_if_rough
 from estigen.spec import limits
 from estigen.spec.faults import SpecError
-from estigen.spec.formulas import formulas_of
+from estigen.spec.formulas import SensorFormulas, names_of
+from estigen.spec.keys import Sensor
 from estigen.spec.schema import Spec
 from estigen.spec.scope import draw_symbol, sensor_symbol
 
@@ -52,6 +53,7 @@ class Simulation:
     """`recordings` has the scenarios that held, each named by its number.
 
     `draws` has every value that was drawn, by scenario number, and `noise_std` is each sensor's in its own units.
+    `lines` is the plant that was simulated, and says where each state and input lies in the recordings' truth.
     """
 
     recordings: Recordings
@@ -60,41 +62,43 @@ class Simulation:
     noise_std: Mapping[str, float]
     blowups: tuple[Blowup, ...]
     stopped: int
+    lines: Lines
 
 
-def scenario_count(spec: Spec) -> int:
+def scenario_count(spec: Spec, model: Model) -> int:
     """The spec's count, or enough to tell designs apart without making long scenarios slow."""
     if spec.scenarios and spec.scenarios.count:
         return spec.scenarios.count
     if spec.fields:
-        return int(np.clip(20_000_000 // (spec.samples * _columns(spec)), 40, 480))
+        return int(np.clip(20_000_000 // (spec.samples * _columns(spec, model)), 40, 480))
     return min(int(np.clip(1_000_000 // spec.samples, 320, 960)), max(40, 6_000_000 // spec.samples))
 
 
-def _columns(spec: Spec) -> int:
-    lines = lines_of(spec)
+def _columns(spec: Spec, model: Model) -> int:
+    lines = Lines(model)
     return lines.state_size + lines.input_size + len(spec.sensors) + len(spec.target_columns)
 
 
-def most_scenarios(spec: Spec) -> int:
+def most_scenarios(spec: Spec, model: Model) -> int:
     """That the limit on simulated values allows."""
-    return _value_limit(spec) // (spec.samples * _columns(spec))
+    return _value_limit(spec) // (spec.samples * _columns(spec, model))
 
 
 def _value_limit(spec: Spec) -> int:
     return limits.FIELD_SIMULATED_VALUES if spec.fields else limits.SIMULATED_VALUES
 
 
-def check_size(spec: Spec, count: int, held: int = 0) -> None:
+def check_size(spec: Spec, model: Model, count: int, held: int = 0) -> None:
     """Refuses `count` scenarios that are past the limit, or do not fit in memory beside `held` finished ones."""
     remedy = "Lower count or duration" + (", or the points of the grid" if spec.fields else "")
-    if count > most_scenarios(spec):
-        size = count * spec.samples * _columns(spec)
+    columns = _columns(spec, model)
+    if count > most_scenarios(spec, model):
+        size = count * spec.samples * columns
         raise SpecError(
             "scenarios", f"{size:,} simulated values are past the limit of {_value_limit(spec):,}. {remedy}"
         )
     # A value is held in the history and in the recordings. A sensor also has its truth, its noise and its reading.
-    running, finished = 2 * _columns(spec) + 3 * len(spec.sensors), _columns(spec) + len(spec.sensors)
+    running, finished = 2 * columns + 3 * len(spec.sensors), columns + len(spec.sensors)
     needed = 8 * spec.samples * (count * running + held * finished)
     if needed > (free := free_memory()):
         raise SpecError(
@@ -102,42 +106,79 @@ def check_size(spec: Spec, count: int, held: int = 0) -> None:
         )
 
 
-def simulate(spec: Spec, count: int | None = None, pinned: Sequence[str] = ()) -> Simulation:
-    """Simulate `count` scenarios. They are then repeated for each `pinned` parameter, with that one at its mean."""
+def simulate(
+    spec: Spec, count: int | None = None, pinned: Sequence[str] = (), model: Model | None = None
+) -> Simulation:
+    """Simulate `count` scenarios. They are then repeated for each `pinned` parameter, with that one at its mean.
+
+    The `model` is the true plant, by default the spec's own: its equations, parameters, lumped states and sensors. The
+    spec says what is done to it: the seed, the duration, the inputs, the fields' profiles and drift, and `stop_when`.
+    """
     if spec.scenarios is None:
         raise SpecError("logs", "this spec has recorded logs and no model. Simulate one that has [states]")
-    dice = Dice(spec.seed, count or scenario_count(spec), 1 + len(pinned))
-    check_size(spec, dice.scenarios)
+    model = model or model_of(spec)
+    _check_fits(spec, model)
+    lines, dice = Lines(model), Dice(spec.seed, count or scenario_count(spec, model), 1 + len(pinned))
+    check_size(spec, model, dice.scenarios)
     _log.info("Simulating %d scenarios", dice.scenarios)
-    parameters = draw_parameters(spec, dice)
+    priors = spec.parameters | {s.name: each for s, each in {**model.written.exact, **model.parameters}.items()}
+    parameters = draw_parameters(priors, model.correlations, dice)
     for copy, name in enumerate(pinned, 1):
-        parameters[name][copy * dice.count : (copy + 1) * dice.count] = spec.parameters[name].mean
-    noise_std = {name: sensor.noise_std or 0.0 for name, sensor in spec.sensors.items()}
+        parameters[name][copy * dice.count : (copy + 1) * dice.count] = priors[name].mean
+    noise_std = {name: sensor.noise_std or 0.0 for name, sensor in model.instruments.items()}
     with np.errstate(all="ignore"):
-        batch = _Batch(spec, dice, parameters, noise_std)
+        batch = _Batch(spec, lines, dice, parameters, noise_std)
         noise_std = batch.noise_levels()
         # Noise that is relative to the signal is known only after a run, and under control it changes the run.
-        if any(spec.sensors[name].noise_rel for name in batch.fed_back):
-            batch = _Batch(spec, dice, parameters, noise_std)
+        if any(model.instruments[name].noise_rel for name in batch.fed_back):
+            batch = _Batch(spec, lines, dice, parameters, noise_std)
         recordings = batch.recordings(noise_std)
-    warn_if_rough(lines_of(spec), recordings.known_truth.states)
-    return Simulation(recordings, dice.scenarios, dice.drawn, noise_std, batch.blowups, batch.stopped)
+    warn_if_rough(lines, recordings.known_truth.states)
+    return Simulation(recordings, dice.scenarios, dice.drawn, noise_std, batch.blowups, batch.stopped, lines)
+
+
+def _check_fits(spec: Spec, model: Model) -> None:
+    """A plant may have further states and parameters, but the scenarios must be able to drive it and read it."""
+    inputs = {*map(str, model.inputs), *model.space.input_fields}
+    fed_back = [name for name in model.sensors if sensor_symbol(name) in spec.formulas.loop]
+
+    def timing(formulas: SensorFormulas, sensor: Sensor) -> tuple[object, ...]:
+        """What a sensor's place in the order of a control loop depends on."""
+        return sensor.previous, formulas.delay, inputs & names_of(formulas.measures, formulas.valid_when)
+
+    agrees = {
+        "sample_time": model.sample_time == spec.sample_time,
+        "space": model.space.axes == spec.space,
+        "fields": set(model.fields) == set(spec.fields),
+        "states": set(map(str, model.states)) >= set(spec.states),
+        "tables": set(model.tables) >= set(spec.tables),
+        "inputs": inputs == set(spec.inputs),
+        "sensors": list(model.sensors) == list(spec.sensors),
+        "targets": set(model.targets) == set(spec.targets),
+    }
+    for name in fed_back:
+        own = timing(spec.formulas.sensors[name], spec.sensors[name])
+        agrees[f"sensors.{name}"] = timing(model.sensors[name], model.instruments[name]) == own
+    for key in (key for key, holds in agrees.items() if not holds):
+        raise SpecError(key, "the plant to simulate does not match the spec here. Give both the same")
 
 
 class _Batch:
     """One run of all the scenarios."""
 
     def __init__(
-        self, spec: Spec, dice: Dice, parameters: Mapping[str, Floats], noise_std: Mapping[str, float]
+        self, spec: Spec, lines: Lines, dice: Dice, parameters: Mapping[str, Floats], noise_std: Mapping[str, float]
     ) -> None:
-        self._spec, self._dice, self._model, self._formulas = spec, dice, model_of(spec), formulas_of(spec)
+        self._spec, self._dice, self._model, self._formulas = spec, dice, lines.model, spec.formulas
         self._parameters = parameters
         constants = {sympy.Symbol(name): values for name, values in parameters.items()}
         draws = {name: each.draw for name, each in spec.inputs.items()}
         for name, ranges in (draws | {name: each.draw for name, each in spec.fields.items()}).items():
             constants |= {draw_symbol(name, key): dice.within(f"{name}.{key}", *pair) for key, pair in ranges.items()}
-        self._history = history = History(spec, constants, dice.scenarios)
-        self._sensors = {name: SimulatedSensor(name, sensor, history, dice) for name, sensor in spec.sensors.items()}
+        self._history = history = History(spec, lines, constants, dice.scenarios)
+        self._sensors = {
+            name: SimulatedSensor(name, sensor, history, dice) for name, sensor in lines.model.instruments.items()
+        }
         history.signals |= {sensor_symbol(name): sensor.reading for name, sensor in self._sensors.items()}
         self.fed_back = {name: noise_std[name] for name in spec.sensors if sensor_symbol(name) in self._formulas.loop}
         self._excite()
@@ -155,7 +196,7 @@ class _Batch:
 
     def noise_levels(self) -> dict[str, float]:
         levels = {}
-        for name, entry in self._spec.sensors.items():
+        for name, entry in self._model.instruments.items():
             sensor = self._sensors[name]
             signal = sensor.truth[self._kept.T & sensor.valid] if entry.noise_rel else np.empty(0)
             spread = float((wrapped(signal, *entry.wrap) if entry.wrap else signal).std()) if len(signal) else 0.0

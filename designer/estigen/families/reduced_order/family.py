@@ -15,7 +15,6 @@ from estigen.search.objective import RMS, Objective, Score
 from estigen.search.problem import Problem, Proposal, Unsuitable
 from estigen.search.ties import beats
 from estigen.search.warm_up import measured_warm_up
-from estigen.spec.scope import scope_of
 
 _SIZES = (2, 4, 6, 8, 10, 12, 15, 18, 22, 28, 36, 48)
 _PATIENCE = 3
@@ -47,7 +46,7 @@ def propose(problem: Problem) -> list[Proposal]:
 class _ModalDesigner:
     def __init__(self, problem: Problem) -> None:
         assert problem.model
-        lines = Lines(problem.model, scope_of(problem.spec).space)
+        lines = Lines(problem.model)
         self._problem, self._ensemble, self._goals = problem, Ensemble.of(problem), goals_of(problem, lines)
         self._objective: Objective | None = None
         modes = ranked_modes(problem, lines)

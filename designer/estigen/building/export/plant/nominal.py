@@ -9,7 +9,7 @@ import numpy as np
 from estigen.arrays import Floats, Ints
 from estigen.data.recordings import Recordings
 from estigen.data.scenarios.simulator import simulate
-from estigen.model.lines import Lines, lines_of
+from estigen.model.lines import Lines
 from estigen.spec.field_keys import Profile
 from estigen.spec.schema import Spec
 from estigen.spec.values import Entry
@@ -26,12 +26,9 @@ class Runs:
     """`varied` start anywhere that the spec allows. `usual` all start from the model's own initial state."""
 
     spec: Spec
+    lines: Lines
     varied: Recordings
     usual: Recordings
-
-    @property
-    def lines(self) -> Lines:
-        return lines_of(self.spec)
 
     @property
     def start(self) -> Floats:
@@ -74,7 +71,8 @@ def nominal_runs(spec: Spec) -> Runs:
         },
     )
     count = 8 if spec.fields else 32
-    return Runs(nominal, simulate(nominal, count).recordings, simulate(usual, count // 2).recordings)
+    varied = simulate(nominal, count)
+    return Runs(nominal, varied.lines, varied.recordings, simulate(usual, count // 2).recordings)
 
 
 def _usual(profile: Profile) -> Profile:

@@ -1,0 +1,135 @@
+"""The keys of a spec as a whole, and of its sensors, targets, scenarios and design."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from estigen.spec import limits
+from estigen.spec.excitations import Input
+from estigen.spec.field_keys import Axis, PlantField
+from estigen.spec.log_keys import Logs, OneOrMore
+from estigen.spec.plant_keys import Correlation, Parameter, Ranged, State, Table
+from estigen.spec.values import Count, Entry, Flag, Formula, Interval, NonNegative, Positive, Text, Whole
+
+Method = Literal["auto", "window", "filters", "kalman", "narx"]
+Arithmetic = Literal["float32", "float64", "fixed"]
+
+
+class Sensor(Ranged):
+    measures: Formula
+    noise_std: NonNegative | None = None
+    noise_rel: NonNegative | None = None
+    resolution: NonNegative = 0.0
+    bias_std: NonNegative = 0.0
+    delay: Formula = "0"
+    max_delay: Positive | None = None
+    period: Positive | None = None
+    valid_when: Formula | None = None
+    previous: Flag = False
+    log: str | None = None
+
+    @property
+    def intermittent(self) -> bool:
+        """Whether it has a value only at times, and so a validity flag."""
+        return bool(self.given("period", "valid_when"))
+
+    @model_validator(mode="after")
+    def _one_noise(self) -> Self:
+        if len(self.given("noise_std", "noise_rel")) > 1:
+            raise ValueError("it has both noise_std and noise_rel. Keep one")
+        return self
+
+
+class Requirement(Entry):
+    metric: Literal["rms", "p99", "max", "under", "over"]
+    limit: NonNegative
+    when: Formula | None = None
+    after: NonNegative | None = None
+    logs: Flag = True
+
+
+class Target(Ranged):
+    equals: Formula
+    bounds: Interval | None = None
+    require: OneOrMore[Requirement] = ()
+    points: OneOrMore[Annotated[Whole, Field(ge=2)]] = ()
+    log: str | None = None
+
+    @model_validator(mode="after")
+    def _one_range(self) -> Self:
+        if self.bounds and self.wrap and self.bounds != self.wrap:
+            raise ValueError("the range of an angle is its wrap. Remove bounds")
+        return self
+
+
+class ScenarioKeys(Entry):
+    duration: Positive
+    count: Annotated[Count, Field(le=limits.SCENARIOS)] | None = None
+    stop_when: Formula | None = None
+
+
+class Window(Entry):
+    """The samples k, k - stride, ..., k - (samples - 1) * stride of each sensor."""
+
+    samples: Annotated[Count, Field(le=limits.WINDOW_SAMPLES)]
+    stride: Count = 1
+
+    @property
+    def span(self) -> int:
+        return (self.samples - 1) * self.stride + 1
+
+
+class DesignSettings(Entry):
+    method: Method = "auto"
+    budget: Annotated[Count, Field(le=limits.BUDGET)] = 2000
+    window: Window | None = None
+    degree: Annotated[Count, Field(le=limits.DEGREE)] | None = None
+    max_terms: Annotated[Count, Field(le=limits.TERMS)] | None = None
+    arithmetic: Arithmetic = "float32"
+
+
+_Entries: Any = Field(default_factory=dict, max_length=limits.ENTRIES)
+_Needed = Field(min_length=1, max_length=limits.ENTRIES)
+
+
+class SpecKeys(Entry):
+    """One problem, as its TOML file states it. Expressions are text here; `Scope` turns them into SymPy."""
+
+    name: str
+    sample_time: Positive
+    seed: Annotated[Whole, Field(ge=0)] = 0
+    description: Text = ""
+    parameters: dict[str, Parameter] = _Entries
+    correlations: OneOrMore[Correlation] = ()
+    definitions: dict[str, Formula] = _Entries
+    tables: dict[str, Table] = _Entries
+    states: dict[str, State] = _Entries
+    space: dict[str, Axis] = _Entries
+    fields: dict[str, PlantField] = _Entries
+    inputs: dict[str, Input] = _Entries
+    sensors: dict[str, Sensor] = _Needed
+    targets: dict[str, Target] = _Needed
+    scenarios: ScenarioKeys | None = None
+    logs: Logs | None = None
+    design: DesignSettings = DesignSettings()
+
+    @property
+    def from_logs(self) -> bool:
+        """Whether recorded logs take the place of a model."""
+        return self.logs is not None and bool(self.logs.train)
+
+    @property
+    def flagged(self) -> list[str]:
+        """The sensors whose validity flags follow the values, in that order."""
+        return [name for name, sensor in self.sensors.items() if sensor.intermittent]
+
+    @property
+    def input_columns(self) -> list[str]:
+        """The names of the estimator's input columns."""
+        return [*self.sensors, *(f"{name}_valid" for name in self.flagged)]
+
+    @property
+    def samples(self) -> int:
+        """The samples of a scenario, from time 0 to its duration."""
+        return math.floor(self.scenarios.duration / self.sample_time + 1e-6) + 1 if self.scenarios else 0
