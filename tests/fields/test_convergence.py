@@ -106,7 +106,7 @@ def test_the_time_steps_keep_their_order_with_a_wrong_jacobian(tableau, order):
 
     def error(count):
         def solve(vectors):
-            vectors /= 1 + 0.7 * tableau.gamma / count
+            return vectors / (1 + 0.7 * tableau.gamma / count)
 
         states, _ = dynamics.steps(tableau, count, np.ones((21, 1)), np.zeros((1, 1)), np.ones(1), solve)
         return abs(states[0, 0] - 1 / (1 - np.sin(1) / 2))

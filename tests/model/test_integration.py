@@ -149,3 +149,38 @@ def test_process_noise_is_a_random_walk():
     spec = plant(f'[states]\nx = {{ rate = "0", initial = 0, process_noise = 0.3 }}\n{WATCH_X}', 4, 0.1, 2000)
     runs = simulate(spec).recordings
     assert runs.targets[runs.edges[1:] - 1].std() == pytest.approx(0.6, rel=0.05)
+
+
+DECAY = """
+    [parameters]
+    k = {k}
+    [states]
+    x = {{ rate = "{rate}", initial = 1 }}
+    [sensors]
+    seen = {{ measures = "x", noise_std = {noise} }}
+    [targets]
+    level = {{ equals = "x" }}"""
+
+
+def test_the_simulated_plant_may_differ_from_the_spec():
+    spec = plant(DECAY.format(k=1, rate="-k*x", noise=0), count=50)
+    other = model_of(plant(DECAY.format(k="{ uniform = [2, 3] }", rate="-k*x^2", noise=0.1)))
+    runs, t = simulate(spec, model=other).recordings, np.linspace(0, 1, 101)
+    k = runs.truth.parameters["k"]
+    assert 2 <= k.min() < k.max() <= 3
+    np.testing.assert_allclose(runs.targets.reshape(50, -1), 1 / (1 + np.outer(k, t)), rtol=1e-5)
+    assert np.std(runs.sensors - runs.targets) == pytest.approx(0.1, rel=0.05)
+    np.testing.assert_allclose(simulate(spec, 1).recordings.targets[:, 0], np.exp(-t), rtol=1e-5)
+
+
+def test_a_plant_with_other_sensors_is_refused():
+    text = DECAY.format(k=1, rate="-k*x", noise=0)
+    with pytest.raises(InputError, match=r"sensors.*does not match"):
+        simulate(plant(text), model=model_of(plant(text.replace("seen", "heard"))))
+
+
+def test_a_changed_copy_of_a_spec_has_its_own_equations():
+    slow, fast = (plant(DECAY.format(k=k, rate="-k*x", noise=0)) for k in (1, 5))
+    copy = slow.model_copy(update={"parameters": fast.parameters})
+    assert copy == fast
+    assert model_of(copy).rates == model_of(fast).rates != model_of(slow).rates

@@ -6,7 +6,7 @@ sample is too large takes it again in more. A fast transient that has died out b
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import sympy
@@ -16,7 +16,7 @@ from estigen.model.evaluator import Evaluator
 from estigen.model.frames import Numbers, imposed, rates
 from estigen.model.jacobians import Jacobians
 from estigen.model.lines import Lines
-from estigen.model.tableaux import EXPLICIT, EXPLICIT_REACH, IMPLICIT, Tableau
+from estigen.model.tableaux import EXPLICIT, EXPLICIT_REACH, IMPLICIT, Tableau, combination
 
 TOLERANCE = 5e-5
 """The root-mean-square error allowed in a sample, relative to the range that the field has covered in its scenario."""
@@ -58,26 +58,22 @@ class Dynamics:
         states: Floats,
         given: Floats,
         durations: Floats,
-        solve: Callable[[Floats], None],
+        solve: Callable[[Floats], Floats],
     ) -> tuple[Floats, Floats]:
-        """The states after `count` equal steps, and the estimate of their error. `solve` applies W in place."""
+        """The states after `count` equal steps, and the estimate of their error. `solve` multiplies by W."""
         h, start, given = durations / count, given[0], given.copy()
-        stages, error = np.empty((len(tableau.times), *states.shape)), np.zeros_like(states)
+        room, error = np.empty((len(tableau.times), *states.shape)), np.zeros_like(states)
 
-        def mixed(weights: Floats) -> Floats:
-            return np.reshape(np.dot(weights, stages[: len(weights)].reshape(len(weights), -1)), states.shape)
+        def slopes(step: int, stage: int, at: Floats) -> Floats:
+            given[0] = start + (step + tableau.times[stage]) * h
+            return self.slopes(at, given)
 
         for step in range(count):
-            for i, share in enumerate(tableau.times):
-                given[0] = start + (step + share) * h
-                stages[i] = self.slopes(states + h * mixed(tableau.ahead[i, :i]) if i else states, given)
-                if tableau.gamma and i:
-                    stages[i] += mixed(tableau.carried[i, :i])
-                solve(stages[i])
-            states = states + h * mixed(tableau.weights)
+            change, stages = tableau.increment(partial(slopes, step), solve, states, h, room)
+            states = states + change
             # What an earlier step got wrong decays as the plant's own transients do.
-            error += mixed(tableau.errors)
-            solve(error)
+            error += combination(tableau.errors, stages)
+            error = solve(error)
             if self.lines.saturates:
                 states = self.imposed(states, given)
         given[0] = start + durations
@@ -157,7 +153,7 @@ class FieldIntegrator:
         """The states of these scenarios, and their errors in tolerances."""
         # With steps this short there is nothing to gain from solving.
         tableau = EXPLICIT if count >= self._stable and (self._tableau is EXPLICIT or count > 16) else IMPLICIT
-        solve = self._solver(count, lanes) if tableau is IMPLICIT else lambda vectors: None
+        solve = self._solver(count, lanes) if tableau is IMPLICIT else lambda vectors: vectors
         states, given = states.take(lanes, axis=1), given.take(lanes, axis=1)
         states, error = self.dynamics.steps(tableau, count, states, given, durations[lanes], solve)
         groups = self.dynamics.lines.groups
@@ -169,7 +165,7 @@ class FieldIntegrator:
         errors = np.sqrt([np.einsum("ij,ij->j", error[rows], error[rows]) / len(error[rows]) for rows in groups])
         return states, (errors / scales).max(axis=0) / TOLERANCE
 
-    def _solver(self, count: int, lanes: Ints) -> Callable[[Floats], None]:
+    def _solver(self, count: int, lanes: Ints) -> Callable[[Floats], Floats]:
         jacobians, scale = self.dynamics.jacobians, IMPLICIT.gamma * self._sample_time / count
         if 4 * len(lanes) < self._jacobian.shape[1] and not jacobians.shared(self._jacobian.shape[1]):
             factors = jacobians.factors(self._jacobian[:, lanes], scale)
@@ -178,4 +174,4 @@ class FieldIntegrator:
                 self._factors[count] = jacobians.factors(self._jacobian, scale)
             factors = self._factors[count]
             factors = factors if factors.shape[1] in (1, len(lanes)) else factors.take(lanes, axis=1)
-        return lambda vectors: jacobians.solve(factors, vectors)
+        return partial(jacobians.solve, factors)

@@ -6,13 +6,14 @@ Nodes are numbered with the last axis running fastest. Every operator has the or
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, reduce
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import csr_array, eye_array, kron, lil_array
+from scipy.sparse import csr_array, eye_array, kron
 
 from estigen.arrays import Floats, Ints
+from estigen.model.differences import difference_weights
 
 End = tuple[int, int]
 """A derivative that is given at an end: the side (0 low, 1 high) and its order."""
@@ -42,23 +43,28 @@ class Line:
 
         Where a centred stencil does not fit, it is that of the polynomial through the nearest nodes and conditions.
         """
-        matrix = lil_array((self.points, self.points + len(given)))
         reach = (derivative + 1) // 2 + self.order // 2 - 1 if derivative else 0
-        for node in range(self.points):
-            side, ends = int(node >= reach), []
-            nodes = np.arange(node - reach, node + reach + 1)
-            if not self.periodic and not reach <= node < self.points - reach:
-                ends = [index for index, end in enumerate(given) if end[0] == side]
-                count = min(derivative + self.order - len(ends), self.points)
-                nodes = np.arange(count) + side * (self.points - count)
-            facts = [(int(other - node), 0) for other in nodes]
-            facts += [(side * (self.points - 1) - node, given[index][1]) for index in ends]
-            weights = _weights(tuple(facts), derivative) * [self.spacing ** (order - derivative) for _, order in facts]
-            np.add.at(
-                row := np.zeros(matrix.shape[1]), [*nodes % self.points, *(self.points + e for e in ends)], weights
-            )
-            matrix[node] = row
-        return csr_array(matrix)
+        margin, offsets = 0 if self.periodic else reach, np.arange(-reach, reach + 1)
+        inner = np.arange(margin, self.points - margin)
+        rows, columns = [np.repeat(inner, len(offsets))], [np.add.outer(inner, offsets).ravel() % self.points]
+        weights = [np.tile(self._weights(offsets, 0 * offsets, derivative), len(inner))]
+        for node in np.setdiff1d(np.arange(self.points), inner):
+            side = int(node >= reach)
+            ends = [index for index, end in enumerate(given) if end[0] == side]
+            count = min(derivative + self.order - len(ends), self.points)
+            nodes = np.arange(count) + side * (self.points - count)
+            places = np.array([*nodes, *[side * (self.points - 1)] * len(ends)]) - node
+            weights.append(self._weights(places, np.array([0] * count + [given[e][1] for e in ends]), derivative))
+            rows.append(np.full(len(places), node))
+            columns.append(np.array([*nodes, *(self.points + e for e in ends)]))
+        entries = np.concatenate(weights), (np.concatenate(rows), np.concatenate(columns))
+        matrix = csr_array(entries, shape=(self.points, self.points + len(given)))
+        matrix.eliminate_zeros()
+        return matrix
+
+    def _weights(self, places: Ints, orders: Ints, derivative: int) -> Floats:
+        weights = difference_weights(places.astype(np.float64), derivative, orders)
+        return np.where(np.abs(weights) < 1e-10, 0.0, weights * self.spacing ** (orders - derivative))
 
     def roughness(self) -> csr_array:
         """A high difference that is 1 for the shortest wave on the grid, and too small to matter for a resolved one."""
@@ -131,12 +137,3 @@ class Grid:
 
 def tensor(matrices: Sequence[csr_array]) -> csr_array:
     return csr_array(reduce(lambda a, b: kron(a, b, format="csr"), matrices))
-
-
-@lru_cache(maxsize=512)
-def _weights(facts: tuple[tuple[int, int], ...], derivative: int) -> Floats:
-    """What gives a polynomial's derivative at 0 from the facts: each a place, and the order of the derivative there."""
-    powers = range(len(facts))
-    conditions = [[math.perm(p, order) * float(place) ** max(p - order, 0) for place, order in facts] for p in powers]
-    weights = np.linalg.solve(conditions, [math.factorial(derivative) * (p == derivative) for p in powers])
-    return np.where(np.abs(weights) < 1e-10, 0.0, weights)

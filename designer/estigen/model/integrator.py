@@ -13,6 +13,7 @@ from estigen.arrays import Floats, Ints
 from estigen.codegen.jit import compiled
 from estigen.codegen.tape import LANES, blank_registers, run_tape
 from estigen.model.evaluator import Evaluator
+from estigen.model.lu import factor, skyline, solve
 from estigen.model.model import Model
 from estigen.spec.expressions import TIME
 
@@ -27,8 +28,12 @@ _COSTLY = 100
 
 
 class _Scheme(NamedTuple):
+    """`order`, `offsets` and `places` lay out the factors of I - h J. An explicit scheme has no rows there."""
+
     parts: Ints
-    implicit: bool
+    order: Ints
+    offsets: Ints
+    places: Ints
     fewest_columns: int
     shortest: float
     short: float
@@ -66,8 +71,8 @@ class Integrator:
         jumps = model.has_jumps
         sizes = sample_time * np.array([1 / 64, 1 / 8, 1 / 2] if jumps else [0.0, 0.0, 1.0])
         # Several implicit parts damp a fast transient within the step, so that it need not be followed.
-        self._scheme = _Scheme(np.array([1, 2, 3, 4, 5, 6]), False, 6 if jumps else 2, *sizes)
-        self._other = _Scheme(np.array([12, 14, 17, 21, 26, 32]), True, 3, *sizes)
+        self._scheme = _Scheme(np.array([1, 2, 3, 4, 5, 6]), *_dense(0), 6 if jumps else 2, *sizes)
+        self._other = _Scheme(np.array([12, 14, 17, 21, 26, 32]), *_dense(len(model.states)), 3, *sizes)
         self._steps = np.full(count, sample_time)
         self._peaks = np.zeros((len(model.states), count))
         self._until_trial = self._between_trials = 0
@@ -97,8 +102,13 @@ class Integrator:
         states, steps = np.array(states, order="C"), self._steps.copy()
         evaluations = _advance(self._rates, scheme, states, given, durations, steps, self._peaks)
         # Solving with the factors costs about as much as this many evaluations of the rates.
-        solving = len(states) ** 2 / (len(self._rates.code) + 4 * len(states)) if scheme.implicit else 0
+        solving = len(scheme.order) ** 2 / (len(self._rates.code) + 4 * len(states))
         return _Attempt(states, steps, evaluations * (1 + solving))
+
+
+def _dense(size: int) -> tuple[Ints, Ints, Ints]:
+    rows, columns = np.indices((size, size)).reshape(2, -1)
+    return np.arange(size), *skyline(rows, columns, size)
 
 
 @compiled
@@ -116,47 +126,13 @@ def _slopes(rates: _Rates, registers: Floats, states: Floats, slopes: Floats) ->
 
 
 @compiled
-def _factor(jacobian: Floats, part: Floats, factors: Floats) -> None:
-    """LU factors of I - part * J. A bad pivot spoils only the step, whose error then shortens it."""
-    size, _, lanes = jacobian.shape
-    for i in range(size):
-        for j in range(size):
-            for k in range(lanes):
-                factors[i, j, k] = (1.0 if i == j else 0.0) - part[k] * jacobian[i, j, k]
-    for pivot in range(size):
-        for k in range(lanes):
-            factors[pivot, pivot, k] = 1.0 / factors[pivot, pivot, k]
-        for i in range(pivot + 1, size):
-            for k in range(lanes):
-                factors[i, pivot, k] *= factors[pivot, pivot, k]
-            for j in range(pivot + 1, size):
-                for k in range(lanes):
-                    factors[i, j, k] -= factors[i, pivot, k] * factors[pivot, j, k]
-
-
-@compiled
-def _solve(factors: Floats, vector: Floats) -> None:
-    size, lanes = vector.shape
-    for i in range(size):
-        for j in range(i):
-            for k in range(lanes):
-                vector[i, k] -= factors[i, j, k] * vector[j, k]
-    for i in range(size - 1, -1, -1):
-        for j in range(i + 1, size):
-            for k in range(lanes):
-                vector[i, k] -= factors[i, j, k] * vector[j, k]
-        for k in range(lanes):
-            vector[i, k] *= factors[i, i, k]
-
-
-@compiled
 def _step(
     rates: _Rates, scheme: _Scheme, registers: Floats, x: Floats, peaks: Floats, h: Floats, errors: Floats
 ) -> tuple[Floats, int]:
     """The states after a step `h`, and the evaluations that it took. `errors` are squares, in tolerances."""
     size, lanes = x.shape
-    square = size if scheme.implicit else 0
-    work, matrices = np.empty((len(scheme.parts) + 3, size, lanes)), np.empty((2, square, square, lanes))
+    square = len(scheme.order)
+    work, matrices = np.empty((len(scheme.parts) + 3, size, lanes)), np.empty((2, square * square, lanes))
     first, slopes, y, table, jacobian, factors = work[0], work[1], work[2], work[3:], matrices[0], matrices[1]
     start, part = registers[size].copy(), h.copy()
     _slopes(rates, registers, x, first)
@@ -168,13 +144,17 @@ def _step(
         _slopes(rates, registers, nudged, slopes)
         for i in range(size):
             for k in range(lanes):
-                jacobian[i, j, k] = (slopes[i, k] - first[i, k]) / part[k]
+                jacobian[scheme.places[i * size + j], k] = (slopes[i, k] - first[i, k]) / part[k]
     evaluations, column = 1 + square, 0
     for column in range(len(scheme.parts)):
         parts = scheme.parts[column]
         for k in range(lanes):
             part[k], errors[k] = h[k] / parts, 0.0
-        _factor(jacobian, part, factors)
+        for entry in range(len(factors)):
+            one = 1.0 if entry >= len(factors) - square else 0.0
+            for k in range(lanes):
+                factors[entry, k] = one - part[k] * jacobian[entry, k]
+        factor(factors, scheme.offsets)
         for done in range(parts):
             if done:
                 for k in range(lanes):
@@ -185,7 +165,7 @@ def _step(
                     for k in range(lanes):
                         y[i, k], slopes[i, k] = x[i, k], first[i, k]
             if square:
-                _solve(factors, slopes)
+                solve(factors, scheme.offsets, scheme.order, slopes)
             for i in range(size):
                 for k in range(lanes):
                     y[i, k] += part[k] * slopes[i, k]

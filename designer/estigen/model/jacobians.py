@@ -8,7 +8,7 @@ from scipy.sparse import csr_array, eye_array, vstack
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from estigen.arrays import Floats, Ints
-from estigen.codegen.jit import compiled
+from estigen.model import lu
 from estigen.model.frames import rates
 from estigen.model.lines import Lines, Rows
 
@@ -65,7 +65,8 @@ class Jacobians:
         self._starts = pattern.indptr[:-1]
         self._colours = _colours(pattern)
         self._order = _narrow_order(pattern + pattern.T)
-        self._lay_out(np.argsort(self._order))
+        ranks = np.argsort(self._order)
+        self._offsets, self._places = lu.skyline(ranks[self.rows], ranks[self.columns], size)
 
     @property
     def fill(self) -> float:
@@ -107,21 +108,13 @@ class Jacobians:
         factors = np.zeros((2 * self._offsets[-1] + self.size, values.shape[1]))
         factors[self._places] = -scale * values
         factors[-self.size :] += 1.0
-        _factor(factors, self._offsets)
+        lu.factor(factors, self._offsets)
         return factors
 
-    def solve(self, factors: Floats, vectors: Floats) -> None:
+    def solve(self, factors: Floats, vectors: Floats) -> Floats:
         """In place."""
-        _solve(factors, self._offsets, self._order, vectors)
-
-    def _lay_out(self, ranks: Ints) -> None:
-        """Row i of L and column i of U run from the first entry of either up to the diagonal, which comes last."""
-        i, j = ranks[self.rows], ranks[self.columns]
-        lengths = np.zeros(self.size, dtype=np.int64)
-        np.maximum.at(lengths, np.maximum(i, j), np.abs(i - j))
-        self._offsets = np.concatenate([[0], np.cumsum(lengths)])
-        within, half = self._offsets[np.maximum(i, j) + 1] - np.abs(i - j), self._offsets[-1]
-        self._places = np.where(i == j, 2 * half + i, within + half * (i < j))
+        lu.solve(factors, self._offsets, self._order, vectors)
+        return vectors
 
 
 def _colours(pattern: csr_array) -> Ints:
@@ -140,47 +133,3 @@ def _narrow_order(graph: csr_array) -> Ints:
     rest = np.flatnonzero(~hubs)
     order = rest[reverse_cuthill_mckee(graph[rest][:, rest], symmetric_mode=True)]
     return np.concatenate([order, np.flatnonzero(hubs)]).astype(np.int64)
-
-
-@compiled
-def _factor(a: Floats, offsets: Ints) -> None:
-    half, lanes = offsets[-1], a.shape[1]
-    for i in range(len(offsets) - 1):
-        first, row, pivot = i - offsets[i + 1] + offsets[i], offsets[i + 1] - i, np.uint64(2 * half + i)
-        for j in range(first, i):
-            other, lower, upper = offsets[j + 1] - j, np.uint64(row + j), np.uint64(half + row + j)
-            for m in range(max(first, offsets[j] - other), j):
-                im, mi = np.uint64(row + m), np.uint64(half + row + m)
-                jm, mj = np.uint64(other + m), np.uint64(half + other + m)
-                for k in range(lanes):
-                    a[lower, k] -= a[im, k] * a[mj, k]
-                for k in range(lanes):
-                    a[upper, k] -= a[jm, k] * a[mi, k]
-            for k in range(lanes):
-                a[lower, k] *= a[2 * half + j, k]
-                a[pivot, k] -= a[lower, k] * a[upper, k]
-        for k in range(lanes):
-            a[pivot, k] = 1.0 / a[pivot, k]
-
-
-@compiled
-def _solve(a: Floats, offsets: Ints, order: Ints, x: Floats) -> None:
-    half, size, lanes, shared = offsets[-1], len(order), x.shape[1], a.shape[1] == 1
-    # One pass down through L, by rows, and one back up through U, by columns.
-    for visit in range(2 * size):
-        down = visit < size
-        i = visit if down else 2 * size - 1 - visit
-        own = np.uint64(order[i])
-        if not down:
-            for k in range(lanes):
-                x[own, k] *= a[2 * half + i, 0 if shared else k]
-        for place in range(offsets[i], offsets[i + 1]):
-            other = np.uint64(order[i - offsets[i + 1] + place])
-            target, source, entry = (own, other, np.uint64(place)) if down else (other, own, np.uint64(half + place))
-            if shared:
-                weight = a[entry, 0]
-                for k in range(lanes):
-                    x[target, k] -= weight * x[source, k]
-            else:
-                for k in range(lanes):
-                    x[target, k] -= a[entry, k] * x[source, k]

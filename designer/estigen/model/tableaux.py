@@ -4,13 +4,15 @@ With W = (I - gamma h J)^-1, stage i is k[i] = W (f(y + h sum ahead[i, j] k[j]) 
 ends at y + h sum weights[i] k[i]. The order holds for any matrix J; only stability asks for one near the Jacobian.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from estigen.arrays import Floats
+
+Stages = list[Any] | Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,16 +28,19 @@ class Tableau:
     errors: Floats
 
     def increment(
-        self, rates: Callable[[int, Any], Any], solve: Callable[[Any], Any], y: Any, h: Any
-    ) -> tuple[Any, list[Any]]:
+        self, rates: Callable[[int, Any], Any], solve: Callable[[Any], Any], y: Any, h: Any, room: Floats | None = None
+    ) -> tuple[Any, Stages]:
         """What one step adds to y, and its stages. `rates` is told the stage, and `solve` multiplies by W.
 
-        Any vectors will do that can be added and scaled: arrays of numbers, arrays of terms, or terms.
+        Any vectors will do that can be added and scaled: arrays of numbers, arrays of terms, or terms. Stages of
+        numbers are combined faster in a `room`, (stages, *y.shape), and `solve` may then work in place.
         """
-        stages: list[Any] = []
+        stages: Stages = [None] * len(self.times) if room is None else room
         for index, (ahead, carried) in enumerate(zip(self.ahead, self.carried, strict=True)):
-            slope = rates(index, y + combination(ahead, stages, h) if ahead.any() else y)
-            stages.append(solve(slope + combination(carried, stages) if carried.any() else slope))
+            stages[index] = rates(index, y + combination(ahead, stages[:index], h) if index else y)
+            if index and self.gamma:
+                stages[index] = stages[index] + combination(carried, stages[:index])
+            stages[index] = solve(stages[index])
         return combination(self.weights, stages, h), stages
 
     @classmethod
@@ -54,13 +59,16 @@ class Tableau:
         return cls(name, gamma, square @ change, -np.tril(change, -1), square.sum(axis=1), ends[0], ends[1])
 
 
-def combination(weights: Floats, stages: Sequence[Any], h: Any = 1.0) -> Any:
-    """h times the weighted sum. Stages of equal weight are added first, which saves a multiplication."""
+def combination(weights: Floats, stages: Stages, h: Any = None) -> Any:
+    """The weighted sum, times any h. Terms of equal weight are added first, which saves a multiplication."""
+    if isinstance(stages, np.ndarray):
+        mixed = np.dot(weights[: len(stages)], stages.reshape(len(stages), -1)).reshape(stages.shape[1:])
+        return mixed if h is None else h * mixed
     groups: dict[float, Any] = {}
     for weight, stage in zip(weights.tolist(), stages, strict=False):
         if abs(weight) > 1e-14 * np.abs(weights).max():
             groups[weight] = groups[weight] + stage if weight in groups else stage
-    first, *rest = (total * (h * weight) for weight, total in groups.items())
+    first, *rest = (total * (weight if h is None else h * weight) for weight, total in groups.items())
     return sum(rest, first)
 
 

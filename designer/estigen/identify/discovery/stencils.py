@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property, reduce
-from math import factorial, prod
+from math import prod
 from operator import iadd
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy import sparse
 
 from estigen.arrays import Floats, Ints
 from estigen.identify.discovery.splines import Basis, Orders, Sparse, across, along
+from estigen.model.differences import difference_weights
 
 STENCIL = 9
 
@@ -20,8 +21,7 @@ def difference_matrix(points: Floats, order: int, width: int = STENCIL) -> Spars
     columns = np.clip(np.arange(count) - width // 2, 0, count - width)[:, None] + np.arange(width)
     offsets = points[columns] - points[:, None]
     step = np.ptp(offsets, axis=1, keepdims=True) / (width - 1)
-    powers = np.vander((offsets / step).ravel(), width, increasing=True).reshape(count, width, width)
-    weights = np.linalg.solve(powers.swapaxes(1, 2), factorial(order) * np.eye(width)[order]) / step**order
+    weights = difference_weights(offsets / step, order) / step**order
     return sparse.csr_array((weights.ravel(), columns.ravel(), np.arange(count + 1) * width), shape=(count, count))
 
 

@@ -37,9 +37,8 @@ class Stepper:
     def advance(self, runs: Runs, dynamics: Dynamics, states: Floats, given: Floats) -> Floats:
         """The float64 reference of one sample, for (state, cases)."""
 
-        def solve(vectors: Floats) -> None:
-            if self.damping is not None:
-                vectors[:] = self.damping @ vectors
+        def solve(vectors: Floats) -> Floats:
+            return vectors if self.damping is None else self.damping @ vectors
 
         durations = np.full(states.shape[1], runs.spec.sample_time)
         states = dynamics.steps(self.tableau, self.count, states, given, durations, solve)[0]
