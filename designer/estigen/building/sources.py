@@ -4,13 +4,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from estigen.building.assessment.studies import calibration_count
 from estigen.data.dataset import Dataset
 from estigen.data.recordings import Recordings
 from estigen.data.scenarios.settling import late_steady_states
-from estigen.data.scenarios.simulator import Simulation, check_size, scenario_count, simulate
+from estigen.data.scenarios.simulator import Simulation, check_size, most_scenarios, scenario_count, simulate
 from estigen.errors import NoResultError
-from estigen.model.model import check_no_clock, model_of
+from estigen.model.model import Model, check_no_clock, model_of
 from estigen.search.folds import split_runs
 from estigen.search.guards import Envelope
 from estigen.search.problem import Problem
@@ -23,6 +22,8 @@ if TYPE_CHECKING:
 SHARES = (0.5, 0.25, 0.25)
 """Of the scenarios: to train on, to choose on, and to report on."""
 FEWEST_SCENARIOS = 5
+_CALIBRATION_SHARE, ENOUGH_TO_CALIBRATE = 1.5, 1500
+"""The further scenarios that calibrate the error bounds: as a share of the spec's count, and at most."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,10 @@ def sources_of(spec: Spec, folder: Path) -> Sources:
     )
     problem = Problem(spec, data, Envelope.of(spec, train), model)
     return Sources(problem, test, replace(simulation, recordings=train), logs)
+
+
+def calibration_count(spec: Spec, model: Model, count: int) -> int:
+    return min(round(_CALIBRATION_SHARE * count), ENOUGH_TO_CALIBRATE, most_scenarios(spec, model))
 
 
 def _logs_of(spec: Spec, folder: Path) -> "LoggedData | None":

@@ -4,15 +4,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from estigen.building.assessment.scaling import with_dispersion, with_noise
+from estigen.building.sources import ENOUGH_TO_CALIBRATE, calibration_count
 from estigen.data.recordings import Recordings
-from estigen.data.scenarios.simulator import Simulation, most_scenarios, simulate
+from estigen.data.scenarios.simulator import Simulation, simulate
 from estigen.errors import NoResultError
-from estigen.model.model import Model
 from estigen.spec.schema import Spec
 
-_CALIBRATION_SHARE, _DOUBLED_SHARE, _PINNED_SHARE = 1.5, 0.25, 0.125
+_DOUBLED_SHARE, _PINNED_SHARE = 0.25, 0.125
 """As shares of the spec's count of scenarios."""
-_ENOUGH_TO_CALIBRATE = 1500
 _PINNED_VALUES = 1_500_000
 """Target values simulated for the study of causes. Each cause sees the same scenarios, so few are enough."""
 
@@ -32,10 +31,6 @@ class Studies:
     pinned: Simulation | None
 
 
-def calibration_count(spec: Spec, model: Model, count: int) -> int:
-    return min(round(_CALIBRATION_SHARE * count), _ENOUGH_TO_CALIBRATE, most_scenarios(spec, model))
-
-
 def studies_of(spec: Spec, simulation: Simulation) -> Studies:
     sensors = {
         name: sensor.model_copy(update={"noise_std": simulation.noise_std[name], "noise_rel": None})
@@ -45,7 +40,7 @@ def studies_of(spec: Spec, simulation: Simulation) -> Studies:
     model = replace(simulation.lines.model, instruments=sensors)
     calibration = simulate(fresh, calibration_count(spec, model, count), model=model).recordings
     calibration = replace(calibration, conditions={}, truth=None)
-    count = min(count, _ENOUGH_TO_CALIBRATE)
+    count = min(count, ENOUGH_TO_CALIBRATE)
     uncertain = [name for name, parameter in spec.parameters.items() if parameter.deviation]
     affordable = _PINNED_VALUES // (spec.samples * len(spec.target_columns) ** 0.5 * (len(uncertain) + 1))
     doubled = pinned = None
