@@ -81,7 +81,7 @@ def export_row(simulator):
     spec = discovered(simulator(), 0)
     model = exported(spec)
     grid = " by ".join(str(axis.points) for axis in spec.space.values()) or "-"
-    step = f"{model.stepper.count} {'implicit' if model.stepper.tableau.gamma else 'explicit'}"
+    step = f"{model.fixed_step.count} {'implicit' if model.fixed_step.tableau.gamma else 'explicit'}"
     inputs = ", ".join(port.name for port in model.program.inputs) or "-"
     verdict = "passed" if model.verdict.passed else model.verdict.summary
     return [simulator().name, grid, inputs, step, footprint(model.program).operations, model.departure, verdict]

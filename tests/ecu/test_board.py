@@ -10,7 +10,7 @@ from estigen.codegen.emit import emit
 from estigen.hil.board import BoardRunner
 from estigen.hil.board_files import fingerprint
 from estigen.hil.errors import RunnerError
-from estigen.hil.frames import ANSWER, Command, Frame
+from estigen.hil.frames import ANSWER, Command, SerialFrame
 from estigen.hil.host import HostRunner
 from tests.ecu.helpers import (
     FILES,
@@ -96,11 +96,17 @@ def test_a_banner_and_a_slow_start_are_waited_out(firmware):
         ({"to_board": at(12, flipped)}, "A frame to the board on .* was corrupted"),
         ({"from_board": at(12, lambda chunk: chunk[:-1])}, "broke off its answer: STEP had no answer after 1 s"),
         ({"to_board": at(12, lambda _: b"")}, "fell silent: STEP had no answer"),
-        ({"to_board": at(12, lambda chunk: chunk + Frame(Command.RESET, 0).encoded()[:-1])}, "wrong answer to STEP"),
+        (
+            {"to_board": at(12, lambda chunk: chunk + SerialFrame(Command.RESET, 0).encoded()[:-1])},
+            "wrong answer to STEP",
+        ),
         ({"from_board": lambda _, chunk: flipped(chunk)}, "Every frame .* was corrupted"),
         ({"from_board": lambda *_: b""}, "is silent: it did not answer in 1 s"),
         ({"from_board": lambda *_: b"login: "}, "bytes, but no answer. Either its baud rate is not 115200"),
-        ({"from_board": lambda *_: Frame(ANSWER | Command.HELLO, 1, bytes([2] * 12)).encoded()}, "another version"),
+        (
+            {"from_board": lambda *_: SerialFrame(ANSWER | Command.HELLO, 1, bytes([2] * 12)).encoded()},
+            "another version",
+        ),
     ],
 )
 def test_a_bad_line_or_board_is_named(firmware, line, message):

@@ -9,18 +9,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from estigen.hil.compiler import STRICT
-from estigen.hil.frames import ANSWER, END, Command, Decoder, Frame, encoded_size
+from estigen.hil.frames import ANSWER, END, Command, Decoder, SerialFrame, encoded_size
 from tests.ecu.helpers import FILES, PROGRAM, stream_firmware
 
 quick = settings(derandomize=True, deadline=None, max_examples=300, database=None)
 awkward_bytes = st.lists(st.sampled_from([0xC0, 0xDB, 0xDC, 0xDD, 0]) | st.integers(0, 255), max_size=64).map(bytes)
-frames = st.builds(Frame, st.integers(0, 255), st.integers(0, 255), awkward_bytes)
-STEP = Frame(Command.STEP, 7, np.float32([-6.0, 0.5]).tobytes())
+frames = st.builds(SerialFrame, st.integers(0, 255), st.integers(0, 255), awkward_bytes)
+STEP = SerialFrame(Command.STEP, 7, np.float32([-6.0, 0.5]).tobytes())
 
 
 def test_a_frame_is_as_documented():
     crc = zlib.crc32(b"\x05\x09\xc0\xdb").to_bytes(4, "little")
-    assert Frame(5, 9, b"\xc0\xdb").encoded() == b"\xc0\x05\x09\xdb\xdc\xdb\xdd" + crc + b"\xc0"
+    assert SerialFrame(5, 9, b"\xc0\xdb").encoded() == b"\xc0\x05\x09\xdb\xdc\xdb\xdd" + crc + b"\xc0"
 
 
 @quick
@@ -72,7 +72,7 @@ def answers(tmp_path_factory):
 
 
 def test_the_board_carries_out_no_frame_with_one_wrong_byte(answers):
-    reset, look = Frame(Command.RESET, 1).encoded(), Frame(Command.GET_STATE, 2).encoded()
+    reset, look = SerialFrame(Command.RESET, 1).encoded(), SerialFrame(Command.GET_STATE, 2).encoded()
     _, *refusals, state = answers(reset + b"".join(mutations(STEP)) + look)
     assert {frame.command for frame in refusals} == {Command.DAMAGED}
     assert state.payload == bytes(40)
@@ -80,7 +80,9 @@ def test_the_board_carries_out_no_frame_with_one_wrong_byte(answers):
 
 def test_the_board_refuses_whole_frames_of_the_wrong_length_or_command(answers):
     lengths = {Command.HELLO: 0, Command.RESET: 0, Command.SET_STATE: 40, Command.GET_STATE: 0, Command.STEP: 8}
-    sent = [Frame(command, size, b"\xc0" * size) for command in range(256) for size in (0, 1, 7, 8, 9, 40, 41, 255)]
+    sent = [
+        SerialFrame(command, size, b"\xc0" * size) for command in range(256) for size in (0, 1, 7, 8, 9, 40, 41, 255)
+    ]
     expected = [
         (
             ANSWER | frame.command if lengths.get(frame.command) == len(frame.payload) else Command.REFUSED,
@@ -88,13 +90,15 @@ def test_the_board_refuses_whole_frames_of_the_wrong_length_or_command(answers):
         )
         for frame in sent
     ]
-    assert [(frame.command, frame.sequence) for frame in answers(b"".join(map(Frame.encoded, sent)))] == expected
+    assert [(frame.command, frame.sequence) for frame in answers(b"".join(map(SerialFrame.encoded, sent)))] == expected
 
 
 def test_the_board_survives_a_fuzzed_stream_and_accepts_just_what_the_host_does(answers):
     rng, pieces = np.random.default_rng(0), []
     for _ in range(20_000):
-        piece = bytearray(Frame(rng.integers(7), rng.integers(256), rng.bytes(rng.choice([0, 8, 40, 90]))).encoded())
+        piece = bytearray(
+            SerialFrame(rng.integers(7), rng.integers(256), rng.bytes(rng.choice([0, 8, 40, 90]))).encoded()
+        )
         for _ in range(rng.integers(3)):
             at = rng.integers(len(piece))
             piece[at : at + rng.integers(2)] = bytes([rng.choice([0xC0, 0xDB, 0xDC, 0xDD, rng.integers(256)])])

@@ -34,7 +34,7 @@ def test_a_stiff_field_gets_a_stable_step_in_loops():
             runner.state = np.concatenate([2 * x + np.sin(np.pi * x / 2), [0, 1]])
             fields = [runner.step({"flux": 2})["u"] for _ in range(21)]
         assert fields[-1] == pytest.approx(2 * x + np.sin(np.pi * x / 2) * np.exp(-0.1 * np.pi**2), abs=3e-4)
-    assert model.stepper.count < 8
+    assert model.fixed_step.count < 8
     assert model.files["plant_model.c"].count(b";") < 700
 
 
@@ -98,13 +98,13 @@ def test_a_stiff_lumped_plant_takes_few_steps():
     model = passing(plant(states + '[sensors]\ny = { measures = "fast" }\n[targets]\nz = { equals = "slow" }'))
     with HostRunner(model.program, model.files) as runner:
         assert runner.run(np.zeros((101, 0))).outputs[-1] == pytest.approx(3**-0.5, abs=1e-3)
-    assert model.stepper.count <= 32
+    assert model.fixed_step.count <= 32
 
 
 def test_the_code_of_another_plant_fails_verification():
     right, wrong = (line(f'rate = "{a}*u_xx", initial = "sin(pi*x)", boundary = {{ value = 0 }}') for a in (0.5, 0.6))
     model, other = passing(right), passing(wrong)
-    verdict, _ = verified(nominal_runs(right), model.stepper, model.program, other.files)
+    verdict, _ = verified(nominal_runs(right), model.fixed_step, model.program, other.files)
     assert {"single steps", "follows the simulator"} <= {check.name for check in verdict.failures}
 
 

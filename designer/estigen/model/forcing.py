@@ -6,14 +6,14 @@ import sympy
 
 from estigen.codegen.functions import Group, Select
 from estigen.spec.expressions import TIME
-from estigen.spec.plant_keys import State
+from estigen.spec.plant_keys import PlantState
 
 
 class Forcing:
     """Replaces `sin(w*t + phase)` and `cos(w*t + phase)` by an oscillator of two states for each `w`."""
 
     def __init__(self, expressions: Sequence[sympy.Expr], parameters: Sequence[sympy.Symbol]) -> None:
-        self.states: dict[sympy.Symbol, State] = {}
+        self.states: dict[sympy.Symbol, PlantState] = {}
         self.rates: list[sympy.Expr] = []
         self._parameters = set(parameters)
         self._oscillators: dict[sympy.Expr, tuple[sympy.Symbol, sympy.Symbol]] = {}
@@ -47,6 +47,6 @@ class Forcing:
                 sympy.Symbol(f"forcing {number} sin"),
             )
             for symbol, rate, start in ((cos, -frequency * sin, 1.0), (sin, frequency * cos, 0.0)):
-                self.states[symbol] = State(rate=str(rate), initial=(start, start))
+                self.states[symbol] = PlantState(rate=str(rate), initial=(start, start))
                 self.rates.append(rate)
         return self._oscillators[frequency]

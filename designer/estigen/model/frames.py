@@ -12,7 +12,7 @@ from estigen.arrays import Floats
 from estigen.codegen.functions import Select
 from estigen.model.evaluator import Evaluator
 from estigen.model.lines import Lines, Rows
-from estigen.spec.field_formulas import Condition
+from estigen.spec.field_formulas import BoundaryCondition
 from estigen.spec.plant_keys import Table
 from estigen.spec.space import Accumulated, At, Reading
 
@@ -56,7 +56,7 @@ class Frame(Generic[V]):
         grid, field = self._lines.grid, self.field(expression, name)
         return field if shape == grid.shape else self._algebra.linear(name, grid.onto(grid.resized(shape)), field)
 
-    def edge(self, condition: Condition, name: str) -> V:
+    def edge(self, condition: BoundaryCondition, name: str) -> V:
         lines = self._lines
 
         def value(symbol: sympy.Symbol) -> V:

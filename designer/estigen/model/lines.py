@@ -18,7 +18,7 @@ from estigen.model.evaluator import Evaluator
 from estigen.model.grid import Grid, Line, tensor
 from estigen.model.model import Model
 from estigen.spec.expressions import TIME
-from estigen.spec.field_formulas import Condition, highest_orders
+from estigen.spec.field_formulas import BoundaryCondition, highest_orders
 from estigen.spec.space import Derivative, Reading
 
 Rows = int | slice
@@ -77,14 +77,14 @@ class Lines:
     def nodes(self, field: str) -> slice:
         return slice(self.rows(field).start, self.rows(field).start + self.grid.size)
 
-    def edge(self, condition: Condition) -> Ints:
+    def edge(self, condition: BoundaryCondition) -> Ints:
         return self.grid.edge(condition.axis, condition.side)
 
-    def pins(self, field: str) -> list[Condition]:
+    def pins(self, field: str) -> list[BoundaryCondition]:
         """The conditions that give a value."""
         return [condition for condition in self._conditions(field) if not condition.order]
 
-    def slopes(self, field: str) -> list[Condition]:
+    def slopes(self, field: str) -> list[BoundaryCondition]:
         """The conditions that give a derivative."""
         return [condition for condition in self._conditions(field) if condition.order]
 
@@ -164,7 +164,7 @@ class Lines:
         matrix.eliminate_zeros()
         return matrix
 
-    def _gathering(self, condition: Condition) -> csr_array:
+    def _gathering(self, condition: BoundaryCondition) -> csr_array:
         return eye_array(self.grid.size, format="csr")[self.edge(condition)]
 
     def _freeing(self, field: str) -> csr_array:
@@ -177,7 +177,7 @@ class Lines:
         field, matrix = self.operator(reading.args[0])
         return field, self.grid.interpolation([float(place) for place in reading.args[1:]]) @ matrix
 
-    def _conditions(self, field: str) -> tuple[Condition, ...]:
+    def _conditions(self, field: str) -> tuple[BoundaryCondition, ...]:
         return self.model.fields[field].conditions if field in self.model.fields else ()
 
     def _keep(self, symbol: sympy.Symbol, field: str, matrix: csr_array) -> None:

@@ -16,7 +16,7 @@ from estigen.spec.faults import SpecError
 from estigen.spec.field_formulas import FieldFormulas
 from estigen.spec.formulas import SensorFormulas
 from estigen.spec.keys import Sensor
-from estigen.spec.plant_keys import Correlation, Parameter, State, Table
+from estigen.spec.plant_keys import Correlation, Parameter, PlantState, Table
 from estigen.spec.schema import Spec
 from estigen.spec.space import Space
 
@@ -31,7 +31,7 @@ class Model:
     """
 
     sample_time: float
-    states: Mapping[sympy.Symbol, State]
+    states: Mapping[sympy.Symbol, PlantState]
     rates: tuple[sympy.Expr, ...]
     inputs: Mapping[sympy.Symbol, Input]
     parameters: Mapping[sympy.Symbol, Parameter]

@@ -17,7 +17,7 @@ _ORDINALS = ("no", "a first", "a second", "a third", "a fourth")
 
 
 @dataclass(frozen=True)
-class Condition:
+class BoundaryCondition:
     """At the low (0) or high (1) `side` of the `axis`, the derivative of this `order` along it `equals` something."""
 
     axis: int
@@ -29,7 +29,7 @@ class Condition:
 @dataclass(frozen=True)
 class FieldFormulas:
     rate: sympy.Expr
-    conditions: tuple[Condition, ...]
+    conditions: tuple[BoundaryCondition, ...]
 
     @property
     def expressions(self) -> list[sympy.Expr]:
@@ -94,7 +94,7 @@ def highest_orders(space: Space, fields: Mapping[str, FieldFormulas], name: str)
     return [max((each[axis] for each in orders), default=0) for axis in range(len(space.axes))]
 
 
-def _conditions(spec: SpecKeys, scope: Scope, name: str) -> tuple[Condition, ...]:
+def _conditions(spec: SpecKeys, scope: Scope, name: str) -> tuple[BoundaryCondition, ...]:
     conditions = []
     for axis, letter in enumerate(spec.space):
         for side, word in enumerate(SIDES):
@@ -102,13 +102,13 @@ def _conditions(spec: SpecKeys, scope: Scope, name: str) -> tuple[Condition, ...
             for kind in edge.given(*CONDITIONS):
                 key = f"fields.{name}.boundary.{place}.{kind}"
                 conditions.append(
-                    Condition(axis, side, CONDITIONS.index(kind), scope.profile(getattr(edge, kind), key))
+                    BoundaryCondition(axis, side, CONDITIONS.index(kind), scope.profile(getattr(edge, kind), key))
                 )
                 _check_uses(spec, scope.space, conditions[-1], key)
     return tuple(conditions)
 
 
-def _check_uses(spec: SpecKeys, space: Space, condition: Condition, key: str) -> None:
+def _check_uses(spec: SpecKeys, space: Space, condition: BoundaryCondition, key: str) -> None:
     used = [space.derivatives[symbol] for symbol in condition.equals.free_symbols if symbol in space.derivatives]
     if any(sum(derivative.orders) for derivative in used):
         raise SpecError(key, "a boundary condition cannot use a derivative. Solve it for the one that it gives")

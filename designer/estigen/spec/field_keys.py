@@ -13,7 +13,7 @@ CONDITIONS = ("value", "gradient", "curvature", "third")
 EVERY_EDGE = "all"
 
 
-class Axis(Entry):
+class SpaceAxis(Entry):
     range: Interval
     points: Annotated[Whole, Field(ge=5, le=limits.AXIS_POINTS)] = 41
     order: Literal[2, 4, 6, 8] = 4

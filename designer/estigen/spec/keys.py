@@ -7,9 +7,9 @@ from pydantic import Field, model_validator
 
 from estigen.spec import limits
 from estigen.spec.excitations import Input
-from estigen.spec.field_keys import Axis, PlantField
+from estigen.spec.field_keys import PlantField, SpaceAxis
 from estigen.spec.log_keys import Logs, OneOrMore
-from estigen.spec.plant_keys import Correlation, Parameter, Ranged, State, Table
+from estigen.spec.plant_keys import Correlation, Parameter, PlantState, Ranged, Table
 from estigen.spec.values import Count, Entry, Flag, Formula, Interval, NonNegative, Positive, Text, Whole
 
 Method = Literal["auto", "window", "filters", "kalman", "narx"]
@@ -104,8 +104,8 @@ class SpecKeys(Entry):
     correlations: OneOrMore[Correlation] = ()
     definitions: dict[str, Formula] = _Entries
     tables: dict[str, Table] = _Entries
-    states: dict[str, State] = _Entries
-    space: dict[str, Axis] = _Entries
+    states: dict[str, PlantState] = _Entries
+    space: dict[str, SpaceAxis] = _Entries
     fields: dict[str, PlantField] = _Entries
     inputs: dict[str, Input] = _Entries
     sensors: dict[str, Sensor] = _Needed

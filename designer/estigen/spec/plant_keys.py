@@ -156,7 +156,7 @@ class Ranged(Entry):
     description: Text = ""
 
 
-class State(Ranged):
+class PlantState(Ranged):
     rate: Formula
     initial: Drawn
     bounds: Bounds | None = None

@@ -14,8 +14,8 @@ from estigen.codegen.program import Program
 from estigen.hil.board_files import FINGERPRINT_SIZE, fingerprint
 from estigen.hil.errors import RunnerError, SetupError
 from estigen.hil.extras import optional
-from estigen.hil.frames import ANSWER, VERSION, Command, Decoder, Frame, encoded_size
-from estigen.hil.runner import Runner, Trace
+from estigen.hil.frames import ANSWER, VERSION, Command, Decoder, SerialFrame, encoded_size
+from estigen.hil.runner import Runner, RunnerTrace
 
 BAUD = 115200
 _IDENTITY = struct.Struct(f"<B?{FINGERPRINT_SIZE}s")
@@ -67,7 +67,7 @@ class BoardRunner(Runner):
             )
         return bool(counts_cycles)
 
-    def _run(self, inputs: Array, edges: Array, state: Array | None, record_states: bool) -> Trace:
+    def _run(self, inputs: Array, edges: Array, state: Array | None, record_states: bool) -> RunnerTrace:
         rows, runs, line = len(inputs), len(edges) - 1, self._line
         outputs, status = np.empty((rows, self.output_width), self.dtype), np.empty(rows, np.int64)
         last, before = (np.empty((count, self.state_width), self.dtype) for count in (runs, rows * record_states))
@@ -86,7 +86,7 @@ class BoardRunner(Runner):
                 if self.cycles is not None:
                     self.cycles.append(cycles)
             last[run] = self._state()
-        return Trace(outputs, status, last, before if record_states else None)
+        return RunnerTrace(outputs, status, last, before if record_states else None)
 
     def _state(self) -> Array:
         return np.frombuffer(self._line.ask(Command.GET_STATE, size=self.state_width * self._wire.itemsize), self._wire)
@@ -158,14 +158,14 @@ class _Line:
     def _seconds_for(self, payload_size: int) -> float:
         return encoded_size(payload_size) * _BITS_PER_BYTE / self._baud
 
-    def _send(self, command: Command, payload: bytes) -> Frame:
+    def _send(self, command: Command, payload: bytes) -> SerialFrame:
         self._sequence = (self._sequence + 1) % 256
-        request = Frame(command, self._sequence, payload)
+        request = SerialFrame(command, self._sequence, payload)
         with self._connected():
             self._serial.write(request.encoded())
         return request
 
-    def _frames(self, seconds: float) -> Iterator[Frame | None]:
+    def _frames(self, seconds: float) -> Iterator[SerialFrame | None]:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             with self._connected():

@@ -14,7 +14,7 @@ from estigen.hil.harness import harness_values
 from estigen.hil.host import c_sources
 from estigen.hil.image import link
 from estigen.hil.machine import Machine
-from estigen.hil.runner import Runner, Trace
+from estigen.hil.runner import Runner, RunnerTrace
 from estigen.templates import render
 
 _SECONDS_PER_OPERATION = 5e-5
@@ -24,7 +24,7 @@ _COUNTED_INSTRUCTIONS, _FEWEST_COUNTED_STEPS = 2_000_000, 30
 
 
 @dataclass(frozen=True)
-class Footprint:
+class CoreUsage:
     """What one estimator takes of a core. Flash includes the compiler's helpers, and RAM is the state."""
 
     instructions_typical: int
@@ -64,7 +64,7 @@ class EmulatedRunner(Runner):
         rows = np.asarray(inputs)
         return self.machine.instructions(self._step, lambda: self.run(rows, np.arange(len(rows) + 1), state))
 
-    def footprint(self, inputs: ArrayLike, state: ArrayLike) -> Footprint:
+    def footprint(self, inputs: ArrayLike, state: ArrayLike) -> CoreUsage:
         """Take one step from each row's canonical state, or the first few if steps are long. Typical: the median."""
         machine, rows, states = self.machine, np.asarray(inputs), np.asarray(state)
         counted = max(_COUNTED_INSTRUCTIONS // self.instructions(rows[:1], states[:1])[0], _FEWEST_COUNTED_STEPS)
@@ -73,9 +73,9 @@ class EmulatedRunner(Runner):
         stack = machine.stack(self._step, lambda: self.run(rows[worst], state=states[worst]))
         image = machine.image
         ram = image.symbols["TheState"].size + image.size(".data", ".bss")
-        return Footprint(int(np.median(counts)), max(counts), stack, ram, image.size(".text", ".rodata", ".data"))
+        return CoreUsage(int(np.median(counts)), max(counts), stack, ram, image.size(".text", ".rodata", ".data"))
 
-    def _run(self, inputs: Array, edges: Array, state: Array | None, record_states: bool) -> Trace:
+    def _run(self, inputs: Array, edges: Array, state: Array | None, record_states: bool) -> RunnerTrace:
         rows, runs = len(inputs), len(edges) - 1
         outputs, status = np.empty((rows, self.output_width), self.dtype), np.empty(rows, np.uint32)
         last, before = (np.empty((count, self.state_width), self.dtype) for count in (runs, rows * record_states))
@@ -94,4 +94,4 @@ class EmulatedRunner(Runner):
         self.machine.call("Run", job, self._patience + rows * self._seconds_per_row)
         for place, array in zip(places[len(given) :], wanted, strict=True):
             array[:] = np.frombuffer(self.machine.read(place, array.nbytes), array.dtype).reshape(array.shape)
-        return Trace(outputs, status.astype(np.int64), last, before if record_states else None)
+        return RunnerTrace(outputs, status.astype(np.int64), last, before if record_states else None)

@@ -28,7 +28,7 @@ class Command(IntEnum):
 
 
 @dataclass(frozen=True)
-class Frame:
+class SerialFrame:
     command: int
     sequence: int
     payload: bytes = b""
@@ -51,16 +51,16 @@ class Decoder:
         self._limit = encoded_size(longest_payload)
         self._pending = b""
 
-    def feed(self, received: bytes) -> list[Frame | None]:
+    def feed(self, received: bytes) -> list[SerialFrame | None]:
         """The frames that these bytes complete, with None for each that is damaged."""
         *whole, rest = (self._pending + received).split(END)
         self._pending = rest[: self._limit + 1]
         return [_decoded(stuffed) if len(stuffed) <= self._limit else None for stuffed in whole if stuffed]
 
 
-def _decoded(stuffed: bytes) -> Frame | None:
+def _decoded(stuffed: bytes) -> SerialFrame | None:
     checked = stuffed.replace(_ESCAPED_END, END).replace(_ESCAPED_ESCAPE, _ESCAPE)
     if len(checked) < _HEAD_SIZE + _CRC_SIZE:
         return None
-    frame = Frame(checked[0], checked[1], checked[_HEAD_SIZE:-_CRC_SIZE])
+    frame = SerialFrame(checked[0], checked[1], checked[_HEAD_SIZE:-_CRC_SIZE])
     return frame if frame.encoded() == END + stuffed + END else None

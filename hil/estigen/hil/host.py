@@ -19,7 +19,7 @@ from estigen.codegen.program import Program
 from estigen.hil.compiler import compile_c
 from estigen.hil.errors import RunnerError
 from estigen.hil.harness import harness_values
-from estigen.hil.runner import Runner, Trace, file_of
+from estigen.hil.runner import Runner, RunnerTrace, file_of
 from estigen.templates import render
 
 _RUN, _SAVE, _RESTORE = 0x52554E2E, 0x53415645, 0x52455354
@@ -79,7 +79,7 @@ class HostRunner(Runner):
     def close(self) -> None:
         self._release()
 
-    def _run(self, inputs: Array, edges: Array, state: Array | None, record_states: bool) -> Trace:
+    def _run(self, inputs: Array, edges: Array, state: Array | None, record_states: bool) -> RunnerTrace:
         rows, runs = len(inputs), len(edges) - 1
         outputs, status = np.empty((rows, self.output_width), self.dtype), np.empty(rows, np.uint32)
         last, before = (np.empty((count, self.state_width), self.dtype) for count in (runs, rows * record_states))
@@ -89,7 +89,7 @@ class HostRunner(Runner):
             [outputs, status, last, before],
             self._patience + rows * self._seconds_per_row,
         )
-        return Trace(outputs, status.astype(np.int64), last, before if record_states else None)
+        return RunnerTrace(outputs, status.astype(np.int64), last, before if record_states else None)
 
     def _save(self, state: Array) -> bytes:
         saved = np.empty(record.record_size(self.program), np.uint8)

@@ -16,7 +16,7 @@ _LINKER_SCRIPT = "emulated.ld"
 
 
 @dataclass(frozen=True)
-class Region:
+class Extent:
     """A section or a symbol. `content` is empty for a symbol, and for memory that starts as zeros."""
 
     address: int
@@ -32,21 +32,21 @@ class Image:
     """`elf` is the file. A function's address in `symbols` is that of its first instruction, without a Thumb bit."""
 
     elf: bytes
-    sections: Mapping[str, Region]
-    symbols: Mapping[str, Region]
+    sections: Mapping[str, Extent]
+    symbols: Mapping[str, Extent]
 
     @classmethod
     def read(cls, elf: bytes) -> Self:
         parsed = optional("elftools.elf.elffile", "ecu").ELFFile(io.BytesIO(elf))
         sections = {
-            section.name: Region(
+            section.name: Extent(
                 section["sh_addr"], section["sh_size"], b"" if section["sh_type"] == "SHT_NOBITS" else section.data()
             )
             for section in parsed.iter_sections()
             if section["sh_flags"] & _ALLOCATED
         }
         symbols = {
-            symbol.name: Region(symbol["st_value"] & ~int(symbol["st_info"]["type"] == "STT_FUNC"), symbol["st_size"])
+            symbol.name: Extent(symbol["st_value"] & ~int(symbol["st_info"]["type"] == "STT_FUNC"), symbol["st_size"])
             for symbol in parsed.get_section_by_name(".symtab").iter_symbols()
             if symbol["st_info"]["type"] in ("STT_FUNC", "STT_OBJECT")
         }

@@ -17,7 +17,7 @@ from estigen.hil.errors import RunnerError
 
 
 @dataclass(frozen=True)
-class Trace:
+class RunnerTrace:
     """`outputs` (rows, outputs) and `status` (rows,); the canonical `state` (runs, states) in which each run ended;
     and, on request, the canonical `states` (rows, states) before each step."""
 
@@ -66,7 +66,7 @@ class Runner(ABC):
         edges: ArrayLike | None = None,
         state: ArrayLike | None = None,
         record_states: bool = False,
-    ) -> Trace:
+    ) -> RunnerTrace:
         """Run k is the rows `edges[k]:edges[k + 1]`, from `state[k]` or afresh. Without edges there is one run."""
         fixed = self.program.fixed
         rows = self._matrix(inputs, self.input_width, self.program.inputs_name, fixed.input_scales if fixed else None)
@@ -90,7 +90,7 @@ class Runner(ABC):
         if not fixed:
             return trace
         states = None if trace.states is None else trace.states * fixed.state_scales
-        return Trace(trace.outputs * fixed.output_scales, trace.status, trace.state * fixed.state_scales, states)
+        return RunnerTrace(trace.outputs * fixed.output_scales, trace.status, trace.state * fixed.state_scales, states)
 
     def reset(self) -> None:
         """Make the next step start afresh."""
@@ -129,7 +129,7 @@ class Runner(ABC):
         self.close()
 
     @abstractmethod
-    def _run(self, inputs: Array, edges: Array, state: Array | None, record_states: bool) -> Trace:
+    def _run(self, inputs: Array, edges: Array, state: Array | None, record_states: bool) -> RunnerTrace:
         """`run`, for contiguous arrays of the right type and shape."""
 
     def _save(self, state: Array) -> bytes:
@@ -174,7 +174,7 @@ class BatchRunner(Runner):
     @abstractmethod
     def _step(self, inputs: Array, state: Array) -> Step: ...
 
-    def _run(self, inputs: Array, edges: Array, state: Array | None, record_states: bool) -> Trace:
+    def _run(self, inputs: Array, edges: Array, state: Array | None, record_states: bool) -> RunnerTrace:
         lengths = np.diff(edges)
         state = np.zeros((len(lengths), self.state_width), self.dtype) if state is None else state.copy()
         outputs, status = np.empty((len(inputs), self.output_width), self.dtype), np.empty(len(inputs), np.int64)
@@ -186,7 +186,7 @@ class BatchRunner(Runner):
                 states[rows] = before
             step = self._step(inputs[rows], before)
             outputs[rows], status[rows], state[runs] = step.outputs, step.status, step.state
-        return Trace(outputs, status, state, states)
+        return RunnerTrace(outputs, status, state, states)
 
 
 def file_of(files: Mapping[str, bytes], name: str) -> bytes:

@@ -20,7 +20,7 @@ from estigen.codegen.program import Port, Program, State, width
 from estigen.data.recordings import Recordings, Wrap, errors_of
 from estigen.errors import InputError
 from estigen.hil.interpreted import InterpretedRunner
-from estigen.hil.runner import Runner, Trace
+from estigen.hil.runner import Runner, RunnerTrace
 
 _MOST_STEPS, _FEWEST_STEPS = 4000, 24
 _STEP_OPERATIONS = 4_000_000
@@ -120,7 +120,7 @@ class Bench:
             return False, f"The {self.labels[len(self.ports) + unset[0]]} is not zero at the start."
         return True, "Every run starts from the zero state."
 
-    def _chosen_rows(self, trace: Trace) -> Ints:
+    def _chosen_rows(self, trace: RunnerTrace) -> Ints:
         """Random rows, with starts, changes of status and faults ahead of the rest."""
         count = int(np.clip(_STEP_OPERATIONS // (operations(self.program) + 1), _FEWEST_STEPS, _MOST_STEPS))
         change = np.diff(trace.status, prepend=0) != 0
@@ -133,7 +133,7 @@ class Bench:
         faulty = order[order >= self.clean_rows][: count // 3]
         return np.unique(np.concatenate([first, clean, faulty]))
 
-    def _steps(self, runner: Runner, trace: Trace, states: Floats) -> _Steps:
+    def _steps(self, runner: Runner, trace: RunnerTrace, states: Floats) -> _Steps:
         rows = self._chosen_rows(trace)
         inputs, before = self.inputs[rows], states[rows].astype(np.float64)
         runs = self.runs.run_of_row[rows]
@@ -148,7 +148,7 @@ class Bench:
         wrong_status = (trace.status[rows] ^ status) & ~(bounds.doubtful_status | (status & self.optional_status))
         return _Steps(rows, np.hstack([trace.outputs[rows], after]), expected, tolerance, wrong_status, status)
 
-    def _single_steps(self, trace: Trace, steps: _Steps, among: Ints) -> tuple[bool, str]:
+    def _single_steps(self, trace: RunnerTrace, steps: _Steps, among: Ints) -> tuple[bool, str]:
         given, expected, tolerance, rows = (
             steps.given[among],
             steps.expected[among],
@@ -194,7 +194,7 @@ class Bench:
     def _apart(self, given: Floats, expected: Floats) -> Floats:
         return np.percentile(np.nan_to_num(np.abs(errors_of(given, expected, self.wraps)), nan=1e300), 99, axis=0)
 
-    def _free_runs(self, trace: Trace, tolerance: Floats) -> tuple[bool, str]:
+    def _free_runs(self, trace: RunnerTrace, tolerance: Floats) -> tuple[bool, str]:
         given, expected = trace.outputs[: self.clean_rows].astype(np.float64), self._free_reference
         truth = np.where(self.clean.scored[:, None], self.clean.targets, np.nan)
         apart = self._apart(given, expected)
@@ -226,7 +226,7 @@ class Bench:
         ranges = {port.name: np.ptp(outputs[:, names == port.name]) for port in self.program.outputs}
         return np.array([ranges[name] for name in names])
 
-    def _bounded(self, trace: Trace) -> tuple[bool, str]:
+    def _bounded(self, trace: RunnerTrace) -> tuple[bool, str]:
         for column, port in enumerate(self.ports):
             if port.range is not None:
                 values, (low, high) = trace.outputs[:, column], np.array(port.range).astype(trace.outputs.dtype)

@@ -10,7 +10,7 @@ from estigen.building.verification.verdict import Check
 from estigen.codegen.program import OUTSIDE_ENVELOPE, Program
 from estigen.data.recordings import Recordings, errors_of
 from estigen.hil.interpreted import InterpretedRunner
-from estigen.hil.runner import Runner, Trace
+from estigen.hil.runner import Runner, RunnerTrace
 
 _REMEDY = ' Fixed point saturates or is too coarse here: lower design.degree, or set arithmetic = "float32".'
 _RANDOM_STEPS = 1000
@@ -52,7 +52,7 @@ class CountsBench(Bench):
     def _owed(self, status: Ints, given: Ints) -> Ints:
         return status & (given | ~self.optional_status)
 
-    def _follows_model(self, trace: Trace) -> tuple[bool, str]:
+    def _follows_model(self, trace: RunnerTrace) -> tuple[bool, str]:
         assert trace.states is not None
         model = self._model.run(self.inputs, np.arange(len(self.inputs) + 1), trace.states)
         after = np.roll(trace.states, -1, axis=0)
@@ -105,7 +105,7 @@ class CountsBench(Bench):
             f"They are within {apart[column]:.2g} of each other on 80 % of samples." + ("" if passed.all() else _REMEDY)
         )
 
-    def _same_status(self, trace: Trace, expected: Ints) -> tuple[bool, str]:
+    def _same_status(self, trace: RunnerTrace, expected: Ints) -> tuple[bool, str]:
         expected = self._owed(expected.astype(np.int64), trace.status)
         saturated = (trace.status != expected) & (trace.status == expected | OUTSIDE_ENVELOPE)
         differing = np.flatnonzero((trace.status != expected) & ~saturated)

@@ -20,7 +20,7 @@ from estigen.codegen.passes.placement import operations
 from estigen.codegen.program import Program
 from estigen.data.recordings import Recordings, errors_of
 from estigen.hil.interpreted import InterpretedRunner
-from estigen.hil.runner import Trace
+from estigen.hil.runner import RunnerTrace
 
 _CODE_BYTES_PER_NODE = {4: 6, 8: 18}
 _CODE_BYTES_PER_LOOP = 32
@@ -78,7 +78,7 @@ def rounding_bound(program: Program, recordings: Recordings, reference: Referenc
 
 
 def _probes(
-    recordings: Recordings, run: Callable[[Floats, Ints, Floats | None], Trace | ReferenceRun]
+    recordings: Recordings, run: Callable[[Floats, Ints, Floats | None], RunnerTrace | ReferenceRun]
 ) -> tuple[Floats, Floats]:
     """The inputs of rows spread over the recordings, and the states before them."""
     runs = trimmed(recordings)

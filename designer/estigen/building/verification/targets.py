@@ -18,7 +18,7 @@ from estigen.hil.cores import core_named
 from estigen.hil.emulated import EmulatedRunner
 from estigen.hil.errors import RunnerError, SetupError
 from estigen.hil.host import HostRunner
-from estigen.hil.runner import Trace
+from estigen.hil.runner import RunnerTrace
 
 _FEWEST_ROWS = 120
 _EMULATED_INSTRUCTIONS = 50_000_000
@@ -98,12 +98,12 @@ def verify_on_board(
     return TargetResult(Verdict(tuple(checks)), measured)
 
 
-def _on_host(bench: Bench, program: Program, files: Mapping[str, bytes]) -> Trace:
+def _on_host(bench: Bench, program: Program, files: Mapping[str, bytes]) -> RunnerTrace:
     with HostRunner(program, files) as runner:
         return runner.run(bench.inputs, bench.runs.edges, record_states=True)
 
 
-def _same_bits(bench: Bench, label: str, trace: Trace, host: Trace) -> Check:
+def _same_bits(bench: Bench, label: str, trace: RunnerTrace, host: RunnerTrace) -> Check:
     """Cores differ in the bits of a NaN, which no estimate is and no comparison sees."""
     differs = (trace.outputs.view(np.uint8) != host.outputs.view(np.uint8)).any(axis=1) | (trace.status != host.status)
     both_lost = np.isnan(trace.state) & np.isnan(host.state)
@@ -114,7 +114,7 @@ def _same_bits(bench: Bench, label: str, trace: Trace, host: Trace) -> Check:
     return Check(label, _SAME_BITS, True, f"All {len(differs)} samples are bit for bit those of the host build.")
 
 
-def _counted_rows(bench: Bench, host: Trace) -> Ints:
+def _counted_rows(bench: Bench, host: RunnerTrace) -> Ints:
     """Two ordinary rows for each that may take another path, so that the median of any first part is ordinary."""
     order = np.random.default_rng(0).permutation(len(bench.inputs))
     clean = order[order < bench.clean_rows]

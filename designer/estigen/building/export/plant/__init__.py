@@ -11,7 +11,7 @@ from estigen.building.design import load
 from estigen.building.export.plant.checks import verified
 from estigen.building.export.plant.lowering import model_program
 from estigen.building.export.plant.nominal import nominal_runs
-from estigen.building.export.plant.stepping import Stepper, cheapest_stepper
+from estigen.building.export.plant.stepping import FixedStep, cheapest_step
 from estigen.building.verification import Verdict, footprint
 from estigen.codegen.emit import emit
 from estigen.codegen.errors import CodegenError
@@ -35,7 +35,7 @@ class ExportedModel:
     """`departure` is how far the C strays from the simulator, as `stepping.departure` measures it."""
 
     program: Program
-    stepper: Stepper
+    fixed_step: FixedStep
     files: dict[str, bytes]
     verdict: Verdict
     departure: float
@@ -67,7 +67,7 @@ def model_files(spec: Spec, source: Path) -> dict[str, bytes]:
     if not model.verdict.passed:
         raise NoResultError(f"{source}: the model was not written. {model.verdict.summary}")
     record = {
-        "step": str(model.stepper),
+        "step": str(model.fixed_step),
         "operations": footprint(model.program).operations,
         "departure": model.departure,
         "verification": model.verdict.to_json(),
@@ -84,10 +84,10 @@ def exported(spec: Spec) -> ExportedModel:
     check_no_clock(model_of(spec))
     runs = nominal_runs(spec)
     _log.info("Choosing the model's time step")
-    stepper = cheapest_stepper(runs)
-    program = model_program(runs, stepper)
+    fixed_step = cheapest_step(runs)
+    program = model_program(runs, fixed_step)
     files = emit(program)
-    return ExportedModel(program, stepper, files, *verified(runs, stepper, program, files))
+    return ExportedModel(program, fixed_step, files, *verified(runs, fixed_step, program, files))
 
 
 def _source(path: Path) -> Path:

@@ -9,7 +9,7 @@ from estigen.arrays import Floats, Ints
 from estigen.building.export.plant.lowering import GIVEN, RUNNING
 from estigen.building.export.plant.nominal import Runs
 from estigen.building.export.plant.ports import outputs_of
-from estigen.building.export.plant.stepping import ALLOWED, Stepper, departure
+from estigen.building.export.plant.stepping import ALLOWED, FixedStep, departure
 from estigen.building.verification import Check, Verdict, verify
 from estigen.codegen.program import NOT_FINITE, Program
 from estigen.data.recordings import edges_of, wrapped
@@ -22,13 +22,13 @@ from estigen.model.frames import Frame
 from estigen.search.estimator import Run
 
 
-def verified(runs: Runs, stepper: Stepper, program: Program, files: dict[str, bytes]) -> tuple[Verdict, float]:
+def verified(runs: Runs, fixed_step: FixedStep, program: Program, files: dict[str, bytes]) -> tuple[Verdict, float]:
     """The verdict, and the departure of the C from the simulator."""
     dynamics = Dynamics(runs.lines)
     usual = runs.usual
     inputs = usual.known_truth.inputs
     truth = _outputs(runs, dynamics, usual.known_truth.states.T, runs.given(inputs))
-    reference = partial(_reference, runs, dynamics, stepper)
+    reference = partial(_reference, runs, dynamics, fixed_step)
     verdict = verify(program, files, reference, replace(usual, sensors=inputs, targets=truth, truth=None))
     checks, departures = list(verdict.checks), []
     for kind in (HostRunner, OnnxRunner):
@@ -51,7 +51,7 @@ def _outputs(runs: Runs, dynamics: Dynamics, states: Floats, given: Floats) -> F
 
 
 def _reference(
-    runs: Runs, dynamics: Dynamics, stepper: Stepper, inputs: Floats, edges: Ints, state: Floats | None = None
+    runs: Runs, dynamics: Dynamics, fixed_step: FixedStep, inputs: Floats, edges: Ints, state: Floats | None = None
 ) -> Run:
     lengths = np.diff(edges)
     state = np.zeros((len(lengths), runs.lines.state_size + 1)) if state is None else state.copy()
@@ -63,7 +63,7 @@ def _reference(
             now = np.where(phase < GIVEN, runs.start[:, None], state[active, :-1].T)
             now = np.where(phase < RUNNING, dynamics.imposed(now, given), now)
             instants[edges[active] + sample] = now.T
-            state[active, :-1], state[active, -1] = stepper.advance(runs, dynamics, now, given).T, RUNNING
+            state[active, :-1], state[active, -1] = fixed_step.advance(runs, dynamics, now, given).T, RUNNING
         outputs = _outputs(runs, dynamics, instants.T, runs.given(inputs))
     return Run(outputs, np.where(np.isfinite(outputs).all(axis=1), 0, NOT_FINITE), state)
 

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from estigen.arrays import Floats
 from estigen.building.export.plant.nominal import Runs
 from estigen.building.export.plant.ports import c_name, outputs_of
-from estigen.building.export.plant.stepping import Stepper, oscillator_rows
+from estigen.building.export.plant.stepping import FixedStep, oscillator_rows
 from estigen.codegen.builder import Builder
 from estigen.codegen.expressions import Translation
 from estigen.codegen.names import Namer
@@ -23,8 +23,8 @@ from estigen.model.frames import Frame, imposed, rates
 from estigen.model.lines import Rows
 from estigen.search.guard_code import wrap_angle
 
-FRESH, GIVEN, RUNNING, SPOILT = range(4)
-"""The values of the state's last member, `phase`. With `GIVEN` the caller has filled in the others.
+GIVEN, RUNNING, SPOILT = 1, 2, 3
+"""The values of the state's last member, `phase`, which starts at 0. With `GIVEN` the caller has filled in the others.
 
 `SPOILT` remembers a value that was not finite, which a bound or a `where` may since have hidden.
 """
@@ -68,7 +68,7 @@ class _Values:
         return result if size is None or b.size(result) else b.value([result] * size)
 
 
-def model_program(runs: Runs, stepper: Stepper) -> Program:
+def model_program(runs: Runs, fixed_step: FixedStep) -> Program:
     spec, lines = runs.spec, runs.lines
     arithmetic: Arithmetic = "float64" if spec.design.arithmetic == "float64" else "float32"
     b = Builder(f"{spec.name}_model", arithmetic, inputs_name="inputs", outputs_name="outputs")
@@ -93,19 +93,19 @@ def model_program(runs: Runs, stepper: Stepper) -> Program:
         angle = {"range": output.wrap, "wraps": True} if output.wrap else {}
         b.output(output.name, value, unit=output.unit, description=output.description, **angle)
 
-    b.section(f"Advance by one sample, in {stepper}")
+    b.section(f"Advance by one sample, in {fixed_step}")
 
     def checked(vector: Scalar, health: Scalar) -> Scalar:
         return b.let("health", select(finite(reduced("total", vector)), health, SPOILT))
 
     def substep(y: Scalar, health: Scalar) -> list[Scalar]:
-        y = _substep(b, values, runs, stepper, y, given)
+        y = _substep(b, values, runs, fixed_step, y, given)
         held = values.join(list(imposed(lines, values, y, given).values())) if lines.saturates else y
         return [held, checked(y, health)]
 
     inputs = [given[symbol] for symbol in lines.input_rows]
     first = {"state": state, "health": checked(b.value([start, *inputs]), select(phase < SPOILT, RUNNING, SPOILT))}
-    state, health = b.repeat(stepper.count, first, substep) if stepper.count > 1 else substep(*first.values())
+    state, health = b.repeat(fixed_step.count, first, substep) if fixed_step.count > 1 else substep(*first.values())
     state = _tidied(b, values, runs, b.let("advanced", state), given)
     for member, rows in members.items():
         b.update(member, values.part(state, rows))
@@ -116,7 +116,7 @@ def model_program(runs: Runs, stepper: Stepper) -> Program:
         Macro(f"POINTS_{axis + 1}", line.points, f"Grid points along {line.name}")
         for axis, line in enumerate(lines.grid.lines)
     ]
-    program = b.finish(notes=_notes(runs, stepper), macros=macros, metadata={"sample_time": repr(spec.sample_time)})
+    program = b.finish(notes=_notes(runs, fixed_step), macros=macros, metadata={"sample_time": repr(spec.sample_time)})
     return replace(program, unroll=_UNROLLED) if spec.fields else program
 
 
@@ -151,15 +151,15 @@ def _declare_states(b: Builder, runs: Runs) -> dict[Scalar, Rows]:
 
 
 def _substep(
-    b: Builder, values: _Values, runs: Runs, stepper: Stepper, y: Scalar, given: dict[sympy.Symbol, Scalar]
+    b: Builder, values: _Values, runs: Runs, fixed_step: FixedStep, y: Scalar, given: dict[sympy.Symbol, Scalar]
 ) -> Scalar:
-    tableau, h = stepper.tableau, runs.spec.sample_time / stepper.count
+    tableau, h = fixed_step.tableau, runs.spec.sample_time / fixed_step.count
 
     def slope(_stage: int, at: Scalar) -> Scalar:
         return b.let("slope", rates(runs.lines, values, b.let("stage", at), given))
 
     def damped(stage: Scalar) -> Scalar:
-        return stage if stepper.damping is None else b.linear("damped", stage, stepper.damping)
+        return stage if fixed_step.damping is None else b.linear("damped", stage, fixed_step.damping)
 
     # The small terms are summed first, so that only one rounding is at the size of the state.
     return b.let("sum", y + b.let("change", tableau.increment(slope, damped, y, h)[0]))
@@ -180,7 +180,7 @@ def _wrapped(b: Builder, angle: Scalar, wrap: Wrap) -> Scalar:
     return angle if wrap is None else wrap_angle(b, "angle", angle, wrap)
 
 
-def _notes(runs: Runs, stepper: Stepper) -> list[str]:
+def _notes(runs: Runs, fixed_step: FixedStep) -> list[str]:
     spec = runs.spec
     notes = [f"The plant {spec.name}, at its nominal parameters and without noise.", ""]
     notes += [f"d{name}/dt = {state.rate}" for name, state in spec.states.items()]
@@ -194,5 +194,5 @@ def _notes(runs: Runs, stepper: Stepper) -> list[str]:
         *notes,
         "",
         f"A step gives the outputs of this instant, then holds the inputs for {spec.sample_time:g} s.",
-        f"It takes {stepper}.",
+        f"It takes {fixed_step}.",
     ]

@@ -24,7 +24,7 @@ _MOST_WORK = 20_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Stepper:
+class FixedStep:
     """`count` equal steps a sample. `damping` is W, for one fixed Jacobian; an explicit scheme has none."""
 
     tableau: Tableau
@@ -62,18 +62,20 @@ def departure(runs: Runs, states: Floats) -> float:
     return float(np.nan_to_num(np.max(shares), nan=np.inf, posinf=np.inf))
 
 
-def cheapest_stepper(runs: Runs) -> Stepper:
+def cheapest_step(runs: Runs) -> FixedStep:
     dynamics, model = Dynamics(runs.lines), runs.lines.model
     aim = _AIM_JUMPS if model.has_jumps else _AIM_FIELDS if model.fields else _AIM_LUMPED
-    tried: dict[Stepper, float] = {}
+    tried: dict[FixedStep, float] = {}
     with np.errstate(all="ignore"):
-        for stepper in _candidates(runs, dynamics):
-            tried[stepper] = _trial(runs, dynamics, stepper)
+        for fixed_step in _candidates(runs, dynamics):
+            tried[fixed_step] = _trial(runs, dynamics, fixed_step)
             # More steps no longer help where the simulator's own error, or chaos, is what is left.
-            coarser = [each for each in tried if each.tableau is stepper.tableau and 4 * each.count <= stepper.count]
-            if tried[stepper] <= max(aim, min(_AIM_LUMPED * stepper.count**2, ALLOWED / 4)):
-                return stepper
-            if coarser and tried[coarser[-1]] < min(ALLOWED / 4, 1.5 * tried[stepper]):
+            coarser = [
+                each for each in tried if each.tableau is fixed_step.tableau and 4 * each.count <= fixed_step.count
+            ]
+            if tried[fixed_step] <= max(aim, min(_AIM_LUMPED * fixed_step.count**2, ALLOWED / 4)):
+                return fixed_step
+            if coarser and tried[coarser[-1]] < min(ALLOWED / 4, 1.5 * tried[fixed_step]):
                 return coarser[-1]
     if min(tried.values(), default=np.inf) > ALLOWED / 2:
         raise NoResultError(
@@ -87,17 +89,17 @@ def _spread(values: Floats) -> float:
     return float(values.std() + 1e-3 * np.abs(values).max() + 1e-9)
 
 
-def _trial(runs: Runs, dynamics: Dynamics, stepper: Stepper) -> float:
+def _trial(runs: Runs, dynamics: Dynamics, fixed_step: FixedStep) -> float:
     truth = runs.varied.known_truth
     states = [truth.states[runs.windows[0]].T]
     for rows in runs.windows[:-1]:
-        states.append(stepper.advance(runs, dynamics, states[-1], runs.given(truth.inputs[rows])))
+        states.append(fixed_step.advance(runs, dynamics, states[-1], runs.given(truth.inputs[rows])))
         if not np.isfinite(states[-1]).all():
             return np.inf
     return departure(runs, np.transpose(states, (0, 2, 1)))
 
 
-def _candidates(runs: Runs, dynamics: Dynamics) -> Iterator[Stepper]:
+def _candidates(runs: Runs, dynamics: Dynamics) -> Iterator[FixedStep]:
     """The stable ones, by rising cost."""
     truth, size, seconds = runs.varied.known_truth, runs.lines.state_size, runs.spec.sample_time
     rows = runs.windows[:: WINDOW // 4].ravel()
@@ -105,7 +107,7 @@ def _candidates(runs: Runs, dynamics: Dynamics) -> Iterator[Stepper]:
     jacobians = dynamics.jacobians
     fewest = jacobians.radius(values) * seconds / EXPLICIT_REACH
     rate_cost = 2 * len(values) + 10 * size
-    explicit = [Stepper(EXPLICIT, count) for count in STEP_COUNTS if count >= fewest]
+    explicit = [FixedStep(EXPLICIT, count) for count in STEP_COUNTS if count >= fewest]
     scales = np.ones(size)
     for group in runs.lines.groups:
         scales[group] = _spread(truth.states[:, group])
@@ -118,20 +120,24 @@ def _candidates(runs: Runs, dynamics: Dynamics) -> Iterator[Stepper]:
     matrices = [jacobians.matrix(dynamics.jacobian(level[:, None], usual_inputs)), jacobians.matrix(values)]
     matrices = matrices[: 1 if abs(matrices[0] - matrices[1]).max() < 0.05 * abs(matrices[1]).max() else 2]
 
-    def cost(stepper: Stepper) -> float:
-        solving = 0 if stepper.damping is None else 2 * stepper.damping.nnz
-        return float(stepper.count * len(stepper.tableau.times) * (rate_cost + solving))
+    def cost(fixed_step: FixedStep) -> float:
+        solving = 0 if fixed_step.damping is None else 2 * fixed_step.damping.nnz
+        return float(fixed_step.count * len(fixed_step.tableau.times) * (rate_cost + solving))
 
     for count in STEP_COUNTS if size <= _DENSE_STATES else ():
         if count >= fewest or (explicit and 4 * count * rate_cost > cost(explicit[0]) * 2):
             break
         for matrix in matrices:
-            stepper = Stepper(IMPLICIT, count, _damping(matrix * (IMPLICIT.gamma * seconds / count), scales))
-            while explicit and cost(explicit[0]) <= min(cost(stepper), _MOST_WORK):
+            fixed_step = FixedStep(IMPLICIT, count, _damping(matrix * (IMPLICIT.gamma * seconds / count), scales))
+            while explicit and cost(explicit[0]) <= min(cost(fixed_step), _MOST_WORK):
                 yield explicit.pop(0)
-            if stepper.damping is not None and stepper.damping.nnz <= _MOST_WEIGHTS and cost(stepper) <= _MOST_WORK:
-                yield stepper
-    yield from (stepper for stepper in explicit if cost(stepper) <= _MOST_WORK)
+            if (
+                fixed_step.damping is not None
+                and fixed_step.damping.nnz <= _MOST_WEIGHTS
+                and cost(fixed_step) <= _MOST_WORK
+            ):
+                yield fixed_step
+    yield from (fixed_step for fixed_step in explicit if cost(fixed_step) <= _MOST_WORK)
 
 
 def _damping(scaled: csr_array, scales: Floats) -> csr_array:
