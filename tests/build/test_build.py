@@ -73,7 +73,7 @@ def test_a_loaded_design_regenerates_its_files_and_predicts_the_same(tank):
     ("damage", "cause"),
     [
         (lambda text: text[: len(text) // 2], "not valid JSON"),
-        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "Upgrade estigen"),
+        (lambda text: text.replace('"format_version": 2', '"format_version": 3'), "Upgrade estigen"),
         (lambda text: text.replace('"envelope"', '"wrapper"'), "envelope"),
         (lambda text: text.replace('"leak*level"', "\"__import__('os')\""), "not code"),
         (lambda _: "[]", "design.json"),

@@ -74,7 +74,8 @@ class Recordings:
 
     @cached_property
     def sample_of_row(self) -> Ints:
-        return np.arange(self.edges[-1]) - np.repeat(self.edges[:-1], self.lengths)
+        samples: Ints = np.arange(self.edges[-1]) - np.repeat(self.edges[:-1], self.lengths)
+        return samples
 
     @cached_property
     def scored(self) -> Bools:
@@ -125,7 +126,8 @@ def edges_of(lengths: Sequence[int] | Ints) -> Ints:
 def rows_of(spans: Ints) -> Ints:
     """The rows of stretches, each given as its first and its end row, end to end."""
     lengths = spans[:, 1] - spans[:, 0]
-    return np.arange(lengths.sum()) + np.repeat(spans[:, 0] - edges_of(lengths)[:-1], lengths)
+    rows: Ints = np.arange(lengths.sum()) + np.repeat(spans[:, 0] - edges_of(lengths)[:-1], lengths)
+    return rows
 
 
 def wrapped(values: Floats, low: float, high: float) -> Floats:

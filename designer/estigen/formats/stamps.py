@@ -70,7 +70,8 @@ def _time_of_day(parts: Any, unit: str) -> Floats:
     hours = np.where(equals("half", ""), first, first % 12 + 12 * equals("half", "pm"))
     zone = np.nan_to_num(3600 * number("zone_hours")) + np.nan_to_num(60 * number("zone_minutes"))
     seconds: Floats = np.nan_to_num(3600 * hours + 60 * second) + np.nan_to_num(third)
-    return seconds + np.where(equals("sign", "-"), zone, -zone)
+    universal: Floats = seconds + np.where(equals("sign", "-"), zone, -zone)
+    return universal
 
 
 def _dated(cells: Cells, dates: Any, time_of_day: Floats) -> Floats:

@@ -132,4 +132,5 @@ def _narrow_order(graph: csr_array) -> Ints:
     hubs = degrees > 3 * np.median(degrees) + 8
     rest = np.flatnonzero(~hubs)
     order = rest[reverse_cuthill_mckee(graph[rest][:, rest], symmetric_mode=True)]
-    return np.concatenate([order, np.flatnonzero(hubs)]).astype(np.int64)
+    whole: Ints = np.concatenate([order, np.flatnonzero(hubs)]).astype(np.int64)
+    return whole

@@ -63,11 +63,15 @@ class Stepwise:
         """For each column, the error that adding it removes; zero if it is chosen or dependent."""
         size = len(self._inside)
         pivots = self._matrix.diagonal()[:size]
-        return self._squared(self._matrix[:size, self._targets]) / np.where(pivots > self._least_pivots, pivots, np.inf)
+        gains: Floats = self._squared(self._matrix[:size, self._targets]) / np.where(
+            pivots > self._least_pivots, pivots, np.inf
+        )
+        return gains
 
     def losses(self) -> Floats:
         """For each chosen column, the error that dropping it adds."""
-        return self._squared(self.coefficients) / np.abs(self._matrix.diagonal()[self.chosen])
+        losses: Floats = self._squared(self.coefficients) / np.abs(self._matrix.diagonal()[self.chosen])
+        return losses
 
     def weakest(self, prices: Floats | None = None) -> int:
         """The chosen column of least loss for its price. `prices` has one for every column."""

@@ -160,7 +160,8 @@ def bounded(spec: Spec, envelope: Envelope, estimates: Floats) -> Floats:
         if wrap:
             estimates[:, column] = wrapped(estimates[:, column], *wrap)
     # fmax, unlike clip, turns NaN into the bound.
-    return np.fmin(np.fmax(estimates, envelope.targets[:, 0], out=estimates), envelope.targets[:, 1], out=estimates)
+    np.fmin(np.fmax(estimates, envelope.targets[:, 0], out=estimates), envelope.targets[:, 1], out=estimates)
+    return estimates
 
 
 def at_default_bounds(core: Core, envelope: Envelope, estimates: Floats) -> Bools:

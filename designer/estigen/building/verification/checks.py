@@ -192,7 +192,10 @@ class Bench:
         return self.reference(self.inputs[: self.clean_rows], self.clean.edges).estimates
 
     def _apart(self, given: Floats, expected: Floats) -> Floats:
-        return np.percentile(np.nan_to_num(np.abs(errors_of(given, expected, self.wraps)), nan=1e300), 99, axis=0)
+        large: Floats = np.percentile(
+            np.nan_to_num(np.abs(errors_of(given, expected, self.wraps)), nan=1e300), 99, axis=0
+        )
+        return large
 
     def _free_runs(self, trace: RunnerTrace, tolerance: Floats) -> tuple[bool, str]:
         given, expected = trace.outputs[: self.clean_rows].astype(np.float64), self._free_reference

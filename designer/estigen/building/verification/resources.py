@@ -74,7 +74,8 @@ def rounding_bound(program: Program, recordings: Recordings, reference: Referenc
         wraps = [port.range if port.wraps else None for port in program.outputs for _ in range(port.size or 1)]
         given, exact = interpreter.run(inputs, edges, states).outputs, reference(inputs, edges, states).estimates
         bounds = np.fmax(bounds, np.abs(errors_of(given, exact, wraps)))
-    return np.quantile(bounds, 0.95, axis=0, method="lower")
+    usual: Floats = np.quantile(bounds, 0.95, axis=0, method="lower")
+    return usual
 
 
 def _probes(

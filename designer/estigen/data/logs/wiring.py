@@ -276,7 +276,8 @@ class AlignedLog:
         if not (lag := self._wiring.lags.get(name, 0)):
             return values
         rows = np.maximum(np.arange(len(values)) - lag, self._latest(self.sampling.starts))
-        return values[rows]
+        lagged: _Array = values[rows]
+        return lagged
 
     @staticmethod
     def _latest(marks: Bools) -> Ints:

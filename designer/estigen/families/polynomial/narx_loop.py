@@ -86,7 +86,8 @@ class FreeRun:
         sums = np.add.reduceat(self.residuals, np.arange(0, len(self.residuals), len(self.residuals) // 20 + 1))
         degrees = np.count_nonzero(factors, axis=1)
         share: Floats = float(sums @ sums) / weight**2 / _PRIOR**2 * 4.0 ** (degrees - 2)
-        return np.where(degrees > 1, share, 0.0) + 1e-12
+        weights: Floats = np.where(degrees > 1, share, 0.0) + 1e-12
+        return weights
 
 
 def fragile(run: FreeRun) -> bool:

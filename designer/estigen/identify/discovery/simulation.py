@@ -50,7 +50,8 @@ def _squares(patch: Patch, name: str, simulated: Floats, reached: Ints) -> Float
     """The mean squares of a run's error and of the noise, relative to the field's variance."""
     signal, weights = patch.signals[name], ~patch.holes[..., reached] + 1e-12
     parts = (simulated - signal.values[..., reached], signal.deviation[..., reached])
-    return np.array([np.average(part**2, weights=weights) for part in parts]) / float(signal.values.var())
+    squares: Floats = np.array([np.average(part**2, weights=weights) for part in parts]) / float(signal.values.var())
+    return squares
 
 
 class _FirstOrderSystem:

@@ -42,7 +42,8 @@ class Runs:
         length = min(WINDOW + 1, int(runs.lengths.max()))
         firsts = np.flatnonzero(runs.sample_of_row + length <= runs.lengths[runs.run_of_row])
         count = min(len(firsts), int(np.clip(20_000 // self.lines.state_size, 8, 200)))
-        return np.add.outer(np.arange(length), firsts[np.linspace(0, len(firsts) - 1, count).astype(np.int64)])
+        rows: Ints = np.add.outer(np.arange(length), firsts[np.linspace(0, len(firsts) - 1, count).astype(np.int64)])
+        return rows
 
     def given(self, inputs: Floats) -> Floats:
         """What `Dynamics` takes, from rows of inputs."""
