@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from estigen.building.sources import sources_of
+from estigen.building.verification import verify
 from estigen.codegen.emit import emit
 from estigen.data.recordings import score
 from estigen.families.kalman import propose
@@ -111,6 +112,12 @@ def designs(text):
 def p80(estimator, text):
     test = sources(text).test
     return score(estimator.run(test.sensors, test.edges).estimates, test, estimator.spec.target_wraps)[0].p80
+
+
+def assert_verified(chosen, text):
+    runs = sources(text).test.take(range(3))
+    verdict = verify(chosen.program, emit(chosen.program), chosen.run, runs, described=chosen.reference)
+    assert verdict.passed, verdict.summary
 
 
 def compiled(estimator):

@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 
-from estigen.building.verification import verify
-from estigen.codegen.emit import emit
 from estigen.codegen.program import NOT_FINITE, OUTSIDE_ENVELOPE, WARMING_UP
 from estigen.families.kalman.recipe import (
     COLD_START,
@@ -17,7 +15,17 @@ from estigen.families.kalman.recipe import (
     UNDERWEIGHTING,
 )
 from estigen.model.schemes import Scheme
-from tests.kalman.helpers import SPRING, WINDING, compiled, designs, estimator, estimator_of, recipe, sources
+from tests.kalman.helpers import (
+    SPRING,
+    WINDING,
+    assert_verified,
+    compiled,
+    designs,
+    estimator,
+    estimator_of,
+    recipe,
+    sources,
+)
 
 WHEEL = """
 name = "wheel"
@@ -54,9 +62,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_c_and_onnx_equal_the_reference(case):
     text, chosen = CASES[case]()
-    runs = sources(text).test.take(range(3))
-    verdict = verify(chosen.program, emit(chosen.program), chosen.run, runs, described=chosen.reference)
-    assert verdict.passed, verdict.summary
+    assert_verified(chosen, text)
 
 
 @pytest.fixture(scope="module")

@@ -125,7 +125,7 @@ def _held(symbol: sympy.Symbol, low: float, high: float) -> sympy.Expr:
 def rates(lines: Lines, algebra: Algebra[V], state: V, given: Mapping[sympy.Symbol, V]) -> V:
     frame = Frame(lines, algebra, {**given, **imposed(lines, algebra, state, given)}.__getitem__)
     model = lines.model
-    parts = [frame.scalar(rate, f"{symbol} rate") for symbol, rate in zip(model.states, model.rates, strict=True)]
+    parts = [frame.scalar(rate, f"{symbol} rate") for symbol, rate in zip(model.states, model.flow, strict=True)]
     for name, rate in lines.field_rates.items():
         parts.append(frame.field(rate, f"{name} rate"))
         if model.fields[name].conditions:

@@ -64,7 +64,7 @@ class Integrator:
     """Keeps each scenario's step size from sample to sample, and switches to whichever scheme takes less work."""
 
     def __init__(self, model: Model, sample_time: float, count: int) -> None:
-        tape = Evaluator(model.rates, model.tables, [*model.states, TIME, *model.inputs, *model.parameters]).tape
+        tape = Evaluator(model.flow, model.tables, [*model.states, TIME, *model.inputs, *model.parameters]).tape
         bounds = np.array([state.bounds or (-np.inf, np.inf) for state in model.states.values()]).reshape(-1, 2)
         self._rates = _Rates(tape.code, tape.tables, tape.blank, tape.results, bounds[:, 0].copy(), bounds[:, 1].copy())
         # No step size meets the tolerance at a jump, and a step that ends early could pass over one unseen.

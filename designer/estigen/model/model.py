@@ -28,6 +28,10 @@ class Model:
     `states` has the spec's, then two for each periodic forcing. `parameters` has the uncertain and the tunable ones.
     `states`, `rates` and `inputs` are the lumped ones. `Lines` puts the `fields` and input fields on a grid in `space`.
     `instruments` say how each sensor reads. A lumped model also has its equations as they were `written`.
+
+    `updates` has the next value of each discrete state. Its entry of `rates` is its mean rate over a sample, and that
+    of `flow` is zero. `pseudo_sensors` are no ports, and not among the `sensors`; `assumed` has what each measures.
+    `sensor_noise` and `process_noise` have the levels that are expressions.
     """
 
     sample_time: float
@@ -43,16 +47,33 @@ class Model:
     written: Written
     space: Space
     fields: Mapping[str, FieldFormulas]
+    updates: Mapping[sympy.Symbol, sympy.Expr]
+    pseudo_sensors: Mapping[str, Sensor]
+    assumed: Mapping[str, sympy.Expr]
+    sensor_noise: Mapping[str, sympy.Expr]
+    process_noise: Mapping[sympy.Symbol, sympy.Expr]
+
+    @property
+    def flow(self) -> tuple[sympy.Expr, ...]:
+        """The rates between two samples, where discrete states are held."""
+        return tuple(
+            sympy.S.Zero if x in self.updates else rate for x, rate in zip(self.states, self.rates, strict=True)
+        )
+
+    def instrument(self, name: str) -> Sensor:
+        """Of a sensor or a pseudo-measurement."""
+        return self.instruments.get(name) or self.pseudo_sensors[name]
 
     @cached_property
     def relevant(self) -> frozenset[sympy.Symbol]:
         """The symbols that reach a sensor or a target."""
         outputs = [*(part for s in self.sensors.values() for part in (s.measures, s.delay)), *self.targets.values()]
+        outputs += [*self.assumed.values(), *self.sensor_noise.values()]
         rates = dict(zip(self.states, self.rates, strict=True))
         found: set[sympy.Symbol] = set()
         while new := {symbol for expression in outputs for symbol in expression.free_symbols} - found:
             found |= new
-            outputs = [rates[symbol] for symbol in new if symbol in rates]
+            outputs = [table[symbol] for table in (rates, self.process_noise) for symbol in new if symbol in table]
         return frozenset(found)
 
     @cached_property
@@ -76,6 +97,8 @@ class Model:
 
     def delay_samples(self, sensor: str) -> int:
         """The length of a shift register that spans the sensor's longest delay."""
+        if sensor in self.pseudo_sensors:
+            return 0
         return (
             math.ceil(self.sensors[sensor].longest_delay / self.sample_time - 1e-6) + self.instruments[sensor].previous
         )
@@ -84,7 +107,7 @@ class Model:
     def has_jumps(self) -> bool:
         """Whether a rate is discontinuous in a state or in time, as with Coulomb friction."""
         moving = {TIME, *self.states}
-        choices = {choice for rate in self.rates for choice in rate.atoms(Select)}
+        choices = {choice for rate in self.flow for choice in rate.atoms(Select)}
         return any(choice.args[0].free_symbols & moving and not _is_kink(choice) for choice in choices)
 
 
@@ -111,6 +134,11 @@ def model_of(spec: Spec) -> Model:
         targets={name: forcing.removed(target) for name, target in formulas.targets.items()},
         tables=spec.tables,
         space=space,
+        updates={sympy.Symbol(name): forcing.removed(value) for name, value in formulas.updates.items()},
+        pseudo_sensors=spec.pseudo_sensors,
+        assumed=formulas.pseudo_sensors,
+        sensor_noise=formulas.sensor_noise,
+        process_noise={sympy.Symbol(name): level for name, level in formulas.process_noise.items()},
         fields={name: each.rewritten(forcing.removed) for name, each in formulas.fields.items()},
     )
 
@@ -127,6 +155,7 @@ def check_no_clock(model: Model) -> None:
 
 
 def _keyed(model: Model) -> Iterator[tuple[str, sympy.Expr]]:
+    yield from ((f"states.{state}.next", value) for state, value in model.updates.items())
     yield from ((f"states.{state}.rate", rate) for state, rate in zip(model.states, model.rates, strict=True))
     yield from ((f"fields.{name}", part) for name, each in model.fields.items() for part in each.expressions)
     yield from ((f"sensors.{name}.measures", sensor.measures) for name, sensor in model.sensors.items())

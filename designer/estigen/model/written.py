@@ -1,13 +1,15 @@
 """A lumped model's equations as the user wrote them, so that a reader can find each in the generated code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import sympy
 
 from estigen.codegen.functions import Defined, DefinedCondition, Group, Lookup
 from estigen.model.forcing import Forcing
 from estigen.spec.expressions import TIME
+from estigen.spec.formulas import mean_rate
 from estigen.spec.operators import number, power
 from estigen.spec.plant_keys import Parameter
 from estigen.spec.schema import Spec
@@ -41,19 +43,43 @@ class Written:
 
     @cached_property
     def rates(self) -> dict[sympy.Symbol, Equation]:
-        plain, forcing = self._spec.formulas.rates, self._forcing
-        own = {
-            sympy.Symbol(name): self._equation(f"d({name})/dt", state.rate, plain[name])
-            for name, state in self._spec.states.items()
-        }
+        """A discrete state has the text of its `next`, and the expression of its mean rate."""
+        plain, forcing, own = self._spec.formulas.rates, self._forcing, {}
+        for name, state in self._spec.states.items():
+            if update := self.updates.get(symbol := sympy.Symbol(name)):
+                own[symbol] = replace(update, expression=mean_rate(name, update.expression, self._spec.sample_time))
+            else:
+                own[symbol] = self._equation(f"d({name})/dt", state.formula, plain[name])
         return own | {
             x: Equation(f"d({x})/dt", str(rate), rate) for x, rate in zip(forcing.states, forcing.rates, strict=True)
         }
 
     @cached_property
+    def updates(self) -> dict[sympy.Symbol, Equation]:
+        states, plain = self._spec.states, self._spec.formulas.updates
+        return {sympy.Symbol(n): self._equation(f"next {n}", states[n].formula, value) for n, value in plain.items()}
+
+    @cached_property
     def sensors(self) -> dict[str, Equation]:
-        plain = self._spec.formulas.sensors
-        return {n: self._equation(f"sensor {n}", s.measures, plain[n].measures) for n, s in self._spec.sensors.items()}
+        """The pseudo-measurements come last."""
+        spec, plain = self._spec, self._spec.formulas
+        ports = {
+            n: self._equation(f"sensor {n}", s.measures, plain.sensors[n].measures) for n, s in spec.sensors.items()
+        }
+        return ports | {
+            n: self._equation(f"pseudo-measurement {n}", s.measures, plain.pseudo_sensors[n])
+            for n, s in spec.pseudo_sensors.items()
+        }
+
+    @cached_property
+    def sensor_noise(self) -> dict[str, Equation]:
+        sensors, plain = self._spec.sensors | self._spec.pseudo_sensors, self._spec.formulas.sensor_noise
+        return {n: self._equation(f"noise of {n}", cast(str, sensors[n].noise_std), x) for n, x in plain.items()}
+
+    @cached_property
+    def process_noise(self) -> dict[str, Equation]:
+        states, plain = self._spec.states, self._spec.formulas.process_noise
+        return {n: self._equation(f"drift of {n}", cast(str, states[n].process_noise), x) for n, x in plain.items()}
 
     @cached_property
     def delays(self) -> dict[str, Equation]:

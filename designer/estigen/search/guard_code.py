@@ -39,7 +39,7 @@ def check_sensors(b: Builder, spec: Spec, envelope: Envelope) -> Checked:
             low, high = _limits(b, f"{name}_envelope", envelope.sensors[column], unit, f"The envelope of {name}")
             inside = b.let(f"{name}_inside", (value >= low) & (value <= high))
             low, high = _limits(
-                b, f"{name}_plausible", envelope.plausible[column], unit, f"Beyond these, {name} is lost"
+                b, f"{name}_plausible", envelope.plausible(spec)[column], unit, f"Beyond these, {name} is lost"
             )
             usable = b.let(f"{name}_usable", present & (value >= low) & (value <= high))
             start = b.tuned(

@@ -20,6 +20,7 @@ from estigen.spec.schema import Spec
 COUNTERS = 2
 """The guards' state is the last usable value of each sensor, the core's state, and then these counters."""
 
+_ANY = (-np.inf, np.inf)
 _MARGIN = 0.05
 _IMPLAUSIBLE = 10
 """A value this many spans beyond the envelope says nothing of the plant, and counts as lost."""
@@ -34,19 +35,21 @@ class Envelope(Stored):
     @classmethod
     def of(cls, spec: Spec, training: Recordings) -> Self:
         present = presence(spec, training.sensors)
-        sensors = [
-            sensor.wrap or _widened(training.sensors[present[:, column], column], _MARGIN, f"sensor {name}")
-            for column, (name, sensor) in enumerate(spec.sensors.items())
-        ]
+        sensors = []
+        for column, (name, sensor) in enumerate(spec.sensors.items()):
+            values, (least, most) = training.sensors[present[:, column], column], sensor.plausible or _ANY
+            low, high = sensor.wrap or _widened(values[(least <= values) & (values <= most)], _MARGIN, f"sensor {name}")
+            sensors.append((max(low, least), min(high, most)))
         targets = []
         for (name, target), span in zip(spec.targets.items(), spec.target_spans.values(), strict=True):
             ends = target.wrap or target.bounds or _widened(training.targets[:, span], 0.5, f"target {name}")
             targets += [ends] * (span.stop - span.start)
         return cls(sensors=_in_float32(sensors, outwards=True), targets=_in_float32(targets, outwards=False))
 
-    @property
-    def plausible(self) -> Floats:
-        return _in_float32(self.sensors + np.diff(self.sensors) * [-_IMPLAUSIBLE, _IMPLAUSIBLE], outwards=True)
+    def plausible(self, spec: Spec) -> Floats:
+        stated = np.array([sensor.plausible or _ANY for sensor in spec.sensors.values()])
+        wide = self.sensors + np.diff(self.sensors) * [-_IMPLAUSIBLE, _IMPLAUSIBLE]
+        return _in_float32(np.clip(wide, stated[:, :1], stated[:, 1:]), outwards=True)
 
     @property
     def fallback(self) -> Floats:
@@ -57,7 +60,9 @@ class Envelope(Stored):
 
 def _widened(values: Floats, share: float, name: str) -> tuple[float, float]:
     if not np.isfinite(values).any():
-        raise NoResultError(f"The {name} has no value anywhere in the training data. Check when it is valid.")
+        raise NoResultError(
+            f"The {name} has no value anywhere in the training data. Check when it is valid and plausible."
+        )
     low, high = float(np.nanmin(values)), float(np.nanmax(values))
     span = max(high - low, 1e-5 * abs(high)) or 1.0
     return low - share * span, high + share * span
@@ -93,7 +98,7 @@ def screen(spec: Spec, envelope: Envelope, inputs: Floats, edges: Ints, held: Fl
     held = np.zeros((len(edges) - 1, len(spec.sensors))) if held is None else held
     last, usable = held + envelope.fallback, present.copy()
     faults, lost = np.zeros(len(values), dtype=np.uint8), np.zeros(len(values), dtype=bool)
-    _screen(values, usable, edges, envelope.sensors, envelope.plausible, last, faults, lost)
+    _screen(values, usable, edges, envelope.sensors, envelope.plausible(spec), last, faults, lost)
     return Screened(Readings(values, usable, edges), faults, lost, last - envelope.fallback)
 
 

@@ -11,7 +11,10 @@ FEWEST_SAMPLES = 4
 
 
 def check(spec: Spec) -> None:
+    if not spec.sensors:
+        raise SpecError("sensors", "all of them are pseudo-measurements. Add a sensor without reads")
     _check_c_names(spec)
+    _check_lumped_keys(spec)
     if spec.from_logs:
         _check_logged(spec)
     else:
@@ -39,7 +42,18 @@ def _check_c_names(spec: Spec) -> None:
         raise SpecError("targets.status", "a replay writes the estimator's status under this name. Rename the target")
 
 
+def _check_lumped_keys(spec: Spec) -> None:
+    keys = [f"sensors.{name}.reads" for name in spec.pseudo_sensors]
+    keys += [f"sensors.{name}.noise_std" for name, each in spec.sensors.items() if isinstance(each.noise_std, str)]
+    keys += [f"states.{name}.process_noise" for name, x in spec.states.items() if isinstance(x.process_noise, str)]
+    keys += [f"states.{name}.next" for name, state in spec.states.items() if state.next is not None]
+    if keys and spec.fields:
+        raise SpecError(keys[0], "in this form it serves only plants without [fields]. Remove it, or the fields")
+
+
 def _check_logged(spec: Spec) -> None:
+    for name in spec.pseudo_sensors:
+        raise SpecError(f"sensors.{name}.reads", "a pseudo-measurement needs a model to correct. Remove this sensor")
     for table in ("states", "fields", "inputs", "scenarios"):
         if getattr(spec, table):
             raise SpecError(

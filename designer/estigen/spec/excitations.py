@@ -83,6 +83,7 @@ class Input(Entry):
     control: Formula | None = None
     profile: InputProfile | None = None
     draw: dict[str, Drawn] = Field(default_factory=dict)
+    off: Number | None = None
     unit: Text = ""
     description: Text = ""
 

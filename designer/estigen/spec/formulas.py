@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import sympy
 
+from estigen.codegen.functions import Group
 from estigen.spec import limits
 from estigen.spec.expressions import TIME
 from estigen.spec.faults import SpecError
@@ -29,9 +30,15 @@ class Formulas:
 
     `loop` is the inputs and sensors that must be worked out sample by sample, in order, as symbols.
     `profiles` has the expressions in the initial profiles of fields and in the profiles of inputs.
+    `updates` has the `next` of each discrete state, and `rates` its mean rate. `sensor_noise` and `process_noise` have
+    the levels that are expressions.
     """
 
     rates: Mapping[str, sympy.Expr]
+    updates: Mapping[str, sympy.Expr]
+    pseudo_sensors: Mapping[str, sympy.Expr]
+    sensor_noise: Mapping[str, sympy.Expr]
+    process_noise: Mapping[str, sympy.Expr]
     inputs: Mapping[str, sympy.Expr]
     sensors: Mapping[str, SensorFormulas]
     targets: Mapping[str, sympy.Expr]
@@ -57,9 +64,22 @@ def parsed_formulas(spec: SpecKeys, scope: Scope) -> Formulas:
         if requirement.when is not None
     }
     stop_when = spec.scenarios.stop_when if spec.scenarios else None
-    order, loop = _sample_order(spec, scope, inputs, sensors)
+    sensor_noise = _noise_levels(scope, "sensors", spec.sensors | spec.pseudo_sensors, "noise_std")
+    order, loop = _sample_order(spec, scope, inputs, sensors, sensor_noise)
+    motions = {
+        name: scope.number(state.formula, f"states.{name}.{state.given('rate', 'next')[0]}")
+        for name, state in spec.states.items()
+    }
+    updates = {name: motions[name] for name, state in spec.states.items() if state.next is not None}
     return Formulas(
-        rates={name: scope.number(state.rate, f"states.{name}.rate") for name, state in spec.states.items()},
+        rates=motions | {name: mean_rate(name, value, spec.sample_time) for name, value in updates.items()},
+        updates=updates,
+        pseudo_sensors={
+            name: _timeless(scope, sensor.measures, f"sensors.{name}.measures")
+            for name, sensor in spec.pseudo_sensors.items()
+        },
+        sensor_noise=sensor_noise,
+        process_noise=_noise_levels(scope, "states", spec.states, "process_noise"),
         inputs=inputs,
         sensors=sensors,
         targets=targets,
@@ -71,6 +91,23 @@ def parsed_formulas(spec: SpecKeys, scope: Scope) -> Formulas:
         profiles=profile_means(spec, scope),
         target_shapes={name: target_shape(spec, scope.space, name, target) for name, target in targets.items()},
     )
+
+
+def mean_rate(state: str, following: sympy.Expr, sample_time: float) -> sympy.Expr:
+    """Of a discrete state over one sample. It has the same steady states, and stands in over long times."""
+    return Group(Group(following) - sympy.Symbol(state)) / sample_time
+
+
+def _noise_levels(scope: Scope, table: str, entries: Mapping[str, object], key: str) -> dict[str, sympy.Expr]:
+    levels = {name: getattr(entry, key) for name, entry in entries.items()}
+    return {n: _timeless(scope, text, f"{table}.{n}.{key}") for n, text in levels.items() if isinstance(text, str)}
+
+
+def _timeless(scope: Scope, text: str, key: str) -> sympy.Expr:
+    expression = scope.number(text, key)
+    if TIME in expression.free_symbols:
+        raise SpecError(key, "the generated code has no clock. Move this function of t to an input, and measure that")
+    return expression
 
 
 def names_of(*expressions: sympy.Basic) -> set[str]:
@@ -114,13 +151,19 @@ def _sensor(spec: SpecKeys, scope: Scope, name: str, sensor: Sensor) -> SensorFo
 
 
 def _sample_order(
-    spec: SpecKeys, scope: Scope, inputs: Mapping[str, sympy.Expr], sensors: Mapping[str, SensorFormulas]
+    spec: SpecKeys,
+    scope: Scope,
+    inputs: Mapping[str, sympy.Expr],
+    sensors: Mapping[str, SensorFormulas],
+    noises: Mapping[str, sympy.Expr],
 ) -> tuple[tuple[str, ...], tuple[sympy.Symbol, ...]]:
     """The order of the open-loop inputs, and of everything that a control law needs within one sample."""
     needs: dict[str, Collection[str]] = {name: _needed(scope, inputs.get(name, TIME)) for name in spec.inputs}
     for name, sensor in sensors.items():
         is_past = spec.sensors[name].previous or (sensor.delay.is_Number and sensor.delay > 0)
-        now = _needed(scope, sensor.valid_when, sensor.delay, *([] if is_past else [sensor.measures]))
+        now = _needed(
+            scope, sensor.valid_when, sensor.delay, noises.get(name, TIME), *([] if is_past else [sensor.measures])
+        )
         needs[sensor_symbol(name).name] = () if spec.sensors[name].previous else now
     order = in_order(
         needs,

@@ -3,22 +3,36 @@
 import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from estigen.spec import limits
 from estigen.spec.excitations import Input
 from estigen.spec.field_keys import PlantField, SpaceAxis
 from estigen.spec.log_keys import Logs, OneOrMore
 from estigen.spec.plant_keys import Correlation, Parameter, PlantState, Ranged, Table
-from estigen.spec.values import Count, Entry, Flag, Formula, Interval, NonNegative, Positive, Text, Whole
+from estigen.spec.values import (
+    Count,
+    Entry,
+    Flag,
+    Formula,
+    Interval,
+    NoiseLevel,
+    NonNegative,
+    Number,
+    Positive,
+    Text,
+    Whole,
+)
 
 Method = Literal["auto", "window", "filters", "kalman", "narx"]
 Arithmetic = Literal["float32", "float64", "fixed"]
 
+_PSEUDO_KEYS = {"measures", "reads", "noise_std", "size", "unit", "description"}
+
 
 class Sensor(Ranged):
     measures: Formula
-    noise_std: NonNegative | None = None
+    noise_std: NoiseLevel | None = None
     noise_rel: NonNegative | None = None
     resolution: NonNegative = 0.0
     bias_std: NonNegative = 0.0
@@ -27,6 +41,8 @@ class Sensor(Ranged):
     period: Positive | None = None
     valid_when: Formula | None = None
     previous: Flag = False
+    plausible: Interval | None = None
+    reads: Number | None = None
     log: str | None = None
 
     @property
@@ -38,6 +54,18 @@ class Sensor(Ranged):
     def _one_noise(self) -> Self:
         if len(self.given("noise_std", "noise_rel")) > 1:
             raise ValueError("it has both noise_std and noise_rel. Keep one")
+        return self
+
+    @model_validator(mode="after")
+    def _keys_apply(self) -> Self:
+        if self.plausible and self.wrap:
+            raise ValueError("every value of an angle that wraps is plausible. Keep wrap or plausible")
+        if self.reads is None:
+            return self
+        for key in self.model_dump(exclude_defaults=True, exclude=_PSEUDO_KEYS):
+            raise ValueError(f"a pseudo-measurement always reads the same, so {key} has no meaning. Remove it or reads")
+        if not self.noise_std:
+            raise ValueError("a pseudo-measurement needs noise_std. Give how far the truth strays from what it reads")
         return self
 
 
@@ -113,6 +141,20 @@ class SpecKeys(Entry):
     scenarios: ScenarioKeys | None = None
     logs: Logs | None = None
     design: DesignSettings = DesignSettings()
+    _pseudo_sensors: dict[str, Sensor] = PrivateAttr(default_factory=dict)
+
+    @property
+    def pseudo_sensors(self) -> dict[str, Sensor]:
+        """The entries of `[sensors]` that have `reads`. They are no ports, so the reader sets them apart."""
+        return self._pseudo_sensors
+
+    def with_pseudo_sensors(self, apart: bool) -> Self:
+        """Apart from `sensors`, or after the others in it."""
+        entries = self.sensors | self.pseudo_sensors
+        ports = {name: sensor for name, sensor in entries.items() if sensor.reads is None or not apart}
+        copy = self.model_copy(update={"sensors": ports})
+        copy._pseudo_sensors = {name: sensor for name, sensor in entries.items() if name not in ports}
+        return copy
 
     @property
     def from_logs(self) -> bool:

@@ -16,6 +16,7 @@ from estigen.spec.values import (
     Flag,
     Formula,
     Interval,
+    NoiseLevel,
     NonNegative,
     Number,
     Range,
@@ -157,11 +158,23 @@ class Ranged(Entry):
 
 
 class PlantState(Ranged):
-    rate: Formula
+    rate: Formula | None = None
+    next: Formula | None = None
     initial: Drawn
     bounds: Bounds | None = None
-    process_noise: NonNegative = 0.0
+    process_noise: NoiseLevel = 0.0
     persist: Flag = False
+
+    @property
+    def formula(self) -> str:
+        return self.rate or self.next or ""
+
+    @model_validator(mode="after")
+    def _moves_one_way(self) -> Self:
+        if len(given := self.given("rate", "next")) != 1:
+            found = "it has both rate and next" if given else "rate is missing"
+            raise ValueError(f"{found}. Give rate for its time derivative, or next for its value one sample later")
+        return self
 
     @model_validator(mode="after")
     def _starts_inside(self) -> Self:

@@ -74,13 +74,14 @@ def spec_from(document: Mapping[str, Any], source: Path) -> Spec:
         check_paths(spec)
         if (complete := with_linked_files(spec, source.parent)) is not None:
             spec = _validated(complete)
+        spec = spec.with_pseudo_sensors(apart=True)
         check(spec)
     return spec
 
 
 def document_of(spec: Spec) -> dict[str, Any]:
     """The content from which `spec_from` makes this spec again, with no other file needed."""
-    return spec.model_dump(mode="json", exclude_defaults=True)
+    return spec.with_pseudo_sensors(apart=False).model_dump(mode="json", exclude_defaults=True)
 
 
 def _validated(document: Mapping[str, Any]) -> Spec:

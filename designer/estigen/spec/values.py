@@ -3,7 +3,16 @@
 import math
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    PlainSerializer,
+    WrapValidator,
+)
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Positive = Annotated[Number, Field(gt=0)]
@@ -66,3 +75,12 @@ Bounds = Annotated[tuple[_End, _End], BeforeValidator(_pair), AfterValidator(_or
 
 Formula = Annotated[str, BeforeValidator(lambda value: repr(value) if is_number(value) else value)]
 """The text of an expression. A bare number is one too."""
+
+# A union would report a negative number once for each of its members.
+_NumberOrText = Annotated[
+    NonNegative,
+    WrapValidator(lambda value, as_number: value if isinstance(value, str) else as_number(value)),
+    PlainSerializer(lambda value: value),
+]
+NoiseLevel = Annotated[float | str, GetPydanticSchema(lambda _, handler: handler(_NumberOrText))]
+"""A standard deviation: a number, or the text of an expression."""

@@ -21,7 +21,11 @@ def with_noise(spec: Spec, factor: float) -> Spec:
 
 
 def _times(entry: Entry, factor: float, *keys: str) -> Entry:
-    return entry.model_copy(update={key: factor * getattr(entry, key) for key in entry.given(*keys)})
+    return entry.model_copy(update={key: _scaled(getattr(entry, key), factor) for key in entry.given(*keys)})
+
+
+def _scaled(value: float | str, factor: float) -> float | str:
+    return f"{factor!r}*({value})" if isinstance(value, str) else factor * value
 
 
 def _spread(parameter: Parameter, factor: float) -> Entry:

@@ -34,6 +34,8 @@ class Studies:
 def studies_of(spec: Spec, simulation: Simulation) -> Studies:
     sensors = {
         name: sensor.model_copy(update={"noise_std": simulation.noise_std[name], "noise_rel": None})
+        if sensor.noise_rel
+        else sensor
         for name, sensor in spec.sensors.items()
     }
     fresh, count = spec.model_copy(update={"sensors": sensors, "seed": spec.seed + 2**32}), simulation.count

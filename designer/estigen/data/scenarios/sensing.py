@@ -11,7 +11,10 @@ from estigen.spec.keys import Sensor
 
 
 class SimulatedSensor:
-    """`sense` fills in `truth` and `valid`, and `read` then `reading`. All three are (samples, scenarios)."""
+    """`sense` fills in `truth` and `valid`, and `read` then `reading`. All three are (samples, scenarios).
+
+    So is `level`, the standard deviation of the noise, where the spec has an expression for it.
+    """
 
     def __init__(self, name: str, sensor: Sensor, history: History, dice: Dice) -> None:
         self._sensor, self._history, self._formulas = sensor, history, history.model.sensors[name]
@@ -22,6 +25,8 @@ class SimulatedSensor:
             dice.drawn[f"{name}.bias"] = self._bias
         periods = np.arange(-1, history.shape[0]) * history.sample_time / (sensor.period or history.sample_time)
         self._fresh = np.diff(np.floor(periods + 1e-6)) > 0
+        self._level = history.model.sensor_noise.get(name)
+        self.level = None if self._level is None else np.zeros(history.shape)
         self.truth: Floats = np.zeros(history.shape)
         self.reading: Floats = np.zeros(history.shape)
         self.valid: Bools = np.ones(history.shape, dtype=bool)
@@ -34,12 +39,14 @@ class SimulatedSensor:
             delay = np.clip(np.nan_to_num(self._when_sampled(formulas.delay, samples)), 0, formulas.longest_delay)
             positions = self._positions(samples) - delay / history.sample_time
             self.truth[samples] = history.evaluate_at(formulas.measures, positions)
+        if self.level is not None:
+            self.level[samples] = np.abs(self._when_sampled(self._level, samples))
         if self._sensor.intermittent:
             self.valid[samples] = self._fresh[samples, None] & (self._when_sampled(formulas.valid_when, samples) != 0)
 
     def read(self, samples: slice, noise_std: float) -> None:
-        sensor = self._sensor
-        reading = self.truth[samples] + self._bias + noise_std * self._noise[samples]
+        sensor, level = self._sensor, noise_std if self.level is None else self.level[samples]
+        reading = self.truth[samples] + self._bias + level * self._noise[samples]
         if sensor.resolution:
             reading = np.round(reading / sensor.resolution) * sensor.resolution
         self.reading[samples] = wrapped(reading, *sensor.wrap) if sensor.wrap else reading

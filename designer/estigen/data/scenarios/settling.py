@@ -1,7 +1,7 @@
 """Whether the scenarios end before the plant settles, found by holding their inputs for much longer."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy
@@ -83,9 +83,12 @@ def late_steady_states(spec: Spec, lines: Lines, runs: Recordings) -> Settled | 
 
 
 def _advanced(lines: Lines, states: Floats, given: Floats, seconds: float) -> Floats:
+    """Discrete states move at their mean rates."""
     count = states.shape[1]
     integrator = (
-        FieldIntegrator(lines, seconds, count) if lines.model.fields else Integrator(lines.model, seconds, count)
+        FieldIntegrator(lines, seconds, count)
+        if lines.model.fields
+        else Integrator(replace(lines.model, updates={}), seconds, count)
     )
     return integrator.advance(states, given, np.full(count, seconds))
 

@@ -16,6 +16,7 @@ from estigen.data.scenarios.profiles import drawn_profile, smooth_shapes
 from estigen.data.scenarios.sensing import SimulatedSensor
 from estigen.errors import NoResultError
 from estigen.memory import free_memory
+from estigen.model.discrete import DiscreteStep
 from estigen.model.field_integrator import Dynamics
 from estigen.model.lines import Lines
 from estigen.model.model import Model, model_of
@@ -52,7 +53,7 @@ class Blowup:
 class Simulation:
     """`recordings` has the scenarios that held, each named by its number.
 
-    `draws` has every value that was drawn, by scenario number, and `noise_std` is each sensor's in its own units.
+    `draws` has every value that was drawn, by scenario number, and `noise_std` is each sensor's, or its RMS.
     `lines` is the plant that was simulated, and says where each state and input lies in the recordings' truth.
     """
 
@@ -125,7 +126,7 @@ def simulate(
     parameters = draw_parameters(priors, model.correlations, dice)
     for copy, name in enumerate(pinned, 1):
         parameters[name][copy * dice.count : (copy + 1) * dice.count] = priors[name].mean
-    noise_std = {name: sensor.noise_std or 0.0 for name, sensor in model.instruments.items()}
+    noise_std = {name: _number(sensor.noise_std) for name, sensor in model.instruments.items()}
     with np.errstate(all="ignore"):
         batch = _Batch(spec, lines, dice, parameters, noise_std)
         noise_std = batch.noise_levels()
@@ -135,6 +136,10 @@ def simulate(
         recordings = batch.recordings(noise_std)
     warn_if_rough(lines, recordings.known_truth.states)
     return Simulation(recordings, dice.scenarios, dice.drawn, noise_std, batch.blowups, batch.stopped, lines)
+
+
+def _number(level: float | str | None) -> float:
+    return level if isinstance(level, float | int) else 0.0
 
 
 def _check_fits(spec: Spec, model: Model) -> None:
@@ -200,7 +205,9 @@ class _Batch:
             sensor = self._sensors[name]
             signal = sensor.truth[self._kept.T & sensor.valid] if entry.noise_rel else np.empty(0)
             spread = float((wrapped(signal, *entry.wrap) if entry.wrap else signal).std()) if len(signal) else 0.0
-            levels[name] = entry.noise_std or (entry.noise_rel or 0.0) * spread
+            levels[name] = _number(entry.noise_std) or (entry.noise_rel or 0.0) * spread
+            if sensor.level is not None and len(varying := sensor.level[self._kept.T & sensor.valid]):
+                levels[name] = float(np.sqrt(np.mean(varying**2)))
         return levels
 
     def recordings(self, noise_std: Mapping[str, float]) -> Recordings:
@@ -264,13 +271,14 @@ class _Batch:
         for row, (symbol, state) in enumerate(model.states.items()):
             states[row] = dice.within(f"{symbol}.initial", *state.initial)
             if state.process_noise:
-                deviation = state.process_noise * np.sqrt(spec.sample_time)
+                deviation = (_number(state.process_noise) or 1.0) * np.sqrt(spec.sample_time)
                 drifts[row] = (deviation * dice.normal(f"{symbol} drift", spec.samples), state.bounds or (None, None))
             if state.wrap:
                 angles[row] = state.wrap
         if spec.fields:
             self._start_fields(states)
-        integrator, field_drifts = history.integrator(), self._field_drifts()
+        integrator, discrete, field_drifts = history.integrator(), DiscreteStep(model), self._field_drifts()
+        levels = {row: model.process_noise[x] for row, x in enumerate(model.states) if x in model.process_noise}
         durations, ends = np.full(dice.scenarios, spec.sample_time), np.full(dice.scenarios, spec.samples)
         for k in range(spec.samples):
             for row, wrap in angles.items():
@@ -280,7 +288,10 @@ class _Batch:
             if self._formulas.stop_when is not sympy.false:
                 stopping = (history.evaluate(self._formulas.stop_when, slice(k, k + 1))[0] != 0) & (durations > 0)
                 ends[stopping], durations[stopping] = k, 0.0
-            states = integrator.advance(states, history.given(k), durations)
+            given = history.given(k)
+            states = discrete(states, given, integrator.advance(states, given, durations))
+            for row, level in levels.items():
+                drifts[row][0][k] *= history.evaluate(level, slice(k, k + 1))[0]
             for row, (drift, bounds) in drifts.items():
                 states[row] = np.clip(states[row] + drift[k], *bounds)
             for name, (shapes, weights) in field_drifts.items():
@@ -319,6 +330,7 @@ class _Batch:
         running = np.arange(history.shape[0])[:, None] < ends
         broken = np.zeros(history.shape, dtype=bool)
         sensed = [np.where(sensor.valid, sensor.truth, 0.0) for sensor in self._sensors.values()]
+        sensed += [np.where(each.valid, each.level, 0.0) for each in self._sensors.values() if each.level is not None]
         for signal in (*history.states, *history.inputs, *sensed, *self._targets):
             broken |= ~(np.abs(signal) < _LARGEST)
         for rows in history.lines.groups:

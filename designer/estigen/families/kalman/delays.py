@@ -18,7 +18,7 @@ def age_of(model: Model, name: str, evaluate: Callable[[Equation], Scalar]) -> S
     longest = sensor.longest_delay / model.sample_time
     if sensor.delay.is_Number or TIME in sensor.delay.free_symbols:
         age = longest if sensor.delay.is_Number else longest / 2
-        is_held = sensor.measures.free_symbols.isdisjoint(model.states)
+        is_held = sensor.measures.free_symbols.isdisjoint(model.states.keys() - model.updates.keys())
         return float((math.ceil(age - 1e-6) if is_held else round(age, 6)) + previous)
     return clamp(evaluate(model.written.delays[name]) * (1 / model.sample_time), 0.0, longest) + previous
 

@@ -3,14 +3,25 @@
 Arrays have the cases first. The state is laid out as the program's, so that single steps can be compared.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from estigen.arrays import Bools, Floats
+from estigen.arrays import Bools, Floats, Ints
 from estigen.families.kalman.dense_model import DenseModel, jacobian
 from estigen.families.kalman.roles import own_limits
-from estigen.families.kalman.settings import ABSENT, CEILING, FLOOR, LARGEST, REFUTING, SMOOTHING, Settings
+from estigen.families.kalman.settings import (
+    ABSENT,
+    CEILING,
+    FLOOR,
+    LARGEST,
+    REFUTING,
+    SMOOTHING,
+    MeasuredInput,
+    Measurement,
+    Settings,
+)
 from estigen.model.model import Model
 from estigen.search.core import CoreRun, Readings
 
@@ -57,7 +68,7 @@ class DenseFilter:
         self.slow = np.flatnonzero([variable.compensated for variable in variables])
         self.covariant = self.size if settings.gains is None else 0
         self.columns, self.rows = np.tril_indices(self.covariant, -1)
-        sensors = list(model.sensors)
+        sensors = [*model.sensors, *model.pseudo_sensors]
         self.inputs = [sensors.index(name) for name in settings.measured_inputs]
         self.sensors = [sensors.index(name) for name in settings.measurements]
 
@@ -68,9 +79,14 @@ class DenseFilter:
         for sample in range(lengths.max()):
             runs = np.flatnonzero(lengths > sample)
             rows, memory = readings.edges[runs] + sample, self._unpacked(state[runs])
-            estimates[rows], flags[:, rows] = self._step(memory, readings.values[rows], readings.usable[rows])
+            estimates[rows], flags[:, rows] = self._step(memory, *self._readings(readings, rows))
             state[runs] = np.hstack(list(vars(memory).values()))
         return CoreRun(estimates, state, *flags)
+
+    def _readings(self, readings: Readings, rows: Ints) -> tuple[Floats, Bools]:
+        """With the pseudo-measurements after the sensors."""
+        reads = np.tile(np.array([each.reads for each in self.model.pseudo_sensors.values()]), (len(rows), 1))
+        return np.hstack([readings.values[rows], reads]), np.hstack([readings.usable[rows], np.isfinite(reads)])
 
     def _unpacked(self, state: Floats) -> _Memory:
         settings, watched = self.settings, len(self.sensors)
@@ -101,10 +117,15 @@ class DenseFilter:
         predicted = self._point(memory.x + change, now)
         residuals = self._residuals(values, usable, self.plant.readings(predicted).real)
         if settings.gains is None:
-            entries = list(settings.measured_inputs.values())
-            noises = np.where(usable[:, self.inputs], [e.variance for e in entries], [e.lost_variance for e in entries])
+            lost = [each.lost_variance for each in settings.measured_inputs.values()]
+            before, noises = (
+                np.where(usable[:, self.inputs], self._variances(settings.measured_inputs, at), lost)
+                for at in (point, predicted)
+            )
+            drift = self.plant.squares(self.model.written.process_noise, settings.names, point) / self.scale**2
+            added = self.noise + drift * self.model.sample_time + self.relative * change**2
             f = np.hstack([f, jacobian(self.plant.added_values, point)]) * self.scales / self.scale[:moving, None]
-            u, memory.d = self._propagated(u, memory.d, f, noises, change)
+            u, memory.d = self._propagated(u, memory.d, f, before, added)
             u, correction, nis = self._updated(memory, u, predicted, residuals, noises, usable[:, self.sensors])
             healthy = (memory.means < [each.limit for each in settings.measurements.values()]).all(axis=1)
             healthy &= ~(may_be_cold & (memory.age[:, 0] < settings.cold_start)) | (nis < REFUTING).all(axis=1)
@@ -135,14 +156,19 @@ class DenseFilter:
             u[:, self.rows, self.columns] = np.where(afresh[:, self.rows], factors, memory.upper)
         return u
 
-    def _propagated(self, u: Floats, d: Floats, f: Floats, noises: Floats, change: Floats) -> tuple[Floats, Floats]:
+    def _variances(self, sensors: Mapping[str, MeasuredInput | Measurement], point: Floats) -> Floats:
+        squares = self.plant.squares(self.model.written.sensor_noise, list(sensors), point)
+        gains, variances = [x.noise_gain for x in sensors.values()], [x.variance for x in sensors.values()]
+        return np.asarray(squares * gains + variances)
+
+    def _propagated(self, u: Floats, d: Floats, f: Floats, noises: Floats, added: Floats) -> tuple[Floats, Floats]:
         """P = F P F' + G W G' + Q. A parameter's noise, and every limit, act on D."""
         moving, size = self.settings.moving, self.size
         eye = np.tile(np.eye(size), (len(u), 1, 1))
         whole, g = eye.copy(), np.zeros((len(u), size, noises.shape[1]))
         whole[:, :moving], g[:, :moving] = f[:, :, :size], f[:, :, size:]
         is_moving = np.arange(size) < moving
-        weights = np.hstack([d, noises, (self.noise + self.relative * change**2) * is_moving])
+        weights = np.hstack([d, noises, added * is_moving])
         u, d = factorised(np.concatenate([whole @ u, g, eye], axis=2), weights, FLOOR * self.prior * is_moving)
         d[:, moving:] += self.noise[moving:]
         return u, np.fmin(d, self.prior * np.where(is_moving, CEILING, 1))
@@ -150,7 +176,7 @@ class DenseFilter:
     def _residuals(self, values: Floats, usable: Bools, predicted: Floats) -> Floats:
         residuals = values[:, self.sensors] - predicted
         for column, (name, entry) in enumerate(self.settings.measurements.items()):
-            if wrap := self.model.instruments[name].wrap:
+            if wrap := self.model.instrument(name).wrap:
                 turn = wrap[1] - wrap[0]
                 residuals[:, column] -= turn * np.floor(residuals[:, column] / turn + 0.5)
             residuals[:, column] /= entry.scale
@@ -162,12 +188,13 @@ class DenseFilter:
         """One sensor after another, all linearised at the prediction. Returns U, the correction and each NIS."""
         settings, size, moving = self.settings, self.size, self.settings.moving
         rows = jacobian(self.plant.readings, predicted) * self.scales
+        variances = self._variances(settings.measurements, predicted)
         correction, nis, jumped = np.zeros_like(memory.x), np.zeros_like(residuals), np.zeros(len(u), dtype=bool)
         for k, sensor in enumerate(settings.measurements.values()):
             h, through = np.hsplit(rows[:, k] / sensor.scale, [size])
             f = np.einsum("ci,cij->cj", h, u)
             r = (
-                sensor.variance
+                variances[:, k]
                 + (through**2 * noises).sum(axis=1)
                 + settings.underweighting * (f**2 * memory.d).sum(axis=1)
             )

@@ -6,7 +6,7 @@ step), which loses no digits. Arrays have the cases first.
 
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -19,7 +19,7 @@ from scipy.linalg import expm
 from estigen.arrays import Floats, inverses
 from estigen.families.kalman.settings import Settings
 from estigen.model.model import Model
-from estigen.model.written import CALLS, spoken
+from estigen.model.written import CALLS, Equation, spoken
 from estigen.spec.expressions import TIME
 from estigen.spec.plant_keys import Table
 
@@ -69,12 +69,24 @@ class DenseModel:
     def __init__(self, model: Model, settings: Settings) -> None:
         self.model, self.settings, self.h = model, settings, model.sample_time
         self.states = [name for name in settings.names if sympy.Symbol(name) in model.states]
+        self._updates = {x.name: each for x, each in model.written.updates.items() if x.name in self.states}
         self._means = {symbol.name: each.mean for symbol, each in {**model.written.exact, **model.parameters}.items()}
         self.offsets = np.array([self._means.get(name, 0.0) for name in settings.names])
 
-    def rates(self, point: Values, zeroed: tuple[str, ...] = ()) -> Values:
-        values = self._named(point) | dict.fromkeys(zeroed, np.zeros(1))
-        return self._stacked(point, [self._rate(state, values) for state in self.states])
+    def rates(self, point: Values) -> Values:
+        """Between two samples, where discrete states are held."""
+        values = self._named(point)
+        return self._stacked(point, [np.zeros(1) if x in self._updates else self._rate(x, values) for x in self.states])
+
+    def next_values(self, point: Values) -> Values:
+        values = self._named(point)
+        return self._stacked(point, [self._value(each.expression, values) for each in self._updates.values()])
+
+    def squares(self, levels: Mapping[str, Equation], names: Sequence[str], point: Floats) -> Floats:
+        """Of the noise levels that are expressions, and zero for any other name."""
+        values = self._named(point) if levels else {}
+        columns = [self._value(levels[name].expression, values) if name in levels else np.zeros(1) for name in names]
+        return np.asarray(self._stacked(point, columns).real ** 2)
 
     def targets(self, point: Values) -> Values:
         values = self._named(point)
@@ -124,6 +136,9 @@ class DenseModel:
             part, derivative = self._substep(point + change, self.h / scheme.substeps)
             change[:, :size] += part
             whole[:, :size] += derivative @ whole
+        if rows := [self.states.index(name) for name in self._updates]:
+            change[:, rows] = self.next_values(point).real - point[:, rows]
+            whole[:, rows] = jacobian(self.next_values, point)
         return change[:, :size], whole[:, :size]
 
     def _substep(self, point: Floats, h: float) -> tuple[Floats, Floats]:
@@ -189,7 +204,7 @@ class DenseModel:
         longest = sensor.longest_delay / self.h
         if sensor.delay.is_Number or sensor.delay.has(TIME):
             age = longest * (1 if sensor.delay.is_Number else 0.5)
-            moves = sensor.measures.free_symbols & self.model.states.keys()
+            moves = sensor.measures.free_symbols & (self.model.states.keys() - self.model.updates.keys())
             return np.array([(round(age, 6) if moves else math.ceil(age - 1e-6)) + late])
         varying = self._value(self.model.written.delays[name].expression, values) / self.h
         return np.asarray(np.where(varying.real <= 0, 0, np.where(varying.real >= longest, longest, varying)) + late)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import sympy
 
 from estigen.families.kalman.equations import guarded
 from estigen.families.kalman.roles import Roles, nominal
@@ -21,8 +22,11 @@ def describe(model: Model, settings: Settings) -> Description:
         polynomial = settings.correction
         terms = f" with a {np.count_nonzero(polynomial.coefficients)}-term correction" if polynomial else ""
         summary, gain = f"a fixed-gain observer of {counts}{terms}", "K is fixed"
+    discrete = [name for name in roles.states if sympy.Symbol(name) in model.updates]
+    flows = not discrete or len(discrete) < len(roles.states)
+    moves = [f"integrates the rates with {settings.scheme}"] * flows + ["evaluates each next value"] * bool(discrete)
     step = [
-        f"Each step integrates the rates with {settings.scheme},",
+        f"Each step {' and '.join(moves)},",
         "then adds K * (reading - prediction) for each sensor that corrects,",
         f"where {gain}.",
     ]
@@ -34,7 +38,7 @@ def describe(model: Model, settings: Settings) -> Description:
         "Sensors that correct": ", ".join(roles.measurements),
         "Delays": ", ".join(_delay(model, *memory) for memory in settings.structure.memories),
         "Replaced by numbers": ", ".join(f"{call} = {value:.4g}" for call, value in settings.structure.frozen),
-        "Discretisation": f"{settings.scheme} per sample",
+        "Discretisation": f"{settings.scheme} per sample" * flows,
     }
     lines = [*_equations(model, roles), "", *step, *_simplifications(model, settings, roles)]
     return Description(summary, lines, {name: text for name, text in facts.items() if text})
@@ -46,6 +50,7 @@ def _equations(model: Model, roles: Roles) -> list[str]:
     rates = [rate for state, rate in written.rates.items() if state.name in roles.states]
     delays = [written.delays[name] for name, sensor in model.sensors.items() if sensor.longest_delay]
     equations = [*rates, *written.sensors.values(), *delays, *written.targets.values()]
+    equations += [*written.sensor_noise.values(), *(x for n, x in written.process_noise.items() if n in roles.states)]
     used: set[str] = set()
     texts = [equation.text for equation in equations if not equation.left.startswith("d(forcing ")]
     while new := {name for text in texts for name in names_in(text)} & written.definitions.keys() - used:
@@ -68,9 +73,13 @@ def _simplifications(model: Model, settings: Settings, roles: Roles) -> Iterator
     for each in settings.structure.tracked:
         kind = "a random walk" if each.decay == 1 else f"a Gauss-Markov process about {each.mean:.4g}"
         yield f"The input {each.name} is estimated as {kind}{' with a slope' * (each.slope_decay is not None)}."
+    for name, sensor in model.pseudo_sensors.items():
+        yield f"The pseudo-measurement {name} reads {sensor.reads:.7g} in every step."
+    if settings.gains is not None and (model.sensor_noise or model.process_noise):
+        yield "The gain does not follow the noise levels."
     for memory in settings.structure.memories:
         yield f"The code models the delay of {_delay(model, *memory)}."
-    if settings.gains is None and roles.states:
+    if settings.gains is None and set(roles.states) - set(map(str, model.updates)):
         order = "I + A h" if settings.jacobian_order == 1 else "that of the scheme, to second order in the step h"
         yield f"The Jacobian F of a step is {order}, where A is that of the rates."
     expressions = [

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from functools import cache, cached_property
 
 import numpy as np
+from scipy.linalg import expm
 
 from estigen.arrays import Bools, Floats, inverses
 from estigen.families.kalman.survey import POINTS, Points, Survey
+from estigen.model.discrete import DiscreteStep
 from estigen.model.integrator import Integrator
 from estigen.model.schemes import Scheme, SchemeName, exponential_weights
 
@@ -38,6 +40,7 @@ class Discretisation:
         self._spreads = [survey.signals[state.name] for state in survey.states]
         bounds = [survey.model.states[state].bounds or (-np.inf, np.inf) for state in survey.states]
         self._bounds = np.reshape(bounds, (-1, 2)).T[..., None]
+        self._flowing = np.array([state not in survey.model.updates for state in survey.states], dtype=bool)
         self.error, self._is_stable = cache(self._error), cache(self._stable)
 
     @cached_property
@@ -60,7 +63,7 @@ class Discretisation:
         """With the weights for the median Jacobian. Those that hardly matter are dropped."""
         survey, state = self.survey, self.survey.state_at(self.survey.usual)
         slopes = np.median(np.nan_to_num(self._jacobians(survey.nominal, state, _TANGENT)), axis=0)
-        weights = exponential_weights(slopes, self._seconds / substeps)
+        weights = exponential_weights(slopes * self._flowing[:, None], self._seconds / substeps)
         shares = np.abs(weights) * np.sqrt(np.mean(survey.rates(survey.usual, state) ** 2, axis=1))
         weights[shares < 1e-3 * shares.max(axis=1, keepdims=True)] = 0
         weights[np.abs(weights - 1) < 1e-3] = 1
@@ -74,12 +77,17 @@ class Discretisation:
             lambda x: self._jacobians(points, x[..., 0].T, _TANGENT),
             survey.state_at(points).T[..., None],
         )
-        return _usual_square(np.clip(moved[..., 0].T, *self._bounds) - self._exact)
+        return np.where(self._flowing, _usual_square(np.clip(moved[..., 0].T, *self._bounds) - self._exact), 0.0)
 
     def _stable(self, scheme: Scheme) -> bool:
         jacobians, growth = self._extreme
         start = np.broadcast_to(np.eye(jacobians.shape[1]), jacobians.shape)
-        return not grows(self._stepped(scheme, lambda x: jacobians @ x, lambda _: jacobians, start), growth).any()
+        maps = self._stepped(scheme, lambda x: jacobians @ x, lambda _: jacobians, start)
+        return not grows(maps + self._updates(jacobians), growth).any()
+
+    def _updates(self, jacobians: Floats) -> Floats:
+        """What the discrete states add to the linear map of a sample."""
+        return np.asarray(self._seconds * jacobians * ~self._flowing[:, None])
 
     @cached_property
     def _extreme(self) -> tuple[Floats, Floats]:
@@ -89,18 +97,22 @@ class Discretisation:
         modes = np.linalg.eigvals(jacobians)
         fastest = np.argsort(-np.abs(modes).max(axis=1))
         chosen = np.union1d(fastest[: _PROBES // 2], fastest[:: 2 * POINTS // _PROBES])
+        if not self._flowing.all():
+            flows = expm(self._seconds * jacobians[chosen] * self._flowing[:, None])
+            return jacobians[chosen], largest_mode(flows + self._updates(jacobians[chosen]))
         return jacobians[chosen], np.exp(self._seconds * modes[chosen].real.max(axis=1))
 
     def _stepped(
         self, scheme: Scheme, rates: Callable[[Floats], Floats], jacobians: Callable[[Floats], Floats], x: Floats
     ) -> Floats:
-        """`x` is (cases, states, columns)."""
+        """`x` is (cases, states, columns). Discrete states are held."""
+        flowing = self._flowing[:, None]
         h, tableau, eye = self._seconds / scheme.substeps, scheme.tableau, np.eye(x.shape[1])
         for _ in range(scheme.substeps):
             weights = np.array(scheme.weights or eye)
             if tableau.gamma:
-                weights = inverses(eye - tableau.gamma * h * jacobians(x))
-            x = x + tableau.increment(lambda _, at: rates(at), weights.__matmul__, x, h)[0]
+                weights = inverses(eye - tableau.gamma * h * jacobians(x) * flowing)
+            x = x + tableau.increment(lambda _, at: rates(at) * flowing, weights.__matmul__, x, h)[0]
         return x
 
     def _jacobians(self, points: Points, state: Floats, share: float) -> Floats:
@@ -120,7 +132,9 @@ class Discretisation:
         model, seconds = self.survey.model, np.full(POINTS, self._seconds)
         given = np.array([seconds * 0, *(points[symbol] for symbol in (*model.inputs, *model.parameters))])
         start = np.array([points[symbol] for symbol in model.states]).reshape(-1, POINTS)
-        moved = Integrator(model, self._seconds, POINTS).advance(start, given, seconds)
+        moved = DiscreteStep(model)(
+            start, given, Integrator(model, self._seconds, POINTS).advance(start, given, seconds)
+        )
         return moved[[list(model.states).index(symbol) for symbol in self.survey.states]]
 
 

@@ -38,6 +38,11 @@ def lower_restore(step: FilterStep) -> None:
                 update(b, array, [0.0] * len(elements(b, array)))
 
 
+def _inputs_off(step: FilterStep) -> dict[str, float]:
+    stated = {symbol.name: entry.off for symbol, entry in step.model.inputs.items() if entry.off is not None}
+    return dict.fromkeys(step.settings.resting, 0.0) | stated
+
+
 def _variances(step: FilterStep, memories: Sequence[Scalar], seconds: Scalar) -> list[Scalar]:
     b, variables, size = step.b, step.settings.variables, len(step.names)
     saved, first = np.eye(size, dtype=object), np.eye(size, dtype=object)
@@ -45,10 +50,14 @@ def _variances(step: FilterStep, memories: Sequence[Scalar], seconds: Scalar) ->
         saved[place], first[place] = factor, step.prior_factor(*place)
     priors = (first * first) @ terms([step.prior_variance(index) for index in range(size)])
     marginals, variances = (saved * saved) @ terms(elements(b, step.state.d)), []
+    levels = {name: level for name, level in step.model.written.process_noise.items() if name in step.names}
+    estimate, readings = terms(b.elements(step.state.x)), elements(b, step.state.readings)
+    squares = step.plant.squares(levels, lambda: step.plant.operating(estimate, readings, _inputs_off(step)))
     for index, variable in enumerate(variables):
         memory = memories[index] * memories[index] if index < len(memories) else 1.0
         state = step.model.states.get(sympy.Symbol(variable.name))
-        drift = (state.process_noise / variable.scale) ** 2 * seconds if state else 0.0
+        level = state.process_noise if state and not isinstance(state.process_noise, str) else 0.0
+        drift = squares.get(variable.name, level**2) * variable.scale**-2 * seconds if state else 0.0
         grown = b.let(f"grown {variable.name}", memory * marginals[index] + (1 - memory) * priors[index] + drift)
         variance = least(grown, priors[index]) if variable.name in step.model.persisting else priors[index]
         variances.append(b.let(f"variance {variable.name}", variance))
@@ -61,13 +70,13 @@ def _rest(step: FilterStep, seconds: Scalar) -> tuple[Terms, Sequence[Scalar]]:
     estimate = terms(b.elements(step.state.x))
     if not states:
         return estimate, []
-    at = plant.operating(estimate, elements(b, step.state.readings), step.settings.resting)
+    at = plant.operating(estimate, elements(b, step.state.readings), _inputs_off(step))
     h = b.let("rest step", seconds * (1 / STEPS))
 
     def body(*carried: Scalar) -> Sequence[Scalar]:
         state, memories = terms(carried[: len(states)]), carried[len(states) :]
         now = replace(at, variables=np.append(state, at.variables[len(states) :]))
-        taken = plant.stepped(now, Scheme("backward"), h, 2, held=True)
+        taken = plant.stepped(now, Scheme("backward"), h, 2, resting=True)
         return [*(state + taken.changes), *(clamp(m * taken.jacobian[i, i], 0.0, 1.0) for i, m in enumerate(memories))]
 
     start = {f"{x} resting": value for x, value in zip(states, at.variables, strict=False)}

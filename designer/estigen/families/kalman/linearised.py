@@ -1,6 +1,6 @@
 """The model as the filter uses it: its step, its readings and its targets, with their Jacobians, in scaled units."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,7 @@ from estigen.families.kalman.settings import Settings
 from estigen.families.kalman.tuned import Tuned
 from estigen.model.model import Model
 from estigen.model.schemes import Scheme, Transition, advance
+from estigen.model.written import Equation
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Linearised:
         settings, at = self.settings, self.operating(estimate, readings)
         seconds = self.tuned.fixed("sample_time", self.model.sample_time, "Seconds between steps", "s")
         stepped = self.stepped(at, settings.scheme, seconds, settings.jacobian_order * self._linearises)
+        stepped = self._with_updates(at, stepped)
         added, jacobian = self._added_changes(at)
         if self._linearises:
             jacobian = np.vstack(
@@ -61,12 +63,15 @@ class Linearised:
             )
         return self._scaled(np.append(stepped.changes, added), jacobian, self._scales[: settings.moving])
 
-    def stepped(self, at: _Operating, scheme: Scheme, seconds: Scalar, order: int, held: bool = False) -> Transition:
-        """The states' step, in the spec's units. With `held`, the Jacobian has only the states' own columns."""
+    def stepped(self, at: _Operating, scheme: Scheme, seconds: Scalar, order: int, resting: bool = False) -> Transition:
+        """The states' step, in the spec's units. Discrete states are held.
+
+        With `resting`, as at key-off, they move at their mean rates, and the Jacobian has only the states' own columns.
+        """
         states, b = self.roles.states, self.b
         if not states:
             return Transition(terms([]), terms([], 0, len(self.columns)))
-        own = held or not order
+        own = resting or not order
         columns = self.columns[: len(states)] if own else self.columns
 
         def rates(state: Terms, h: Scalar | None) -> tuple[Terms, Terms]:
@@ -74,7 +79,7 @@ class Linearised:
             about = "The rates of the states" + (", and their Jacobian times the step" if h is not None else "")
             with b.function("rates" if h is None else "linearised_rates", f"{about}.", reused=True):
                 point, gradients = self._point(stage, len(columns))
-                slopes = terms([self._rate(point, name) for name in states])
+                slopes = terms([self._rate(point, name, resting) for name in states])
                 b.section("The Jacobian")
                 rows = (
                     []
@@ -99,6 +104,26 @@ class Linearised:
             scheme, rates, at.variables[: len(states)], seconds, named, order, terms(weights) if weights else None
         )
 
+    def _with_updates(self, at: _Operating, stepped: Transition) -> Transition:
+        """With the rows of the discrete states."""
+        changes, jacobian, updates = stepped.changes.copy(), stepped.jacobian.copy(), self.model.written.updates
+        point, gradients = self._point(at)
+        for row, name in enumerate(self.roles.states):
+            if update := updates.get(sympy.Symbol(name)):
+                value = self.b.define(f"next {name}", point(update))
+                changes[row] = value - at.variables[row]
+                if self._linearises:
+                    self.b.section("Its row of the Jacobian")
+                    jacobian[row] = self._row("F", self.axis, row, gradients.of(value))
+        return Transition(changes, jacobian)
+
+    def squares(self, levels: Mapping[str, Equation], at: Callable[[], _Operating]) -> dict[str, Scalar]:
+        """Of noise levels that are expressions. The point is only worked out if there are any."""
+        if not levels:
+            return {}
+        point = self._point(at())[0]
+        return {name: self.b.let(f"squared {level.left}", point(level) ** 2) for name, level in levels.items()}
+
     def readings(self, estimate: Terms, readings: Sequence[Scalar]) -> Tangent:
         """What each measurement should read."""
         at, names = self.operating(estimate, readings), self.roles.measurements
@@ -120,8 +145,10 @@ class Linearised:
             ]
             return self._output("target", "C", Axis("Z", tuple(equations)), values, gradients)
 
-    def operating(self, estimate: Terms, readings: Sequence[Scalar], zeroed: Collection[str] = ()) -> _Operating:
-        """The `zeroed` inputs are zero, whatever is read or estimated."""
+    def operating(
+        self, estimate: Terms, readings: Sequence[Scalar], off: Mapping[str, float] | None = None
+    ) -> _Operating:
+        """The inputs in `off` have those values, whatever is read or estimated."""
         b, names = self.b, self.settings.names
         offsets = [self.symbols.values.get(sympy.Symbol(name), 0.0) for name in names]
         variables = self._placed(terms(offsets) + self._scales[: len(names)].astype(object) * estimate)
@@ -132,7 +159,7 @@ class Linearised:
             intercept, gain = line.xreplace({symbol: sympy.S.Zero}), line.diff(symbol)
             inputs[symbol.name] = (unbiased - point.plain(intercept)) * point.plain(1 / gain)
         placed = b.array("u", list(inputs.values()), Axis("IN", tuple(inputs)))
-        return _Operating(variables, readings, dict(zip(inputs, placed, strict=True)) | dict.fromkeys(zeroed, 0.0))
+        return _Operating(variables, readings, dict(zip(inputs, placed, strict=True)) | dict(off or {}))
 
     def _placed(self, variables: Terms) -> Terms:
         """Where the model's functions read them. One that is there already stays."""
@@ -144,7 +171,9 @@ class Linearised:
         values = dict(zip(self.settings.names, at.variables, strict=True)) | dict(at.inputs)
         return Point(self.symbols, values, gradients), gradients
 
-    def _rate(self, point: Point, state: str) -> Scalar:
+    def _rate(self, point: Point, state: str, resting: bool) -> Scalar:
+        if sympy.Symbol(state) in self.model.updates and not resting:
+            return 0.0
         value = point(self.model.written.rates[sympy.Symbol(state)])
         return self.b.element("rate", value, (self.axis, self.settings.names.index(state)))
 

@@ -165,9 +165,11 @@ def _states(steps: Discretisation, recipe: Recipe, compensating: bool) -> list[V
     variables, survey, model = [], steps.survey, steps.survey.model
     for symbol, error in zip(survey.states, steps.mismatch + steps.error(recipe.scheme), strict=True):
         spread, state = survey.signals[symbol.name], model.states[symbol]
-        stated = state.process_noise**2 * model.sample_time
+        stated = survey.drift(symbol)
         guess = error + (1e-3 * spread.step) ** 2 + 0.1 * stated
-        noise = stated + recipe.factor(LEVEL) * recipe.factor(process_knob(symbol)) * guess
+        # The program evaluates a level that is an expression in each step.
+        fixed = 0.0 if symbol in model.process_noise else stated
+        noise = fixed + recipe.factor(LEVEL) * recipe.factor(process_knob(symbol)) * guess
         variable = _variable(symbol.name, spread, recipe.factor(START), noise)
         is_slow = spread.creep < _SLOW * spread.largest or state.persist
         details: dict[str, object] = {
@@ -226,14 +228,23 @@ def _parameter(survey: Survey, recipe: Recipe, name: str, variance: float) -> Va
 
 
 def _measured_input(survey: Survey, recipe: Recipe, name: str) -> MeasuredInput:
-    spread = survey.sensors[name]
-    variance = recipe.factor(sensor_knob(name)) * survey.noise(name) / spread.scale**2
-    return MeasuredInput(scale=spread.scale, variance=variance, lost_variance=_LOST * spread.variance / spread.scale**2)
+    spread, (noise, gain) = survey.sensors[name], _sensor_noise(survey, recipe, name)
+    variance = recipe.factor(sensor_knob(name)) * noise / spread.scale**2
+    lost = _LOST * spread.variance / spread.scale**2
+    return MeasuredInput(scale=spread.scale, variance=variance, lost_variance=lost, noise_gain=gain)
+
+
+def _sensor_noise(survey: Survey, recipe: Recipe, name: str) -> tuple[float, float]:
+    """The variance that is always there, and the gain of a level that is an expression."""
+    if name not in survey.model.sensor_noise:
+        return survey.noise(name), 0.0
+    gain = recipe.factor(sensor_knob(name)) / survey.sensors[name].scale ** 2
+    return survey.model.instrument(name).resolution ** 2 / 12, gain
 
 
 def _measurement(survey: Survey, recipe: Recipe, name: str) -> Measurement:
-    spread = survey.sensors[name]
+    spread, (noise, gain) = survey.sensors[name], _sensor_noise(survey, recipe, name)
     # Even a perfect sensor is compared with a prediction that has been rounded.
     rounding = (1e-7 * spread.largest) ** 2
-    variance = recipe.factor(sensor_knob(name)) * (survey.noise(name) + 1e-8 * spread.variance) + rounding
-    return Measurement(scale=spread.scale, variance=variance / spread.scale**2, gate=400.0, limit=50.0)
+    variance = recipe.factor(sensor_knob(name)) * (noise + 1e-8 * spread.variance) + rounding
+    return Measurement(scale=spread.scale, variance=variance / spread.scale**2, gate=400.0, limit=50.0, noise_gain=gain)

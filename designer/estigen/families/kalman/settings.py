@@ -76,20 +76,28 @@ class Variable(Stored):
 
 
 class MeasuredInput(Stored):
-    """A sensor that gives an input: the variance of its reading, and of the held one while it is lost."""
+    """A sensor that gives an input: the variance of its reading, and of the held one while it is lost.
+
+    Where the spec has an expression for the noise, `noise_gain` times its square is added to `variance`.
+    """
 
     scale: Positive
     variance: NonNegative
     lost_variance: NonNegative
+    noise_gain: NonNegative = 0.0
 
 
 class Measurement(Stored):
-    """A sensor that corrects the estimate. A NIS above `gate` is an outlier, and a mean above `limit` is divergence."""
+    """A sensor that corrects the estimate. A NIS above `gate` is an outlier, and a mean above `limit` is divergence.
+
+    `noise_gain` is as for a measured input.
+    """
 
     scale: Positive
     variance: Positive
     gate: Positive
     limit: Positive
+    noise_gain: NonNegative = 0.0
 
 
 class JumpDetector(Stored):
@@ -125,7 +133,8 @@ class Settings(Stored):
     For `parameter_delay` samples after a start the parameters stay at their prior, while the states are still far off.
     With a `cold_start`, the filter first takes the plant to be at its initial values. One large NIS within that many
     samples shows that it was not, and the filter starts again from the wide prior.
-    With `gains`, (variables, measurements), there is no covariance. `resting` has the inputs that are zero at key-off.
+    With `gains`, (variables, measurements), there is no covariance. `resting` has the inputs that are zero at key-off,
+    unless the spec gives them a value.
     """
 
     structure: Structure

@@ -1,7 +1,8 @@
 """One step of the filter, as functions of a program. It is written once, for the generated code and for tuning."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,11 +35,14 @@ class FilterStep:
     ) -> None:
         self.b, self.model, self.settings, self.tuned = b, model, settings, Tuned(b, settings)
         self.values, self.usable = (dict(zip(model.sensors, each, strict=True)) for each in (values, usable))
+        for name, sensor in model.pseudo_sensors.items():
+            self.values[name], self.usable[name] = sensor.reads, True
         self.plant = Linearised(b, model, settings, self.tuned)
         self.state = FilterState.declared(b, self.plant)
         self.names, self.now = settings.names, [self.values[name] for name in settings.measured_inputs]
         self.signals: dict[str, list[Scalar]] = defaultdict(list)
         self.correction = terms([0.0] * len(self.names))
+        self.squares: dict[str, Scalar] = {}
         self.healthy: list[Scalar] = []
         self.steady: list[Scalar] = []
 
@@ -51,9 +55,12 @@ class FilterStep:
             changes = self._changes(transition)
         if has_covariance:
             with b.function("propagate_covariance", "P = F P F' + G W G' + Q, where W is the noise of the inputs."):
-                self._propagate(transition, changes)
+                self._propagate(transition, changes, held)
         with b.function("predict_readings", "Evaluate the sensors' model at the predicted estimate."):
             predicted = self.plant.readings(self.x + changes, self.now)
+            if has_covariance and (levels := self.model.written.sensor_noise):
+                self.squares = self.plant.squares(levels, lambda: self.plant.operating(self.x + changes, self.now))
+                self.input_noises = self._input_noises(self.squares)
         for row, name in enumerate(self.settings.measurements):
             gain = "K = P H' / S with S = H P H' + R, and P -= K S K'" if has_covariance else "The gain K is fixed"
             with b.function(f"update {name}", f"Add K (reading - prediction) of {name} to the correction. {gain}."):
@@ -146,7 +153,7 @@ class FilterStep:
                 changes[index] = limit(changes[index], *(end - self.x[index] for end in self.limits(index)))
         return self.b.array("change", changes, self.plant.axis)
 
-    def _input_noises(self) -> Terms:
+    def _input_noises(self, squares: Mapping[str, Scalar]) -> Terms:
         noises = []
         for name, entry in self.settings.measured_inputs.items():
             usual, lost = (
@@ -161,14 +168,25 @@ class FilterStep:
                     ("lost_variance", "lost_variance", "The variance of {} while it is lost and held"),
                 )
             )
+            usual += self._varying_noise("measured_inputs", name, squares)
             noises.append(self.b.let(f"noise {name}", select(self.usable[name], usual, lost)))
         return terms(noises)
 
-    def _propagate(self, transition: Tangent, changes: Terms) -> None:
+    def _varying_noise(self, role: str, name: str, squares: Mapping[str, Scalar]) -> Scalar:
+        if name not in squares:
+            return 0.0
+        about = f"The variance of {name} over the square of its noise_std"
+        return self.tuned(f"noise_gain {name}", (role, name, "noise_gain"), about) * squares[name]
+
+    def _propagate(self, transition: Tangent, changes: Terms, held: Sequence[Scalar]) -> None:
         b, tuned, moving, size = self.b, self.tuned, self.settings.moving, len(self.names)
-        self.input_noises = self._input_noises()
+        written, before = self.model.written, partial(self.plant.operating, self.x, held)
+        of_inputs = {name: x for name, x in written.sensor_noise.items() if name in self.settings.measured_inputs}
+        self.input_noises = self._input_noises(self.plant.squares(of_inputs, before))
         noises = [tuned.of(i, "noise", "process_variance", "The variance that a step adds to {}") for i in range(size)]
-        for i in range(moving):
+        drifts = self.plant.squares({n: x for n, x in written.process_noise.items() if n in self.names}, before)
+        for i, variable in enumerate(self.settings.variables[:moving]):
+            noises[i] += drifts.get(variable.name, 0.0) * (self.model.sample_time / variable.scale**2)
             share = tuned.of(
                 i, "relative_noise", "relative_variance", "The share of its squared change that {} gains", 0
             )
@@ -191,7 +209,7 @@ class FilterStep:
         """The reading less its prediction. That of an angle is taken the short way round."""
         scale = self.settings.measurements[name].scale
         error = self.values[name] * (1 / scale) - predicted
-        if wrap := self.model.instruments[name].wrap:
+        if wrap := self.model.instrument(name).wrap:
             turn = (wrap[1] - wrap[0]) / scale
             error = self.b.let("unwrapped", error) - turn * floor(self.b.let("turns", error * (1 / turn) + 0.5))
         return self.b.let("residual", select(self.usable[name], error, 0.0))
@@ -204,6 +222,7 @@ class FilterStep:
         residual, scale = self._residual(name, predicted.values[row]), self.settings.measurements[name].scale
         f = p.named("HU", h @ p.u)
         noise = self._measurement(name, "variance", "noise_variance", "The variance of the noise on {}", scale**2)
+        noise += self._varying_noise("measurements", name, self.squares)
         noise += through * self.input_noises @ through
         share = self.tuned("underweighting", ("underweighting",), "The share of H P H' that is added to R")
         noise += 0.0 if is_zero(share) else share * b.let("HPH", p.d * f @ f)

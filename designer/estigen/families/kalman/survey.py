@@ -90,7 +90,11 @@ class Survey:
 
     @cached_property
     def sensors(self) -> dict[str, Spread]:
-        return dict(zip(self.model.sensors, map(self._spread, self._train.known_truth.clean.T), strict=True))
+        spreads = dict(zip(self.model.sensors, map(self._spread, self._train.known_truth.clean.T), strict=True))
+        for name, measures in self.model.assumed.items():
+            (values,) = self._values([measures])
+            spreads[name] = Spread(float(values.mean()), float(values.var()) or 1.0, float(np.abs(values).max()))
+        return spreads
 
     @cached_property
     def targets(self) -> list[Spread]:
@@ -107,7 +111,14 @@ class Survey:
 
     def noise(self, sensor: str) -> float:
         """The variance of a reading's noise and quantisation."""
+        if pseudo := self.model.pseudo_sensors.get(sensor):
+            return float(np.mean(self._squares(self.model.sensor_noise.get(sensor, pseudo.noise_std))))
         return self._noise_std[sensor] ** 2 + self.model.instruments[sensor].resolution ** 2 / 12
+
+    def drift(self, state: sympy.Symbol) -> float:
+        """The variance that the spec's `process_noise` usually adds in a sample."""
+        level = self.model.process_noise.get(state, self.model.states[state].process_noise)
+        return float(np.median(self._squares(level))) * self.model.sample_time
 
     def tracked(self, name: str, smooth: bool) -> TrackedInput:
         spread = self.signals[name]
@@ -156,6 +167,7 @@ class Survey:
         """Costly calls in the rates that vary too little to matter much, each with its mean."""
         model, written, found = self.model, self.model.written, []
         outputs = (*written.sensors.values(), *written.delays.values(), *written.targets.values())
+        outputs += (*written.sensor_noise.values(), *written.process_noise.values())
         needed = {spoken(call) for each in outputs for call in each.expression.atoms(*CALLS)}
         tunable = {name for name, table in model.tables.items() if table.tunable}
         tunable |= {symbol.name for symbol, parameter in model.parameters.items() if parameter.tunable}
@@ -168,6 +180,9 @@ class Survey:
                 if (np.abs(changes).max(axis=1) <= _NEGLIGIBLE * np.abs(exact).max(axis=1)).all():
                     found.append((spoken(call), mean))
         return found
+
+    def _squares(self, level: sympy.Expr | float) -> Floats | float:
+        return level**2 if isinstance(level, float | int) else self._values([level])[0] ** 2
 
     def _values(self, expressions: Sequence[sympy.Expr]) -> Floats:
         exact = {symbol: entry.mean for symbol, entry in self.model.written.exact.items()}

@@ -76,7 +76,9 @@ def first_recipe(survey: Survey, scheme: Scheme) -> Recipe:
         tracked=tuple(survey.tracked(name, smooth=False) for name in hidden),
         memories=tuple((name, _memory_sizes(model, name)[0]) for name in delayed),
     )
-    noisy = [name for name in model.sensors if survey.noise(name) or name not in direct.values()]
+    noisy = [
+        name for name in (*model.sensors, *model.pseudo_sensors) if survey.noise(name) or name not in direct.values()
+    ]
     knobs = [LEVEL, START, *map(process_knob, (*survey.states, *hidden)), *map(sensor_knob, noisy)]
     return Recipe(structure, scheme, knobs=dict.fromkeys(knobs, 0.0))
 

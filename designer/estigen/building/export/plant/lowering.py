@@ -93,7 +93,7 @@ def model_program(runs: Runs, fixed_step: FixedStep) -> Program:
         angle = {"range": output.wrap, "wraps": True} if output.wrap else {}
         b.output(output.name, value, unit=output.unit, description=output.description, **angle)
 
-    b.section(f"Advance by one sample, in {fixed_step}")
+    b.section("Advance by one sample" + f", in {fixed_step}" * _flows(runs))
 
     def checked(vector: Scalar, health: Scalar) -> Scalar:
         return b.let("health", select(finite(reduced("total", vector)), health, SPOILT))
@@ -105,7 +105,15 @@ def model_program(runs: Runs, fixed_step: FixedStep) -> Program:
 
     inputs = [given[symbol] for symbol in lines.input_rows]
     first = {"state": state, "health": checked(b.value([start, *inputs]), select(phase < SPOILT, RUNNING, SPOILT))}
-    state, health = b.repeat(fixed_step.count, first, substep) if fixed_step.count > 1 else substep(*first.values())
+    state, health = first.values()
+    if _flows(runs):
+        state, health = b.repeat(fixed_step.count, first, substep) if fixed_step.count > 1 else substep(state, health)
+    if updates := lines.model.updates:
+        rows_now = enumerate(lines.model.states)
+        state = values.join(
+            [frame.scalar(updates[x], f"next {x}") if x in updates else pick(state, i) for i, x in rows_now]
+        )
+        health = checked(state, health)
     state = _tidied(b, values, runs, b.let("advanced", state), given)
     for member, rows in members.items():
         b.update(member, values.part(state, rows))
@@ -118,6 +126,11 @@ def model_program(runs: Runs, fixed_step: FixedStep) -> Program:
     ]
     program = b.finish(notes=_notes(runs, fixed_step), macros=macros, metadata={"sample_time": repr(spec.sample_time)})
     return replace(program, unroll=_UNROLLED) if spec.fields else program
+
+
+def _flows(runs: Runs) -> bool:
+    """Whether anything moves between the samples."""
+    return len(runs.lines.model.updates) < runs.lines.state_size
 
 
 def _declare_given(b: Builder, runs: Runs) -> dict[sympy.Symbol, Scalar]:
@@ -183,7 +196,7 @@ def _wrapped(b: Builder, angle: Scalar, wrap: Wrap) -> Scalar:
 def _notes(runs: Runs, fixed_step: FixedStep) -> list[str]:
     spec = runs.spec
     notes = [f"The plant {spec.name}, at its nominal parameters and without noise.", ""]
-    notes += [f"d{name}/dt = {state.rate}" for name, state in spec.states.items()]
+    notes += [f"d{name}/dt = {x.rate}" if x.rate else f"next {name} = {x.next}" for name, x in spec.states.items()]
     notes += [f"d{name}/dt = {field.rate}" for name, field in spec.fields.items()]
     notes += [f"{name} = {text}" for name, text in spec.definitions.items()]
     notes += [f"{name} = {entry.mean:.9g}" for name, entry in spec.parameters.items()]
@@ -194,5 +207,5 @@ def _notes(runs: Runs, fixed_step: FixedStep) -> list[str]:
         *notes,
         "",
         f"A step gives the outputs of this instant, then holds the inputs for {spec.sample_time:g} s.",
-        f"It takes {fixed_step}.",
+        *[f"It takes {fixed_step}."] * _flows(runs),
     ]

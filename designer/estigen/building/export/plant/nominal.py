@@ -9,6 +9,7 @@ import numpy as np
 from estigen.arrays import Floats, Ints
 from estigen.data.recordings import Recordings
 from estigen.data.scenarios.simulator import simulate
+from estigen.model.discrete import DiscreteStep
 from estigen.model.lines import Lines
 from estigen.spec.field_keys import Profile
 from estigen.spec.schema import Spec
@@ -34,6 +35,10 @@ class Runs:
     def start(self) -> Floats:
         start: Floats = self.usual.known_truth.states[0]
         return start
+
+    @cached_property
+    def discrete(self) -> DiscreteStep:
+        return DiscreteStep(self.lines.model)
 
     @cached_property
     def windows(self) -> Ints:

@@ -41,7 +41,8 @@ class FixedStep:
             return vectors if self.damping is None else self.damping @ vectors
 
         durations = np.full(states.shape[1], runs.spec.sample_time)
-        states = dynamics.steps(self.tableau, self.count, states, given, durations, solve)[0]
+        flowed = dynamics.steps(self.tableau, self.count, states, given, durations, solve)[0]
+        states = runs.discrete(states, given, flowed)
         for row, state in enumerate(runs.lines.model.states.values()):
             states[row] = wrapped(states[row], *state.wrap) if state.wrap else states[row]
         for row in oscillator_rows(runs):
