@@ -163,6 +163,7 @@ _RULES: dict[type, Callable[..., Scalar]] = {
     functions.Fails: lambda t, a: fails(t.condition(a)),
     functions.Finite: lambda t, x: t._applied("le", abs(t.real(x)), t.graph.format.largest),
     functions.Select: Translation._select,
+    functions.Greatest: lambda t, *parts: t._extreme(parts, largest=True),
     functions.Clamp: lambda t, *args: clamp(*map(t.real, args)),
     functions.Lookup: lambda t, table, *point: t._lookup(table, None, point),
     functions.Slope: lambda t, table, axis, *point: t._lookup(table, int(axis), point),

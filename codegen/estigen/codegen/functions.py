@@ -71,6 +71,17 @@ class Select(Inert):
         return da if da == db else Select(condition, da, db)
 
 
+class Greatest(Inert):
+    """`Greatest(a, b, ...)`: the largest. Nested choices would repeat each argument many times."""
+
+    def _eval_derivative(self, symbol: sympy.Symbol) -> sympy.Expr:
+        slope = sympy.S.Zero
+        for part in self.args:
+            if (own := part.diff(symbol)) != 0:
+                slope = Select(part < self, slope, own)
+        return slope
+
+
 class Clamp(Inert):
     """`Clamp(x, low, high)`: x held within the limits. NaN gives `low`, so the result is always within them."""
 

@@ -26,6 +26,7 @@ from estigen.families.registry import core_from
 from estigen.search.core import Stored
 from estigen.search.estimator import Estimator
 from estigen.search.guards import Envelope
+from estigen.spec.elements import flag_name
 from estigen.spec.reader import document_of, spec_from
 from estigen.spec.schema import Spec
 from estigen.stored import bad_content, json_bytes, read_versioned
@@ -160,7 +161,7 @@ def load(folder: str | PathLike[str]) -> Design:
 def _program_from(content: Mapping[str, Any], spec: Spec) -> Program:
     program = loaded(content)
     ports = [port.name for port in (*program.inputs, *program.outputs)]
-    if (program.name, ports) != (spec.name, [*spec.input_columns, *spec.targets]):
+    if (program.name, ports) != (spec.name, [*spec.input_ports, *spec.targets]):
         raise ValueError("the program has another name or other ports than the spec")
     return program
 
@@ -173,7 +174,7 @@ def _input_rows(spec: Spec, sensors: Any) -> Floats:
         raise InputError(f"The sensors are not a table of numbers ({error}). Give {', '.join(names)}.") from error
     if missing := [name for name in values if name not in columns]:
         raise InputError(f"The sensors have no column {missing[0]!r}. Give the columns {', '.join(names)}.")
-    fresh = {f"{name}_valid": ~np.isnan(columns[name]) for name in spec.flagged}
+    fresh = {flag_name(name): ~np.isnan(columns[name]) for name in spec.flagged}
     return np.column_stack([(fresh | columns)[name] for name in names])
 
 

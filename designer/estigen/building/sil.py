@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from estigen.arrays import Floats
 from estigen.building.design import Design, load
 from estigen.errors import InputError, NoResultError, suggest
 from estigen.hil.cores import CORES
 from estigen.hil.errors import RunnerError, SetupError
 from estigen.hil.runner import Runner, Sample
+from estigen.spec.elements import first_elements
 
 BACKENDS = ("c", "onnx", "python", *CORES)
 
@@ -47,13 +49,15 @@ class Stepper:
         if strangers := set(sensors.keys()) - self._ports.keys():
             name = str(min(strangers, key=str))
             raise InputError(f"{self.design.spec.name} has no sensor {name!r}. {suggest(name, self._ports)}")
-        for name, sensor in self.design.spec.sensors.items():
-            value = sensors.get(name)
+        for name, sensor in first_elements(self.design.spec.sensors).items():
+            value, size = sensors.get(name), sensor.size or 1
             if sensor.intermittent:
-                values[f"{name}_valid"] = value is not None and bool(sensors.get(f"{name}_valid", True))
+                flag = f"{name}_valid"
+                fresh: Any = value is not None and sensors.get(flag, True)
+                values[flag] = _numbers(flag, fresh if np.ndim(fresh) else [bool(fresh)] * size, size) != 0
             elif value is None:
                 raise InputError(f"The sensor {name!r} needs a value in every step. Give NaN for one that was lost.")
-            values[name] = 0.0 if value is None else _number(name, value)
+            values[name] = np.zeros(size) if value is None else _numbers(name, value, size)
         with _own_errors():
             return self._runner.step(values)
 
@@ -81,11 +85,12 @@ class Stepper:
         self.close()
 
 
-def _number(name: str, value: ArrayLike) -> float:
+def _numbers(name: str, value: ArrayLike, size: int) -> Floats:
     try:
-        return float(np.asarray(value, dtype=np.float64).item())
+        return np.asarray(value, dtype=np.float64).reshape(size)
     except (TypeError, ValueError) as error:
-        raise InputError(f"The sensor {name!r} takes one number, and is given {value!r}.") from error
+        wanted = "one number" if size == 1 else f"{size} numbers"
+        raise InputError(f"The sensor {name!r} takes {wanted}, and is given {value!r}.") from error
 
 
 def _runner(design: Design, backend: str) -> Runner:

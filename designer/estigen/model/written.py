@@ -8,6 +8,7 @@ import sympy
 
 from estigen.codegen.functions import Defined, DefinedCondition, Group, Lookup
 from estigen.model.forcing import Forcing
+from estigen.spec.elements import ElementText
 from estigen.spec.expressions import TIME
 from estigen.spec.formulas import mean_rate
 from estigen.spec.operators import number, power
@@ -28,7 +29,8 @@ class Equation:
     expression: sympy.Expr
 
     def __str__(self) -> str:
-        return f"{self.left} = {' '.join(self.text.split())}"
+        element = f", element {self.text.place}" if isinstance(self.text, ElementText) else ""
+        return f"{self.left} = {' '.join(self.text.split())}{element}"
 
 
 class Written:
@@ -38,7 +40,9 @@ class Written:
         self._spec, self._forcing = spec, forcing
         self.definitions = {name: " ".join(text.split()) for name, text in spec.definitions.items()}
         self.exact: dict[sympy.Symbol, Parameter] = {
-            sympy.Symbol(name): each for name, each in spec.parameters.items() if not (each.deviation or each.tunable)
+            sympy.Symbol(name): each
+            for name, each in spec.parameters.items()
+            if not (each.deviation or each.tunable or each.is_exact_array)
         }
 
     @cached_property
@@ -89,7 +93,7 @@ class Written:
     @cached_property
     def targets(self) -> dict[str, Equation]:
         plain = self._spec.formulas.targets
-        return {n: self._equation(f"estimate {n}", t.equals, plain[n]) for n, t in self._spec.targets.items()}
+        return {n: self._equation(f"estimate {n}", t.equals, plain[n]) for n, t in self._spec.target_elements.items()}
 
     def written_out(self, expression: sympy.Basic) -> sympy.Basic:
         """Without definitions, and with the values of exact parameters."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import accumulate
 
 from estigen.arrays import Floats
 from estigen.codegen.builder import Builder
@@ -10,6 +11,7 @@ from estigen.codegen.program import NOT_FINITE, OUTSIDE_ENVELOPE, WARMING_UP
 from estigen.codegen.terms import Scalar, any_of, clamp, fails, finite, floor, least, select
 from estigen.search.core import Core, CoreValues
 from estigen.search.guards import Envelope
+from estigen.spec.elements import first_elements
 from estigen.spec.schema import Spec
 
 
@@ -25,34 +27,43 @@ class Checked:
 
 def check_sensors(b: Builder, spec: Spec, envelope: Envelope) -> Checked:
     """Declares the inputs."""
-    given = [
-        b.input(name, unit=sensor.unit, description=sensor.description, range=tuple(ends), wraps=bool(sensor.wrap))
-        for (name, sensor), ends in zip(spec.sensors.items(), envelope.sensors.tolist(), strict=True)
-    ]
-    flags = {name: b.flag(f"{name}_valid", f"Whether {name} has a fresh value") for name in spec.flagged}
-    values, usables, outside, lost, not_finite = [], [], [], [], []
+    sensors = first_elements(spec.sensors)
+    columns = dict(zip(sensors, accumulate((each.size or 1 for each in sensors.values()), initial=0), strict=False))
+    ranges = {name: tuple(envelope.sensors[column].tolist()) for name, column in columns.items()}
+    given = {
+        name: b.input(name, s.size, unit=s.unit, description=s.description, range=ranges[name], wraps=bool(s.wrap))
+        for name, s in sensors.items()
+    }
+    flags = {
+        name: b.input(f"{name}_valid", sensor.size, description=f"Whether {name} has a fresh value", flag=True)
+        for name, sensor in sensors.items()
+        if sensor.intermittent
+    }
+    values, usables, outside, lost, not_finite = (list[Scalar]() for _ in range(5))
     with b.function("check_sensors", "Check each sensor against its limits, and hold its last usable value."):
-        for column, (name, value) in enumerate(zip(spec.sensors, given, strict=True)):
+        for name, value in given.items():
             b.section(name)
-            present, unit = flags.get(name, True), spec.sensors[name].unit
-            is_finite = b.let(f"{name}_finite", finite(value))
-            low, high = _limits(b, f"{name}_envelope", envelope.sensors[column], unit, f"The envelope of {name}")
-            inside = b.let(f"{name}_inside", (value >= low) & (value <= high))
-            low, high = _limits(
-                b, f"{name}_plausible", envelope.plausible(spec)[column], unit, f"Beyond these, {name} is lost"
-            )
-            usable = b.let(f"{name}_usable", present & (value >= low) & (value <= high))
-            start = b.tuned(
-                f"{name}_fallback", float(envelope.fallback[column]), f"{name}, until it has had a value", unit=unit
-            )
-            less = ", less its fallback" * bool(envelope.fallback[column])
-            last = b.state(f"{name}_last", description=f"The last usable {name}{less}")
-            values.append(b.let(f"{name}_held", select(usable, value, last + start)))
-            b.update(last, values[-1] - start)
-            usables.append(usable)
-            not_finite.append(present & fails(is_finite))
-            outside.append(present & is_finite & fails(inside))
-            lost.append(present & fails(usable))
+            present, column, unit, size = flags.get(name, True), columns[name], sensors[name].unit, sensors[name].size
+            with b.instances(size) if size else nullcontext():
+                is_finite = b.let(f"{name}_finite", finite(value))
+                low, high = _limits(b, f"{name}_envelope", envelope.sensors[column], unit, f"The envelope of {name}")
+                inside = b.let(f"{name}_inside", (value >= low) & (value <= high))
+                low, high = _limits(
+                    b, f"{name}_plausible", envelope.plausible(spec)[column], unit, f"Beyond these, {name} is lost"
+                )
+                usable = b.let(f"{name}_usable", present & (value >= low) & (value <= high))
+                start = b.tuned(
+                    f"{name}_fallback", float(envelope.fallback[column]), f"{name}, until it has had a value", unit=unit
+                )
+                less = ", less its fallback" * bool(envelope.fallback[column])
+                last = b.state(f"{name}_last", size, description=f"The last usable {name}{less}")
+                held = b.let(f"{name}_held", select(usable, value, last + start))
+                b.update(last, held - start)
+                faults = present & fails(is_finite), present & is_finite & fails(inside), present & fails(usable)
+            values += b.elements(held)
+            usables += b.elements(usable)
+            for found, fault in zip((not_finite, outside, lost), faults, strict=True):
+                found.append(b.anywhere(fault))
         b.section("Any sensor")
         b.status(NOT_FINITE, "NOT_FINITE", b.let("not_finite", any_of(not_finite)), "A sensor value was not finite")
         return Checked(values, usables, b.let("outside", any_of(outside)), b.let("lost", any_of(lost)))

@@ -15,6 +15,7 @@ from estigen.codegen.program import NOT_FINITE, OUTSIDE_ENVELOPE, WARMING_UP
 from estigen.data.recordings import Recordings, wrapped
 from estigen.errors import NoResultError
 from estigen.search.core import Core, CoreRun, Readings, Stored, StoredFloats
+from estigen.spec.elements import first_elements
 from estigen.spec.schema import Spec
 
 COUNTERS = 2
@@ -27,7 +28,10 @@ _IMPLAUSIBLE = 10
 
 
 class Envelope(Stored):
-    """The range of each sensor and the bounds of each target, as rows of (low, high) that float32 holds exactly."""
+    """The range of each sensor and the bounds of each target, as rows of (low, high) that float32 holds exactly.
+
+    The elements of a vector share theirs.
+    """
 
     sensors: StoredFloats
     targets: StoredFloats
@@ -35,11 +39,12 @@ class Envelope(Stored):
     @classmethod
     def of(cls, spec: Spec, training: Recordings) -> Self:
         present = presence(spec, training.sensors)
-        sensors = []
-        for column, (name, sensor) in enumerate(spec.sensors.items()):
-            values, (least, most) = training.sensors[present[:, column], column], sensor.plausible or _ANY
+        sensors: list[tuple[float, float]] = []
+        for name, sensor in first_elements(spec.sensors).items():
+            span = slice(len(sensors), len(sensors) + (sensor.size or 1))
+            values, (least, most) = training.sensors[:, span][present[:, span]], sensor.plausible or _ANY
             low, high = sensor.wrap or _widened(values[(least <= values) & (values <= most)], _MARGIN, f"sensor {name}")
-            sensors.append((max(low, least), min(high, most)))
+            sensors += [(max(low, least), min(high, most))] * (sensor.size or 1)
         targets = []
         for (name, target), span in zip(spec.targets.items(), spec.target_spans.values(), strict=True):
             ends = target.wrap or target.bounds or _widened(training.targets[:, span], 0.5, f"target {name}")

@@ -4,6 +4,7 @@ from estigen.codegen.errors import CodegenError
 from estigen.codegen.names import check_names
 from estigen.errors import suggest
 from estigen.spec import limits
+from estigen.spec.elements import first_elements
 from estigen.spec.faults import SpecError
 from estigen.spec.schema import Spec
 
@@ -26,12 +27,13 @@ def check(spec: Spec) -> None:
 
 
 def _check_c_names(spec: Spec) -> None:
-    tunables = [name for table in (spec.parameters, spec.tables) for name, entry in table.items() if entry.tunable]
+    parameters = first_elements(spec.parameters)
+    tunables = [name for table in (parameters, spec.tables) for name, entry in table.items() if entry.tunable]
     trials = [
         ("name", [], [], []),
-        ("sensors", spec.input_columns, [], []),
-        ("targets", spec.input_columns, list(spec.targets), []),
-        ("tunable", spec.input_columns, list(spec.targets), tunables),
+        ("sensors", spec.input_ports, [], []),
+        ("targets", spec.input_ports, list(spec.targets), []),
+        ("tunable", spec.input_ports, list(spec.targets), tunables),
     ]
     for key, inputs, outputs, tuned in trials:
         try:

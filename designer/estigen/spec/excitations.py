@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from estigen.spec import limits
 from estigen.spec.dialect_keys import DialectKeys
 from estigen.spec.field_keys import InputProfile
-from estigen.spec.values import Count, Drawn, Entry, Formula, Interval, Number, Positive, Range, Text
+from estigen.spec.values import Count, Drawn, Entry, Formula, Interval, Number, Positive, Range, Size, Text
 
 
 class Steps(Entry):
@@ -74,6 +74,7 @@ class LoggedStretch(DialectKeys):
 
 
 class Input(Entry):
+    size: Size | None = None
     signal: Formula | None = None
     steps: Steps | None = None
     multisine: Multisine | None = None

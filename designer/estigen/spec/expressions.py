@@ -16,14 +16,15 @@ from estigen.spec.operators import (
     COMPARISONS,
     FUNCTIONS,
     TEXTBOOK_FUNCTIONS,
+    UNRESERVED_FUNCTIONS,
     ExpressionError,
     SpecFunction,
     as_condition,
     as_number,
-    is_condition,
     number,
     power,
 )
+from estigen.spec.vector_operators import VECTOR_FUNCTIONS, Value, each, indexed, is_exact, product, shape, stacked
 
 __all__ = ["RESERVED", "TIME", "ExpressionError", "Parsed", "is_name", "names_in", "parse"]
 
@@ -33,7 +34,7 @@ RESERVED = frozenset({"pi", "t", *FUNCTIONS})
 _NAME = r"[^\W\d]\w*"
 _TOKEN = re.compile(
     rf"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<name>{_NAME})"
-    r"|(?P<operator>\*\*|[<>=!]=|&&|\|\||[-+*/^<>(),&|!])|(?P<stray>\S))"
+    r"|(?P<operator>\*\*|[<>=!]=|&&|\|\||[-+*/^<>(),&|!@\[\]:])|(?P<stray>\S))"
 )
 # What word processors and typeset papers put in place of the plain operators.
 _TYPESET = str.maketrans(
@@ -43,9 +44,12 @@ _TYPESET = str.maketrans(
 
 @dataclass(frozen=True)
 class Parsed:
-    """An expression with its size and depth, which count towards those of any expression that uses it."""
+    """An expression with its size and depth, which count towards those of any expression that uses it.
 
-    value: sympy.Basic
+    The size of a vector or a matrix is that of one element.
+    """
+
+    value: Value
     tokens: int = 1
     depth: int = 0
 
@@ -63,7 +67,10 @@ def is_name(text: str) -> bool:
 
 def names_in(text: str) -> list[str]:
     """Every name in the text that is not built in, once each, in order."""
-    return list(dict.fromkeys(t.text for t in _tokens(text) if t.kind == "name" and t.text not in RESERVED))
+    calls = {(name, "(") for name in (*VECTOR_FUNCTIONS, *UNRESERVED_FUNCTIONS)}
+    pairs = pairwise(_tokens(text, vectors=True))
+    names = (token.text for token, after in pairs if token.kind == "name" and (token.text, after.text) not in calls)
+    return list(dict.fromkeys(name for name in names if name not in RESERVED))
 
 
 def parse(
@@ -72,17 +79,18 @@ def parse(
     calls: Mapping[str, SpecFunction] | None = None,
     textbook: bool = False,
     keep_brackets: bool = False,
+    vectors: bool = False,
 ) -> Parsed:
     """The expression, with each name replaced by what `names` gives for it.
 
     `calls` adds functions, such as tables. With `textbook`, the result is made of SymPy's usual functions. With
-    `keep_brackets`, a sum in brackets is evaluated as a whole.
+    `keep_brackets`, a sum in brackets is evaluated as a whole. With `vectors`, it may hold vectors and matrices.
     """
     functions = {**(TEXTBOOK_FUNCTIONS if textbook else FUNCTIONS), **(calls or {})}
-    return _Parser(_tokens(text), names, functions, textbook, keep_brackets).whole()
+    return _Parser(_tokens(text, vectors), names, functions, textbook, keep_brackets, vectors).whole()
 
 
-def _tokens(text: str) -> list[_Token]:
+def _tokens(text: str, vectors: bool) -> list[_Token]:
     if len(text) > limits.EXPRESSION_LENGTH:
         raise ExpressionError(
             f"{len(text):,} characters are past the limit of {limits.EXPRESSION_LENGTH:,}. Split it into definitions"
@@ -94,7 +102,7 @@ def _tokens(text: str) -> list[_Token]:
         if (kind := match.lastgroup)
     ]
     for token in tokens:
-        if token.kind == "stray":
+        if token.kind == "stray" or (token.text in "@[]:" and not vectors):
             remedy = "Compare with ==" if token.text == "=" else "An expression is arithmetic on names, not code"
             raise ExpressionError(f"{token.text!r} at character {token.column} is not allowed. {remedy}")
     return [*tokens, _Token("end", "", len(plain) + 1)]
@@ -110,8 +118,10 @@ class _Parser:
         functions: Mapping[str, SpecFunction],
         textbook: bool,
         keep_brackets: bool,
+        vectors: bool,
     ) -> None:
-        self._keep_brackets = keep_brackets
+        self._keep_brackets, self._vectors = keep_brackets, vectors
+        functions = {**(UNRESERVED_FUNCTIONS if vectors else {}), **functions}
         self._tokens, self._names, self._functions, self._textbook = tokens, names, functions, textbook
         self._position = self._size = self._depth = self._deepest = 0
 
@@ -119,7 +129,9 @@ class _Parser:
         value = self._either()
         if self._next.kind != "end":
             raise self._unexpected("an operator")
-        if any(not math.isfinite(float(constant)) for constant in value.atoms(sympy.Number)):
+        self._check_total(math.prod(shape(value)))
+        parts = value.flat if shape(value) else [value]
+        if any(not math.isfinite(float(constant)) for part in parts for constant in part.atoms(sympy.Number)):
             raise ExpressionError("a number in it is too large. Rescale the units")
         return Parsed(value, self._size, self._deepest)
 
@@ -154,6 +166,12 @@ class _Parser:
         if self._deepest > limits.EXPRESSION_DEPTH:
             raise ExpressionError(f"it nests past the limit of {limits.EXPRESSION_DEPTH} levels. Flatten it")
 
+    def _check_total(self, elements: int) -> None:
+        if self._size * elements > limits.VECTOR_TOKENS:
+            raise ExpressionError(
+                f"with every element written out, it is past the limit of {limits.VECTOR_TOKENS:,} terms. Simplify it"
+            )
+
     @contextmanager
     def _nested(self) -> Iterator[None]:
         self._depth += 1
@@ -161,72 +179,104 @@ class _Parser:
         yield
         self._depth -= 1
 
-    def _either(self) -> sympy.Basic:
+    def _either(self) -> Value:
         parts = [self._both()]
         while self._take("or", "|", "||"):
             parts.append(self._both())
-        return sympy.Or(*map(as_condition, parts)) if parts[1:] else parts[0]
+        return each(lambda *xs: sympy.Or(*map(as_condition, xs)), *parts) if parts[1:] else parts[0]
 
-    def _both(self) -> sympy.Basic:
+    def _both(self) -> Value:
         parts = [self._comparison()]
         while self._take("and", "&", "&&"):
             parts.append(self._comparison())
-        return sympy.And(*map(as_condition, parts)) if parts[1:] else parts[0]
+        return each(lambda *xs: sympy.And(*map(as_condition, xs)), *parts) if parts[1:] else parts[0]
 
-    def _comparison(self) -> sympy.Basic:
+    def _comparison(self) -> Value:
         # `not` is an ordinary name wherever the user has defined it.
         is_defined = isinstance(self._names, Mapping) and "not" in self._names
         if self._take("!") or (not is_defined and self._take("not")):
             with self._nested():
-                condition = as_condition(self._comparison())
-            return sympy.Not(condition) if self._textbook or condition.is_Atom else Fails(condition)
+                condition = each(as_condition, self._comparison())
+            return each(lambda x: sympy.Not(x) if self._textbook or x.is_Atom else Fails(x), condition)
         sides, relations = [self._sum()], []
         while relation := self._take(*COMPARISONS):
             relations.append(COMPARISONS[relation])
             sides.append(self._sum())
         if not relations:
             return sides[0]
-        pairs = zip(relations, pairwise(map(as_number, sides)), strict=True)
-        return sympy.And(*(relation(*pair) for relation, pair in pairs))
+        pairs = zip(relations, pairwise(each(as_number, side) for side in sides), strict=True)
+        return each(sympy.And, *(each(relation, *pair) for relation, pair in pairs))
 
-    def _sum(self) -> sympy.Basic:
+    def _sum(self) -> Value:
         terms = [self._product()]
         while operator := self._take("+", "-"):
-            term = as_number(self._product())
+            term = each(as_number, self._product())
             terms.append(term if operator == "+" else -term)
-        return sympy.Add(*map(as_number, terms)) if terms[1:] else terms[0]
+        return each(lambda *xs: sympy.Add(*map(as_number, xs)), *terms) if terms[1:] else terms[0]
 
-    def _product(self) -> sympy.Basic:
-        factors = [self._signed()]
-        while operator := self._take("*", "/"):
-            factor = as_number(self._signed())
-            if operator == "/" and factor.is_zero:
-                raise ExpressionError("it divides by zero. Correct the denominator")
-            factors.append(factor if operator == "*" else 1 / factor)
-        return sympy.Mul(*map(as_number, factors)) if factors[1:] else factors[0]
+    def _product(self) -> Value:
+        start, factors = self._size, [self._signed()]
+        while operator := self._take("*", "/", "@"):
+            factor = each(as_number, self._signed())
+            if operator == "@":
+                factors = [self._matrix_product(each(_multiplied, *factors), factor, start)]
+            else:
+                factors.append(factor if operator == "*" else each(_reciprocal, factor))
+        return each(_multiplied, *factors) if factors[1:] else factors[0]
 
-    def _signed(self) -> sympy.Basic:
+    def _matrix_product(self, left: Value, right: Value, start: int) -> Value:
+        if shape(left) and shape(right) and not (is_exact(left) and is_exact(right)):
+            terms = int((left != 0).sum(axis=-1).max())
+            self._grow((self._size - start) * max(terms - 1, 0))
+            self._check_total(math.prod((*left.shape[:-1], *right.shape[1:])))
+        return product(left, right)
+
+    def _signed(self) -> Value:
         if sign := self._take("-", "+"):
             with self._nested():
-                operand = as_number(self._signed())
+                operand = each(as_number, self._signed())
             return -operand if sign == "-" else operand
         base = self._atom()
+        while self._take("["):
+            base = indexed(base, self._listed(self._index, "]"))
         if not self._take("**", "^"):
             return base
         with self._nested():
-            exponent = as_number(self._signed())
+            return each(self._power, base, self._signed())
+
+    def _power(self, base: sympy.Basic, exponent: sympy.Basic) -> sympy.Basic:
         # Powers of powers multiply out in SymPy's own forms, so those are held to the limit again.
-        result = power(as_number(base), exponent, grouped=not self._textbook)
+        result = power(as_number(base), as_number(exponent), grouped=not self._textbook)
         for factor in sympy.Mul.make_args(result):
             if factor.is_Pow:
                 power(*factor.args)
         return result
 
-    def _atom(self) -> sympy.Basic:
+    def _index(self) -> int | slice:
+        ends = [self._whole_number()]
+        while len(ends) < 3 and self._take(":"):
+            ends.append(self._whole_number())
+        if ends[1:]:
+            return slice(*ends)
+        if ends[0] is None:
+            raise self._unexpected("an index")
+        return ends[0]
+
+    def _whole_number(self) -> int | None:
+        if self._next.text in (":", ",", "]"):
+            return None
+        value = self._sum()
+        if shape(value) or not value.is_Integer:
+            raise ExpressionError("an index is not a whole number. Write one, such as x[0] or x[1:]")
+        return int(value)
+
+    def _atom(self) -> Value:
         token = self._next
         if self._take("("):
-            (inner,) = self._bracketed(most=1)
-            return Group(inner) if self._keep_brackets and inner.is_Add else inner
+            (inner,) = self._listed(self._either, ")", most=1)
+            return each(lambda x: Group(x) if self._keep_brackets and x.is_Add else x, inner)
+        if self._take("["):
+            return self._list()
         if token.kind not in ("number", "name"):
             raise self._unexpected("a number, a name or a bracket")
         self._position += 1
@@ -235,13 +285,26 @@ class _Parser:
             return number(float(token.text))
         return self._call(token.text) if self._take("(") else self._named(token.text)
 
-    def _bracketed(self, most: float) -> list[sympy.Basic]:
+    def _list(self) -> Value:
+        before, sizes = self._size, []
+
+        def item() -> Value:
+            self._size = before
+            value = self._either()
+            sizes.append(self._size)
+            return value
+
+        items = self._listed(item, "]")
+        self._size = max(sizes)
+        return stacked(items)
+
+    def _listed(self, item: Callable[[], Value], closing: str, most: float = math.inf) -> list[Value]:
         with self._nested():
-            values = [self._either()]
+            values = [item()]
             while len(values) < most and self._take(","):
-                values.append(self._either())
-        if not self._take(")"):
-            raise self._unexpected("')'")
+                values.append(item())
+        if not self._take(closing):
+            raise self._unexpected(repr(closing))
         return values
 
     def _named(self, name: str) -> sympy.Basic:
@@ -259,16 +322,35 @@ class _Parser:
         assert isinstance(self._names, Mapping)
         raise ExpressionError(f"{name!r} is not defined. {suggest(name, self._names)}")
 
-    def _call(self, name: str) -> sympy.Basic:
-        if name not in self._functions:
+    def _call(self, name: str) -> Value:
+        of_vectors = VECTOR_FUNCTIONS if self._vectors else {}
+        if name not in self._functions and name not in of_vectors:
             if isinstance(self._names, Mapping) and name in self._names:
                 raise ExpressionError(f"{name!r} is not a function. Write a product as {name}*(...)")
-            raise ExpressionError(f"{name!r} is not a known function. {suggest(name, self._functions)}")
-        function, before = self._functions[name], self._size
-        arguments = self._bracketed(most=math.inf)
+            raise ExpressionError(f"{name!r} is not a known function. {suggest(name, [*self._functions, *of_vectors])}")
+        before, arguments = self._size, self._listed(self._either, ")")
+        of_one = name in ("min", "max") and len(arguments) == 1 and bool(shape(arguments[0]))
+        takes_vectors = of_one or name not in self._functions
+        function = (of_vectors if takes_vectors else self._functions)[name]
         if not function.fewest <= len(arguments) <= function.most:
             wanted = f"{function.fewest}" + (f" to {function.most}" if function.most > function.fewest else "")
             raise ExpressionError(f"{name} is given {len(arguments)} arguments. Give it {wanted}")
+        if takes_vectors:
+            self._grow((self._size - before) * ((function.copies or math.prod(shape(arguments[0]))) - 1))
+            return function.build(*arguments)
         self._grow((self._size - before) * (function.copies ** max(1, len(arguments) - 1) - 1))
-        keeps_condition = name == "where" and is_condition(arguments[0])
-        return function.build(*(a if keeps_condition and not k else as_number(a) for k, a in enumerate(arguments)))
+
+        def applied(first: sympy.Basic, *rest: sympy.Basic) -> sympy.Basic:
+            return function.build(first if name == "where" else as_number(first), *map(as_number, rest))
+
+        return each(applied, *arguments)
+
+
+def _multiplied(*factors: sympy.Basic) -> sympy.Expr:
+    return sympy.Mul(*map(as_number, factors))
+
+
+def _reciprocal(factor: sympy.Expr) -> sympy.Expr:
+    if factor.is_zero:
+        raise ExpressionError("it divides by zero. Correct the denominator")
+    return 1 / factor

@@ -7,6 +7,7 @@ import sympy
 
 from estigen.codegen.functions import Group
 from estigen.spec import limits
+from estigen.spec.elements import whole_name
 from estigen.spec.expressions import TIME
 from estigen.spec.faults import SpecError
 from estigen.spec.field_formulas import FieldFormulas, field_formulas, profile_means, target_shape
@@ -32,6 +33,7 @@ class Formulas:
     `profiles` has the expressions in the initial profiles of fields and in the profiles of inputs.
     `updates` has the `next` of each discrete state, and `rates` its mean rate. `sensor_noise` and `process_noise` have
     the levels that are expressions.
+    `targets` and `target_shapes` have each element of a vector on its own.
     """
 
     rates: Mapping[str, sympy.Expr]
@@ -54,7 +56,9 @@ class Formulas:
 def parsed_formulas(spec: SpecKeys, scope: Scope) -> Formulas:
     inputs = {name: _input(spec, scope, name) for name, entry in spec.inputs.items() if entry.formula is not None}
     sensors = {name: _sensor(spec, scope, name, sensor) for name, sensor in spec.sensors.items()}
-    targets = {name: scope.profile(target.equals, f"targets.{name}.equals") for name, target in spec.targets.items()}
+    targets = {
+        name: scope.profile(target.equals, f"targets.{name}.equals") for name, target in spec.target_elements.items()
+    }
     # On logs a requirement may speak of a sensor or a target, unless a channel has that name.
     known = {} if spec.from_logs else {**{name: sensor.measures for name, sensor in sensors.items()}, **targets}
     conditions = {
@@ -89,7 +93,9 @@ def parsed_formulas(spec: SpecKeys, scope: Scope) -> Formulas:
         loop=loop,
         fields=field_formulas(spec, scope),
         profiles=profile_means(spec, scope),
-        target_shapes={name: target_shape(spec, scope.space, name, target) for name, target in targets.items()},
+        target_shapes={
+            name: target_shape(spec, scope.space, whole_name(name), target) for name, target in targets.items()
+        },
     )
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from estigen.spec import limits
+from estigen.spec.elements import elements_of, flag_name, wholes
 from estigen.spec.excitations import Input
 from estigen.spec.field_keys import PlantField, SpaceAxis
 from estigen.spec.log_keys import Logs, OneOrMore
@@ -169,7 +170,17 @@ class SpecKeys(Entry):
     @property
     def input_columns(self) -> list[str]:
         """The names of the estimator's input columns."""
-        return [*self.sensors, *(f"{name}_valid" for name in self.flagged)]
+        return [*self.sensors, *(flag_name(name) for name in self.flagged)]
+
+    @property
+    def input_ports(self) -> list[str]:
+        """The members of the sensors struct. A vector is one port."""
+        return list(wholes(self.input_columns))
+
+    @property
+    def target_elements(self) -> dict[str, Target]:
+        """The targets as a model has them: each element of a vector on its own, and a field as a whole."""
+        return {key: each for name, target in self.targets.items() for key, each in elements_of(name, target).items()}
 
     @property
     def samples(self) -> int:

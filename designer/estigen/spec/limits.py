@@ -10,6 +10,13 @@ EXPRESSION_TOKENS = 50_000
 EXPONENT = 64
 ENTRIES = 500
 """Of one table, such as parameters or states."""
+VECTOR = 512
+"""The elements of a vector, and the rows or columns of a matrix."""
+MATRIX = 65_536
+ELEMENTS = 2_048
+"""Of all the vectors and matrices of one table, apart from exact ones."""
+VECTOR_TOKENS = 1_000_000
+"""`EXPRESSION_TOKENS`, for all the elements of a vector together."""
 SCENARIOS = 100_000
 SIMULATED_VALUES = 400_000_000
 """Scenarios times samples times the number of states, inputs, sensors and targets."""

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from estigen.errors import InputError
+from estigen.errors import InputError, suggest
 from estigen.formats.dialect import DIALECT_KEYS
+from estigen.spec import limits
 from estigen.spec.excitations import LoggedStretch
 from estigen.spec.faults import SpecError
 from estigen.spec.schema import Spec
@@ -32,6 +33,8 @@ def check_separators(key: str, name: str, folder: Path) -> None:
 
 
 def _named_files(spec: Spec) -> Iterator[tuple[str, str]]:
+    for name, parameter in spec.parameters.items():
+        yield f"parameters.{name}.file", parameter.file or ""
     for name, table in spec.tables.items():
         yield f"tables.{name}.file", table.file or ""
     for name, entry in spec.inputs.items():
@@ -41,10 +44,11 @@ def _named_files(spec: Spec) -> Iterator[tuple[str, str]]:
 
 
 def with_linked_files(spec: Spec, folder: Path) -> dict[str, Any] | None:
-    """The spec's content with its table files and replayed logs read in, or None if it has none."""
+    """The spec's content with its matrices, table files and replayed logs read in, or None if it has none."""
     tables = {name: table.file for name, table in spec.tables.items() if table.file is not None}
     replays = {name: i.replay for name, i in spec.inputs.items() if i.replay and i.replay.file is not None}
-    if not tables and not replays:
+    matrices = {name: entry for name, entry in spec.parameters.items() if entry.file is not None}
+    if not tables and not replays and not matrices:
         return None
     from estigen.formats.read import read_grid
 
@@ -54,6 +58,10 @@ def with_linked_files(spec: Spec, folder: Path) -> dict[str, Any] | None:
     document = spec.model_dump(exclude_defaults=True)
     key = ""
     try:
+        for name, parameter in matrices.items():
+            key = f"parameters.{name}.file"
+            numbers = _matrix(folder / str(parameter.file), parameter.channel or name, parameter.shape)
+            document["parameters"][name] |= {"file": None, "channel": None, "nominal": numbers}
         for name, file in tables.items():
             key = f"tables.{name}.file"
             grid = read_grid(folder / file, spec.tables[name].dialect)
@@ -70,14 +78,33 @@ def with_linked_files(spec: Spec, folder: Path) -> dict[str, Any] | None:
 
 
 def linked_paths(spec: Spec, folder: Path) -> list[Path]:
-    """The files that a spec reads, as it is written: its tables, replayed inputs and logs."""
+    """The files that a spec reads, as it is written: its matrices, tables, replayed inputs and logs."""
     logs = [*spec.logs.train, *spec.logs.test] if spec.logs else []
     names = [
+        *(parameter.file for parameter in spec.parameters.values()),
         *(table.file for table in spec.tables.values()),
         *(entry.replay.file for entry in spec.inputs.values() if entry.replay),
         *(name for entry in logs for name in entry.matches(folder)),
     ]
     return [folder / name for name in names if name]
+
+
+def _matrix(path: Path, channel: str, shape: tuple[int, ...]) -> Any:
+    """MATLAB has no vectors, so a matrix of one row or column is taken for one unless `shape` says otherwise."""
+    from estigen.formats.read import ARRAY_SUFFIXES, read_arrays
+
+    if path.suffix.lower() not in ARRAY_SUFFIXES:
+        raise InputError(f"{path}: a parameter is read from a .mat or .npz file. Save it as one, or write a list.")
+    arrays = read_arrays(path)
+    if not isinstance(array := arrays.get(channel), np.ndarray):
+        raise InputError(f"{path}: no array {channel!r}. {suggest(channel, arrays)}")
+    if array.ndim > 2 or array.size > limits.MATRIX or np.iscomplexobj(array) or not np.isfinite(array).all():
+        raise InputError(
+            f"{path}: {channel!r}, of the shape {list(array.shape)}, is not a vector or a matrix of at most "
+            f"{limits.MATRIX:,} finite real numbers. Name another channel."
+        )
+    fits = array.shape == tuple(length for length in shape if length > 1)
+    return array.reshape(shape if fits else array.shape).astype(float).tolist()
 
 
 def _replayed(replay: LoggedStretch, folder: Path, sample_time: float) -> list[float]:

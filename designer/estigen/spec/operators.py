@@ -93,6 +93,25 @@ def _sign(x: sympy.Expr) -> sympy.Expr:
     return choose(x > 0, sympy.S.One, choose(x < 0, sympy.S.NegativeOne, sympy.S.Zero))
 
 
+def _asin(x: sympy.Expr) -> sympy.Expr:
+    """Constant beyond -1 and 1, where rounding can take the sine of a right angle."""
+    if x.is_Number:
+        return _folded("asin", math.asin, x)
+    square = Group(1 - x) * Group(1 + x)
+    return choose(square <= 0, _sign(x) * sympy.Float(math.pi / 2), sympy.atan2(x, power(square, sympy.S.Half)))
+
+
+def _acos(x: sympy.Expr) -> sympy.Expr:
+    if x.is_Number:
+        return _folded("acos", math.acos, x)
+    square = Group(1 - x) * Group(1 + x)
+    ends = choose(x < 0, sympy.Float(math.pi), sympy.S.Zero)
+    return choose(square <= 0, ends, sympy.atan2(power(square, sympy.S.Half), x))
+
+
+UNRESERVED_FUNCTIONS = {"asin": SpecFunction(_asin, copies=7), "acos": SpecFunction(_acos, copies=6)}
+"""A spec may use these names for things of its own."""
+
 FUNCTIONS: Mapping[str, SpecFunction] = {
     **{name: _elementary(name) for name in ("sin", "cos", "tan", "atan", "log", "tanh")},
     "exp": _elementary("exp", grouped=True),

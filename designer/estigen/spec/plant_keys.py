@@ -8,7 +8,9 @@ import numpy as np
 from pydantic import model_validator
 
 from estigen.formats.dialect import TABLE_POINTS
+from estigen.spec import limits
 from estigen.spec.dialect_keys import DialectKeys
+from estigen.spec.log_keys import OneOrMore
 from estigen.spec.values import (
     Bounds,
     Drawn,
@@ -20,13 +22,20 @@ from estigen.spec.values import (
     NonNegative,
     Number,
     Range,
+    Size,
     Text,
     is_number,
 )
 
 
 class Parameter(Entry):
+    """A `nominal` that is a list is kept as `values`. A `file` and its `channel` become those as the spec is read."""
+
+    size: OneOrMore[Size] | None = None
     nominal: Number | None = None
+    values: tuple[Number, ...] | tuple[tuple[Number, ...], ...] | None = None
+    file: str | None = None
+    channel: str | None = None
     rel_std: NonNegative | None = None
     std: NonNegative | None = None
     uniform: Range | None = None
@@ -35,6 +44,15 @@ class Parameter(Entry):
     tunable: Flag = False
     unit: Text = ""
     description: Text = ""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.size or np.shape(self.values or 0)
+
+    @property
+    def is_exact_array(self) -> bool:
+        """Whether it is a vector or a matrix of plain numbers."""
+        return bool(self.shape) and not (self.std or self.rel_std or self.uniform or self.tunable)
 
     @property
     def mean(self) -> float:
@@ -59,24 +77,48 @@ class Parameter(Entry):
     @model_validator(mode="before")
     @classmethod
     def _bare_number(cls, value: Any) -> Any:
-        if isinstance(value, str | list | bool):
+        if isinstance(value, str | bool):
             raise ValueError(
-                "expected a number, { nominal, rel_std }, { nominal, std } or { uniform = [low, high] }. "
+                "expected a number, a list, { nominal, rel_std }, { nominal, std } or { uniform = [low, high] }. "
                 "An expression belongs in [definitions]"
             )
-        return {"nominal": value} if is_number(value) else value
+        value = {"nominal": value} if is_number(value) or isinstance(value, list) else value
+        if isinstance(value, dict) and isinstance(value.get("nominal"), list) and "values" not in value:
+            return {"values" if key == "nominal" else key: each for key, each in value.items()}
+        return value
+
+    @model_validator(mode="after")
+    def _one_shape(self) -> Self:
+        if self.values is not None:
+            widths = {len(row) if isinstance(row, tuple) else None for row in self.values}
+            if len(widths) != 1 or 0 in widths:
+                raise ValueError("it is empty, or its rows differ in length. Give a list of numbers, or of equal rows")
+            if np.shape(self.values) != self.shape:
+                raise ValueError(
+                    f"size is {list(self.shape)}, and its numbers are {list(np.shape(self.values))}. Make them agree"
+                )
+        if len(self.shape) > 2 or max(self.shape, default=0) > limits.VECTOR or math.prod(self.shape) > limits.MATRIX:
+            raise ValueError(
+                f"{list(self.shape)} is past the limit of two sides of {limits.VECTOR}, and {limits.MATRIX:,} numbers "
+                "in all. Make it smaller"
+            )
+        if self.channel is not None and self.file is None:
+            raise ValueError("a channel is read from a file. Add file")
+        return self
 
     @model_validator(mode="after")
     def _one_distribution(self) -> Self:
-        given = self.given("nominal", "rel_std", "std", "uniform")
-        if given not in (["nominal"], ["nominal", "rel_std"], ["nominal", "std"], ["uniform"]):
+        given = self.given("nominal", "values", "file", "rel_std", "std", "uniform")
+        kinds = ["nominal" if key in ("values", "file") else key for key in given]
+        if kinds not in (["nominal"], ["nominal", "rel_std"], ["nominal", "std"], ["uniform"]):
             raise ValueError(
                 f"{' with '.join(given) or 'an empty table'} is no distribution. "
                 "Write { nominal, rel_std }, { nominal, std } or { uniform = [low, high] }"
             )
-        if self.nominal == 0 and self.rel_std:
+        if self.rel_std and self.file is None and not np.any(self.values or self.nominal or 0):
             raise ValueError("rel_std of a nominal 0 is no spread at all. Give std instead")
-        if not self.support[0] <= self.mean <= self.support[1]:
+        means = np.ravel(self.values or self.mean)
+        if self.file is None and not self.support[0] <= means.min() <= means.max() <= self.support[1]:
             raise ValueError("the value lies outside its bounds. Change one or the other")
         return self
 
@@ -150,8 +192,9 @@ class Table(DialectKeys):
 
 
 class Ranged(Entry):
-    """A quantity that may be an angle."""
+    """A quantity that may be a vector, and may be an angle."""
 
+    size: Size | None = None
     wrap: Interval | None = None
     unit: Text = ""
     description: Text = ""

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from estigen.errors import InputError
 from estigen.spec import limits
 from estigen.spec.checks import check
+from estigen.spec.elaboration import elaborated, folded
 from estigen.spec.faults import explain, naming_file
 from estigen.spec.linked_files import BACKSLASH_ADVICE, check_paths, linked_paths, with_linked_files
 from estigen.spec.schema import Spec
@@ -74,14 +75,14 @@ def spec_from(document: Mapping[str, Any], source: Path) -> Spec:
         check_paths(spec)
         if (complete := with_linked_files(spec, source.parent)) is not None:
             spec = _validated(complete)
-        spec = spec.with_pseudo_sensors(apart=True)
+        spec = elaborated(spec).with_pseudo_sensors(apart=True)
         check(spec)
     return spec
 
 
 def document_of(spec: Spec) -> dict[str, Any]:
     """The content from which `spec_from` makes this spec again, with no other file needed."""
-    return spec.with_pseudo_sensors(apart=False).model_dump(mode="json", exclude_defaults=True)
+    return folded(spec.with_pseudo_sensors(apart=False))
 
 
 def _validated(document: Mapping[str, Any]) -> Spec:

@@ -31,12 +31,14 @@ class Spec(SpecKeys):
 
     @property
     def target_shapes(self) -> dict[str, tuple[int, ...]]:
-        """The points along each axis of a target that is a whole field, and () for any other."""
-        return dict(self.formulas.target_shapes) if self.fields else dict.fromkeys(self.targets, ())
+        """The points along each axis of a whole field, the size of a vector, and () for any other target."""
+        if self.fields:
+            return dict(self.formulas.target_shapes)
+        return {name: (target.size,) if target.size else () for name, target in self.targets.items()}
 
     @property
     def target_columns(self) -> dict[str, Target]:
-        """The estimator's output columns, each with its target. A whole field has `name[0]`, `name[1]` and so on."""
+        """The output columns, each with its target. A field or a vector has `name[0]`, `name[1]` and so on."""
         return {
             f"{name}[{index}]" if shape else name: self.targets[name]
             for name, shape in self.target_shapes.items()

@@ -14,6 +14,8 @@ from pydantic import (
     WrapValidator,
 )
 
+from estigen.spec import limits
+
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
@@ -58,6 +60,7 @@ def _apart(pair: tuple[float, float]) -> tuple[float, float]:
 
 Whole = Annotated[int, Field(strict=True), BeforeValidator(_whole)]
 Count = Annotated[Whole, Field(ge=1)]
+Size = Annotated[Count, Field(le=limits.VECTOR)]
 Range = Annotated[tuple[Number, Number], BeforeValidator(_pair), AfterValidator(_ordered)]
 Interval = Annotated[Range, AfterValidator(_apart)]
 Drawn = Annotated[Range, BeforeValidator(lambda value: (value, value) if is_number(value) else value)]

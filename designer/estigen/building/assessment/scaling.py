@@ -1,5 +1,6 @@
 """The same plant with more or less dispersion and noise."""
 
+from estigen.spec.elements import ElementText
 from estigen.spec.plant_keys import Parameter
 from estigen.spec.schema import Spec
 from estigen.spec.values import Entry
@@ -25,7 +26,10 @@ def _times(entry: Entry, factor: float, *keys: str) -> Entry:
 
 
 def _scaled(value: float | str, factor: float) -> float | str:
-    return f"{factor!r}*({value})" if isinstance(value, str) else factor * value
+    if not isinstance(value, str):
+        return factor * value
+    text = f"{factor!r}*({value})"
+    return ElementText.of(text, value.place, value.size) if isinstance(value, ElementText) else text
 
 
 def _spread(parameter: Parameter, factor: float) -> Entry:

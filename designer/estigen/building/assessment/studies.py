@@ -8,6 +8,7 @@ from estigen.building.sources import ENOUGH_TO_CALIBRATE, calibration_count
 from estigen.data.recordings import Recordings
 from estigen.data.scenarios.simulator import Simulation, simulate
 from estigen.errors import NoResultError
+from estigen.spec.elements import wholes
 from estigen.spec.schema import Spec
 
 _DOUBLED_SHARE, _PINNED_SHARE = 0.25, 0.125
@@ -43,7 +44,7 @@ def studies_of(spec: Spec, simulation: Simulation) -> Studies:
     calibration = simulate(fresh, calibration_count(spec, model, count), model=model).recordings
     calibration = replace(calibration, conditions={}, truth=None)
     count = min(count, ENOUGH_TO_CALIBRATE)
-    uncertain = [name for name, parameter in spec.parameters.items() if parameter.deviation]
+    uncertain = list(wholes(name for name, parameter in spec.parameters.items() if parameter.deviation))
     affordable = _PINNED_VALUES // (spec.samples * len(spec.target_columns) ** 0.5 * (len(uncertain) + 1))
     doubled = pinned = None
     with suppress(NoResultError):

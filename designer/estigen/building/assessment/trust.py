@@ -9,6 +9,7 @@ from estigen.building.assessment.studies import Studies
 from estigen.data.recordings import Recordings
 from estigen.data.scenarios.simulator import Simulation
 from estigen.search.scoring import Errors
+from estigen.spec.elements import first_elements, whole_name
 
 Measure = Callable[[Recordings], Errors]
 
@@ -46,8 +47,8 @@ def causes(studies: Studies, measure: Measure) -> dict[str, dict[str, float]]:
         return {}
     pinned, base = measure(study), study.take(np.flatnonzero((copy == 0) & in_every_copy))
     cleaned = {
-        f"sensor {name}": measure(_without_noise(base, column))
-        for column, (name, sensor) in enumerate(fresh.sensors.items())
+        f"sensor {name}": measure(_without_noise(base, [whole_name(each) == name for each in fresh.sensors]))
+        for name, sensor in first_elements(fresh.sensors).items()
         if sensor.noise_std or sensor.bias_std or sensor.resolution
     }
     shares = {}
@@ -61,7 +62,7 @@ def causes(studies: Studies, measure: Measure) -> dict[str, dict[str, float]]:
     return shares
 
 
-def _without_noise(recordings: Recordings, column: int) -> Recordings:
-    sensors = recordings.sensors.copy()
-    sensors[:, column] = recordings.known_truth.clean[:, column]
+def _without_noise(recordings: Recordings, chosen: list[bool]) -> Recordings:
+    sensors, columns = recordings.sensors.copy(), np.flatnonzero(chosen)
+    sensors[:, columns] = recordings.known_truth.clean[:, columns]
     return replace(recordings, sensors=sensors)

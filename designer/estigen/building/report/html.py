@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from estigen.stored import json_bytes
 
 REPORT_FILE = "report.html"
 _MOST_PLOTTED = 12
+_MOST_DRAWS = 60
 _CORES_SECTION = re.compile(rb"<!-- cores -->.*<!-- end of cores -->\n", re.DOTALL)
 
 
@@ -43,7 +45,7 @@ def build_report(design: Design, assessment: Assessment, metrics: Metrics, simul
 
 def _plot(design: Design, errors: Errors, target: str, simulation: Simulation | None) -> str:
     spec = design.spec
-    if simulation and spec.target_shapes[target]:
+    if spec.fields and simulation and spec.target_shapes[target]:
         return field_plot(errors, spec, simulation.lines, target)
     return estimate_plot(errors, target, spec.targets[target].unit, design.error_bounds[target], spec.sample_time)
 
@@ -51,7 +53,8 @@ def _plot(design: Design, errors: Errors, target: str, simulation: Simulation | 
 def _worst_draws(errors: Errors, target: str, simulation: Simulation) -> dict[str, float]:
     if (run := dict(runs_to_show(errors, target)).get("worst")) is None:
         return {}
-    return {label: values[int(errors.recordings.names[run])] for label, values in simulation.draws.items()}
+    number = int(errors.recordings.names[run])
+    return {label: values[number] for label, values in islice(simulation.draws.items(), _MOST_DRAWS)}
 
 
 def record_target(folder: Path, name: str, result: Mapping[str, Any], seen: str | None = None) -> None:

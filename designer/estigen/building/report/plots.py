@@ -23,7 +23,7 @@ def runs_to_show(errors: Errors, target: str) -> list[tuple[str, int]]:
 
 
 def estimate_plot(errors: Errors, target: str, unit: str, bound: float, sample_time: float) -> str:
-    """The estimate and the truth over time, with the error and its bound below."""
+    """The estimate and the truth over time, with the error and its bound below. A vector shows its first element."""
     recordings, runs, column = errors.recordings, runs_to_show(errors, target), errors.columns[target].start
     if not runs:
         return ""
@@ -45,7 +45,8 @@ def estimate_plot(errors: Errors, target: str, unit: str, bound: float, sample_t
                 strip = bottom.get_xaxis_transform()
                 bottom.broken_barh(spans, (0, 0.06), transform=strip, color=TRUTH, label="status not valid")
             bottom.set_xlabel("time (s)")
-        axes[0, 0].set_ylabel(f"{target} ({unit[:20]})" if unit else target)
+        label = target + "[0]" * (errors.columns[target].stop > column + 1)
+        axes[0, 0].set_ylabel(f"{label} ({unit[:20]})" if unit else label)
         axes[1, 0].set_ylabel("error")
         drawn.figure.legend(*_legend_entries(axes.T.ravel()), loc="outside lower center", ncols=4)
     return drawn.source

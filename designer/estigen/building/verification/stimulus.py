@@ -94,7 +94,7 @@ def with_faults(program: Program, clean: Recordings, most_rows: int | None = Non
     """Runs that start in mid-run, as after a reset, with bursts of one kind of bad value each, and lost samples."""
     rng = np.random.default_rng(0)
     located = list(zip(program.inputs, spans(program.inputs), strict=True))
-    flags = [span.start for port, span in located if port.flag]
+    flags = [column for port, span in located if port.flag for column in range(span.start, span.stop)]
     values = [span for port, span in located if not port.flag]
     usual = np.nan_to_num(clean.sensors, posinf=0.0, neginf=0.0)
     middle, reach = usual.mean(axis=0), np.ptp(usual, axis=0) + 1e-3

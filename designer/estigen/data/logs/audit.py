@@ -114,7 +114,7 @@ def _check_units(parts: Sequence[Part]) -> None:
 
 
 def _unit_warnings(wiring: Wiring, parts: Sequence[Part]) -> Iterator[str]:
-    for entries, expressions in ((wiring.spec.sensors, wiring.sensors), (wiring.spec.targets, wiring.targets)):
+    for entries, expressions in ((wiring.spec.sensors, wiring.sensors), (wiring.spec.target_elements, wiring.targets)):
         for name, expression in expressions.items():
             logged = next((unit for part in parts if (unit := part.units.get(str(expression)))), "")
             if units_differ(entries[name].unit, logged):

@@ -6,6 +6,7 @@ from dataclasses import replace
 import sympy
 
 from estigen.data.logs.wiring import Source, Wiring
+from estigen.spec.elements import wholes
 from estigen.spec.expressions import TIME
 from estigen.spec.faults import SpecError
 from estigen.spec.space import Reading
@@ -29,7 +30,7 @@ def with_conditions(wiring: Wiring, source: Source) -> Wiring:
     solved = {symbol: value for symbol, value in _solved(logged) if symbol.name not in free}
     exact = {sympy.Symbol(name): sympy.Float(p.mean) for name, p in spec.parameters.items() if not p.deviation}
     conditions = {}
-    for name in wiring.targets:
+    for name in wholes(wiring.targets):
         for index, requirement in enumerate(spec.targets[name].require):
             if requirement.when is not None and requirement.logs:
                 key = f"targets.{name}.require[{index}].when"

@@ -18,6 +18,7 @@ from estigen.errors import InputError
 from estigen.formats.channels import Channel, Log
 from estigen.formats.resample import Held, TimedSignal, sampling_of, signals_of
 from estigen.formats.timing import TimeChoice, time_channel
+from estigen.spec.elements import flag_name
 from estigen.spec.expressions import TIME, Parsed, names_in, parse
 from estigen.spec.faults import SpecError, at_key
 from estigen.spec.formulas import names_of
@@ -80,8 +81,8 @@ def wiring_of(spec: Spec) -> Wiring:
 def _wiring_by_log_keys(spec: Spec, keep: str | None) -> Wiring:
     """Without a `log` key, a sensor's channel has its name and holds its very value, as in a replay."""
     sensors = {name: channel_symbol(spec, sensor.log or name) for name, sensor in spec.sensors.items()}
-    logged = {name: channel_symbol(spec, target.log) for name, target in spec.targets.items() if target.log}
-    targets = logged or {name: channel_symbol(spec, name) for name in spec.targets}
+    logged = {name: channel_symbol(spec, target.log) for name, target in spec.target_elements.items() if target.log}
+    targets = logged or {name: channel_symbol(spec, name) for name in spec.target_elements}
     for name, channel in targets.items():
         if not logged and channel in sensors.values():
             raise SpecError(
@@ -150,13 +151,13 @@ class AlignedLog:
     def __init__(self, wiring: Wiring, source: Source, bridge: bool) -> None:
         self._wiring, self._spec, self._bridge = wiring, wiring.spec, bridge
         self._flags = {
-            name: f"{name}_valid"
+            name: flag_name(name)
             for name in self._spec.flagged
-            if wiring.valid_when.get(name, sympy.true) == sympy.true and source.log.find(f"{name}_valid")
+            if wiring.valid_when.get(name, sympy.true) == sympy.true and source.log.find(flag_name(name))
         }
         self.signals = source.signals([*wiring.channels, *self._flags.values()])
         self.measured = wiring.channels_in(*wiring.sensors.values(), *wiring.targets.values())
-        groups = ((wiring.sensors, self._spec.sensors), (wiring.targets, self._spec.targets))
+        groups = ((wiring.sensors, self._spec.sensors), (wiring.targets, self._spec.target_elements))
         self._angles = wiring.channels_in(*(e for group, keys in groups for n, e in group.items() if keys[n].wrap))
         self.warnings = [*self._screen(source), *self._aliased()]
         self._steady = wiring.channels_in(*(e for name, e in wiring.sensors.items() if name not in self._spec.flagged))

@@ -101,4 +101,4 @@ def _frame(lines: Lines, states: Floats, given: Floats) -> Frame[Floats]:
 
 def _targets(spec: Spec, lines: Lines, states: Floats, given: Floats) -> Floats:
     frame, targets = _frame(lines, states, given), lines.model.targets
-    return np.vstack([frame.output(targets[name], shape) for name, shape in spec.target_shapes.items()]).T
+    return np.vstack([frame.output(targets[name], shape) for name, shape in spec.formulas.target_shapes.items()]).T

@@ -22,6 +22,7 @@ from estigen.model.lines import Lines
 from estigen.model.model import Model, model_of
 from estigen.model.posedness import check_well_posed, warn_if_rough
 from estigen.spec import limits
+from estigen.spec.elements import whole_name, wholes
 from estigen.spec.faults import SpecError
 from estigen.spec.formulas import SensorFormulas, names_of
 from estigen.spec.keys import Sensor
@@ -70,9 +71,11 @@ def scenario_count(spec: Spec, model: Model) -> int:
     """The spec's count, or enough to tell designs apart without making long scenarios slow."""
     if spec.scenarios and spec.scenarios.count:
         return spec.scenarios.count
-    if spec.fields:
-        return int(np.clip(20_000_000 // (spec.samples * _columns(spec, model)), 40, 480))
-    return min(int(np.clip(1_000_000 // spec.samples, 320, 960)), max(40, 6_000_000 // spec.samples))
+    usual = min(int(np.clip(1_000_000 // spec.samples, 320, 960)), max(40, 6_000_000 // spec.samples))
+    if not spec.fields and not any(state.size for state in spec.states.values()):
+        return usual
+    affordable = 20_000_000 // (spec.samples * _columns(spec, model))
+    return int(np.clip(affordable, 40, 480) if spec.fields else np.clip(affordable, 32, usual))
 
 
 def _columns(spec: Spec, model: Model) -> int:
@@ -125,7 +128,8 @@ def simulate(
     priors = spec.parameters | {s.name: each for s, each in {**model.written.exact, **model.parameters}.items()}
     parameters = draw_parameters(priors, model.correlations, dice)
     for copy, name in enumerate(pinned, 1):
-        parameters[name][copy * dice.count : (copy + 1) * dice.count] = priors[name].mean
+        for element in wholes(priors)[name]:
+            parameters[element][copy * dice.count : (copy + 1) * dice.count] = priors[element].mean
     noise_std = {name: _number(sensor.noise_std) for name, sensor in model.instruments.items()}
     with np.errstate(all="ignore"):
         batch = _Batch(spec, lines, dice, parameters, noise_std)
@@ -159,7 +163,7 @@ def _check_fits(spec: Spec, model: Model) -> None:
         "tables": set(model.tables) >= set(spec.tables),
         "inputs": inputs == set(spec.inputs),
         "sensors": list(model.sensors) == list(spec.sensors),
-        "targets": set(model.targets) == set(spec.targets),
+        "targets": set(model.targets) == set(spec.target_elements),
     }
     for name in fed_back:
         own = timing(spec.formulas.sensors[name], spec.sensors[name])
@@ -191,7 +195,7 @@ class _Batch:
         for name, sensor in self._sensors.items():
             if name not in self.fed_back:
                 sensor.sense(slice(None))
-        self._targets = [column for name in spec.targets for column in self._target(name)]
+        self._targets = [column for name in self._formulas.targets for column in self._target(name)]
         self.blowups = self._blowups(ends)
         self._lengths = np.where(ends > 1, ends, 0)
         self._lengths[[blowup.scenario for blowup in self.blowups]] = 0
@@ -322,7 +326,7 @@ class _Batch:
     def _target(self, name: str) -> Floats:
         """(columns, samples, scenarios)."""
         values = self._history.evaluate(self._model.targets[name], points=self._formulas.target_shapes[name])
-        wrap = self._spec.targets[name].wrap
+        wrap = self._spec.targets[whole_name(name)].wrap
         return (wrapped(values, *wrap) if wrap else values).reshape(-1, *self._history.shape)
 
     def _blowups(self, ends: Ints) -> tuple[Blowup, ...]:

@@ -57,6 +57,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Fails": np.logical_not,
     "Group": np.asarray,
     "Select": np.where,
+    "Greatest": lambda *parts: reduce(lambda a, b: np.where(a.real < b.real, b, a), parts[::-1]),
     "atan": np.arctan,
     "atan2": _angle,
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "exp", "log", "tanh")},

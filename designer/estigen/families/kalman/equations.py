@@ -13,7 +13,9 @@ from estigen.codegen.terms import Scalar
 from estigen.families.kalman.settings import Structure
 from estigen.families.kalman.tuned import Tuned
 from estigen.model.model import Model
+from estigen.model.parameters import tunable_constants
 from estigen.model.written import CALLS, Equation, definitions_in, spoken
+from estigen.spec.elements import whole_name
 
 
 class Symbols:
@@ -22,10 +24,12 @@ class Symbols:
     def __init__(self, b: Builder, model: Model, structure: Structure, tuned: Tuned) -> None:
         self.b, self.model, self.tuned = b, model, tuned
         self.values: dict[sympy.Basic, Scalar] = {}
+        relevant = {whole_name(symbol.name) for symbol in model.relevant}
         for symbol, entry in {**model.written.exact, **model.parameters}.items():
-            if entry.tunable and symbol in model.relevant:
-                about = {"unit": entry.unit, "description": entry.description}
-                self.values[symbol] = b.constant(symbol.name, entry.mean, tunable=True, **about)
+            if entry.tunable and (whole := whole_name(symbol.name)) in relevant:
+                if symbol not in self.values:
+                    elements = {each: p for each, p in model.parameters.items() if whole_name(each.name) == whole}
+                    self.values |= tunable_constants(b, elements)
             else:
                 about_nominal = entry.description or ("Nominal value" if entry.deviation else "")
                 self.values[symbol] = tuned.fixed(symbol.name, entry.mean, about_nominal, entry.unit)

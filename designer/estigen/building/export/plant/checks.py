@@ -45,7 +45,7 @@ def _outputs(runs: Runs, dynamics: Dynamics, states: Floats, given: Floats) -> F
     values = dynamics.by_symbol(given) | {symbol: states[rows] for symbol, rows in runs.lines.state_rows.items()}
     frame, columns = Frame(runs.lines, dynamics.numbers(given), values.__getitem__), []
     for output in outputs_of(runs):
-        value = frame.output(output.expression, output.shape)
+        value = np.vstack([frame.output(expression, output.shape) for expression in output.expressions])
         columns.append(wrapped(value, *output.wrap) if output.wrap else value)
     return np.vstack(columns).T
 

@@ -21,7 +21,9 @@ from estigen.codegen.vectors import part, pick, reduced
 from estigen.data.recordings import Wrap
 from estigen.model.frames import Frame, imposed, rates
 from estigen.model.lines import Rows
+from estigen.model.parameters import tunable_constants
 from estigen.search.guard_code import wrap_angle
+from estigen.spec.elements import first_elements, wholes
 
 GIVEN, RUNNING, SPOILT = 1, 2, 3
 """The values of the state's last member, `phase`, which starts at 0. With `GIVEN` the caller has filled in the others.
@@ -87,7 +89,8 @@ def model_program(runs: Runs, fixed_step: FixedStep) -> Program:
         lines, values, {**given, **{s: values.part(state, r) for s, r in lines.state_rows.items()}}.__getitem__
     )
     for output in outputs_of(runs):
-        value = b.let(output.name, frame.output(output.expression, output.shape, output.name))
+        parts = [frame.output(expression, output.shape, output.name) for expression in output.expressions]
+        value = b.let(output.name, parts if output.is_vector else parts[0])
         b.status(NOT_FINITE, "NOT_FINITE", fails(abs(value) <= b.graph.format.largest), _NOT_FINITE)
         value = _wrapped(b, value, output.wrap)
         angle = {"range": output.wrap, "wraps": True} if output.wrap else {}
@@ -134,13 +137,13 @@ def _flows(runs: Runs) -> bool:
 
 
 def _declare_given(b: Builder, runs: Runs) -> dict[sympy.Symbol, Scalar]:
-    spec, lines, namer, given = runs.spec, runs.lines, Namer(), {}
-    for symbol, rows in lines.input_rows.items():
-        entry, size = spec.inputs[symbol.name], None if isinstance(rows, int) else lines.grid.size
-        given[symbol] = b.input(c_name(namer, symbol.name), size, unit=entry.unit, description=entry.description)
-    for symbol in lines.model.parameters:
-        each = spec.parameters[symbol.name]
-        given[symbol] = b.constant(symbol.name, each.mean, unit=each.unit, description=each.description, tunable=True)
+    spec, lines, namer, given = runs.spec, runs.lines, Namer(), dict[sympy.Symbol, Scalar]()
+    for name, elements in wholes(symbol.name for symbol in lines.input_rows).items():
+        entry, symbols = spec.inputs[elements[0]], list(map(sympy.Symbol, elements))
+        size = entry.size if isinstance(lines.input_rows[symbols[0]], int) else lines.grid.size
+        port = b.input(c_name(namer, name), size, unit=entry.unit, description=entry.description)
+        given |= zip(symbols, b.elements(port) if entry.size else [port], strict=True)
+    given |= tunable_constants(b, {symbol: spec.parameters[symbol.name] for symbol in lines.model.parameters})
     for name, table in spec.tables.items():
         given[sympy.Symbol(name)] = b.table(
             name, table.axes, table.values, unit=table.unit, description=table.description, tunable=table.tunable
@@ -151,10 +154,12 @@ def _declare_given(b: Builder, runs: Runs) -> dict[sympy.Symbol, Scalar]:
 def _declare_states(b: Builder, runs: Runs) -> dict[Scalar, Rows]:
     """The members of the state, each with its rows in the simulator's."""
     lines = runs.lines
-    members: dict[Scalar, Rows] = {
-        b.state(symbol.name, unit=state.unit, description=state.description): row
-        for row, (symbol, state) in enumerate(lines.model.states.items())
-    }
+    members: dict[Scalar, Rows] = {}
+    row = 0
+    for name, state in first_elements({symbol.name: each for symbol, each in lines.model.states.items()}).items():
+        member = b.state(name, state.size, unit=state.unit, description=state.description)
+        members[member] = slice(row, row + state.size) if state.size else row
+        row += state.size or 1
     for name, field in runs.spec.fields.items():
         members[b.state(name, lines.grid.size, unit=field.unit, description=field.description)] = lines.nodes(name)
         if size := lines.rows(name).stop - lines.nodes(name).stop:
@@ -196,10 +201,11 @@ def _wrapped(b: Builder, angle: Scalar, wrap: Wrap) -> Scalar:
 def _notes(runs: Runs, fixed_step: FixedStep) -> list[str]:
     spec = runs.spec
     notes = [f"The plant {spec.name}, at its nominal parameters and without noise.", ""]
-    notes += [f"d{name}/dt = {x.rate}" if x.rate else f"next {name} = {x.next}" for name, x in spec.states.items()]
+    states = first_elements(spec.states)
+    notes += [f"d{name}/dt = {x.rate}" if x.rate else f"next {name} = {x.next}" for name, x in states.items()]
     notes += [f"d{name}/dt = {field.rate}" for name, field in spec.fields.items()]
     notes += [f"{name} = {text}" for name, text in spec.definitions.items()]
-    notes += [f"{name} = {entry.mean:.9g}" for name, entry in spec.parameters.items()]
+    notes += [f"{name} = {entry.mean:.9g}" for name, entry in spec.parameters.items() if not entry.shape]
     for line in runs.lines.grid.lines:
         kind = "periodic, " * line.periodic
         notes.append(f"{line.name}[i] = {line.low:.9g} + {line.spacing:.9g} i: {kind}differences of order {line.order}")

@@ -61,7 +61,10 @@ def nominal_runs(spec: Spec) -> Runs:
     exact = {"uniform": None, "std": None, "rel_std": None}
     nominal = _with(
         spec,
-        parameters={name: _with(each, nominal=each.mean, **exact) for name, each in spec.parameters.items()},
+        parameters={
+            name: each if each.is_exact_array else _with(each, nominal=each.mean, **exact)
+            for name, each in spec.parameters.items()
+        },
         correlations=(),
         states={name: _with(state, process_noise=0.0) for name, state in spec.states.items()},
         fields={name: _with(field, process_noise=0.0) for name, field in spec.fields.items()},
