@@ -1,6 +1,6 @@
 """The one objective by which filters are tuned and compared, on a fixed share of the training scenarios.
 
-    log(loss) + log(1 + 2 restarts) + w (log NIS)^2 + price log(operations) - reward for the dead zone
+    log(loss) + 3 restarts + w (log NIS)^2 + price log(operations) - reward for the dead zone
 
 `restarts` is the share of runs in which the filter starts again, which tuning would otherwise use in place of process
 noise. NIS is each sensor's typical normalised innovation squared, over what a consistent filter has.
@@ -25,9 +25,9 @@ from estigen.search.resets import Starts, reset_spans
 
 _CRITERION = Criterion(p80=4, rms=1, p99=1)
 """The few large errors are noisy on so few runs, so the typical error counts for more than in the final choice."""
-_CONSISTENCY = 0.01
-_PRICE = 0.1
-"""A tenth more operations must lower the error by one percent."""
+_RESTARTS, _CONSISTENCY = 3.0, 0.01
+_PRICE = 0.15
+"""A tenth more operations must lower the error by one and a half percent."""
 _DEAD_ZONE_REWARD = 0.004
 """A dead zone protects in long rests, which no scenario shows. Each tenfold is worth this share of the error."""
 _OVER_BUDGET = 10.0
@@ -82,6 +82,7 @@ class Trials:
         self._rows = np.sort(np.concatenate([rng.permutation(group)[:_SCORED_ROWS] for group in groups]))
         self._truth, blocks = runs.targets[self._rows], runs.run_of_row[self._rows]
         self._objective = Objective(_CRITERION, self._truth, blocks, is_reset=self.is_reset[self._rows])
+        self._resets = Objective(_CRITERION, self._truth, blocks, scored=self.is_reset[self._rows])
         self._settled_rows = np.sort(rng.permutation(np.flatnonzero(self.late))[:_CONSISTENCY_ROWS])
         core = KalmanCore(
             spec=problem.spec, model=self.survey.model, warm_up=2, setback=1, settings=self.settings(first)
@@ -106,13 +107,17 @@ class Trials:
     def score(self, estimates: Floats) -> Score:
         return self._objective(self.problem.errors(estimates[self._rows], self._truth))
 
+    def reset_score(self, recipe: Recipe) -> Score:
+        estimates = self._traced(recipe).run(self.settings(recipe), self.readings)["targets"]
+        return self._resets(self.problem.errors(estimates[self._rows], self._truth))
+
     def __call__(self, recipe: Recipe) -> Trial:
         if recipe not in self.done:
             settings, operations = self.settings(recipe), self.operations(recipe)
             signals = self._traced(recipe, settings).run(settings, self.readings)
             restarts = len(np.unique(self.runs.run_of_row[(signals["restarted"][:, 0] != 0) & self.late])) / self.cold
             score = self.score(signals["targets"]).scaled(
-                (1 + 2 * restarts) * np.exp(self._inconsistency(signals["nis"]))
+                np.exp(_RESTARTS * restarts + self._inconsistency(signals["nis"]))
             )
             excess = max(np.log(operations / self.budget), 0.0)
             value = np.log(score.loss) + _PRICE * np.log(operations) + _OVER_BUDGET * excess + (excess > 0)

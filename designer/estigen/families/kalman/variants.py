@@ -122,11 +122,11 @@ def aid_variants(survey: Survey, aid: Knob, recipe: Recipe) -> Iterator[Variant]
             yield Variant(recipe.turned({aid: level, LEVEL: recipe.knobs[LEVEL] - 2}), (aid,))
     elif aid == JUMP:
         noises = [knob for knob in map(process_knob, jumping(survey, recipe.structure)) if knob in recipe.knobs]
-        calm = {knob: min(recipe.knobs[knob], 0.0) - 2 for knob in noises}
         # The detector needs the sensors' true noise.
-        calm |= {knob: 0.0 for knob in map(sensor_knob, survey.model.sensors) if knob in recipe.knobs}
-        detector = {JUMP: -1.0, JUMP_MEMORY: 0.0, JUMP_THRESHOLD: 0.0}
-        yield Variant(recipe.turned(detector | calm), tuple(detector))
+        sensors = {knob: 0.0 for knob in map(sensor_knob, survey.model.sensors) if knob in recipe.knobs}
+        detector = {JUMP: -0.5, JUMP_MEMORY: 0.0, JUMP_THRESHOLD: 0.0}
+        for calm in (-2.0, -4.0):
+            yield Variant(recipe.turned(detector | sensors | dict.fromkeys(noises, calm)), tuple(detector))
     elif aid == UNDERWEIGHTING:
         yield from (Variant(recipe.turned({aid: level})) for level in (-0.5, 0.25))
     elif aid == COLD_START or (aid == DELAY and recipe.parameters):
