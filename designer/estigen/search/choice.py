@@ -46,7 +46,7 @@ def search(problem: Problem, offered: Offered, accept: Callable[[Candidate], boo
     def explore(family: Family) -> list[Proposal]:
         _log.info("Designing %s estimators", family.method)
         try:
-            return family.propose(problem)
+            return family.propose(replace(problem, threads=threads))
         except Unsuitable as reason:
             left_out[family.method] = str(reason).rstrip(".")
             return []

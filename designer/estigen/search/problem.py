@@ -44,12 +44,13 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Problem:
-    """`model` is what an estimator may know of the plant's equations, if anything."""
+    """`model` is what an estimator may know of the plant's equations. `threads` is -1 for one on each core."""
 
     spec: Spec
     data: Dataset
     envelope: Envelope
     model: Model | None = None
+    threads: int = 1
 
     @property
     def train(self) -> Recordings:

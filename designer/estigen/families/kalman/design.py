@@ -142,7 +142,8 @@ class _Designer:
     def _chosen(self, best: Trial, choices: Iterable[Choice]) -> Trial:
         """The best variant of each choice in turn."""
         for choice in choices:
-            tried = [(self.trials(each.recipe), each.knobs) for each in choice(best.recipe) if not self.trials.is_spent]
+            offered = [] if self.trials.is_spent else list(choice(best.recipe))
+            tried = zip(self.trials.all(each.recipe for each in offered), (each.knobs for each in offered), strict=True)
             if rivals := [pair for pair in tried if pair[0] is not best]:
                 rival, knobs = min(rivals, key=lambda pair: pair[0].value)
                 if rival.value < best.value + _PROMISING:
@@ -194,13 +195,11 @@ class _Designer:
         ]
         if not found:
             return []
-        best = best_of(found)
-        useful = [
-            t for t in found if t.operations < 0.8 * best.operations and t.score.loss < _USELESS * plain.score.loss
-        ]
-        cheaper = frontier(useful, lambda trial: True, spacing=0.75, most=4) if useful else []
+        worst = max(_USELESS * plain.score.loss, min(trial.score.loss for trial in found))
+        useful = [trial for trial in found if trial.score.loss <= worst]
+        chosen = frontier(useful, lambda trial: trial.operations <= budget, spacing=0.8)
         unlimited = min(found, key=lambda trial: trial.score.loss)
-        return [*cheaper, best, *[unlimited] * (unlimited.operations > budget and unlimited is not best)]
+        return chosen + [unlimited] * (unlimited.operations > budget and unlimited is not chosen[0])
 
     def _observers(self, plain: Trial, best: Trial) -> list[Settings]:
         """None where a parameter must be learnt and kept, or where no one gain serves, as on a turning rotor."""

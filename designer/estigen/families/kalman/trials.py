@@ -6,9 +6,12 @@
 noise. NIS is each sensor's typical normalised innovation squared, over what a consistent filter has.
 """
 
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
+from joblib import effective_n_jobs
 
 from estigen.arrays import Floats
 from estigen.codegen.operations import Arithmetic
@@ -26,8 +29,8 @@ from estigen.search.resets import Starts, reset_spans
 _CRITERION = Criterion(p80=4, rms=1, p99=1)
 """The few large errors are noisy on so few runs, so the typical error counts for more than in the final choice."""
 _RESTARTS, _CONSISTENCY = 3.0, 0.01
-_PRICE = 0.15
-"""A tenth more operations must lower the error by one and a half percent."""
+_PRICE = 0.05
+"""A fifth more operations must lower the error by one percent."""
 _DEAD_ZONE_REWARD = 0.004
 """A dead zone protects in long rests, which no scenario shows. Each tenfold is worth this share of the error."""
 _OVER_BUDGET = 10.0
@@ -112,19 +115,28 @@ class Trials:
         return self._resets(self.problem.errors(estimates[self._rows], self._truth))
 
     def __call__(self, recipe: Recipe) -> Trial:
-        if recipe not in self.done:
-            settings, operations = self.settings(recipe), self.operations(recipe)
-            signals = self._traced(recipe, settings).run(settings, self.readings)
-            restarts = len(np.unique(self.runs.run_of_row[(signals["restarted"][:, 0] != 0) & self.late])) / self.cold
-            score = self.score(signals["targets"]).scaled(
-                np.exp(_RESTARTS * restarts + self._inconsistency(signals["nis"]))
-            )
-            excess = max(np.log(operations / self.budget), 0.0)
-            value = np.log(score.loss) + _PRICE * np.log(operations) + _OVER_BUDGET * excess + (excess > 0)
-            value -= _DEAD_ZONE_REWARD * recipe.knobs.get(DEAD_ZONE, 0.0)
-            self.done[recipe] = Trial(recipe, score, operations, float(np.nan_to_num(value, nan=1e3, posinf=1e3)))
-            self._work += operations * len(self.is_reset)
-        return self.done[recipe]
+        return self.all([recipe])[0]
+
+    def all(self, recipes: Iterable[Recipe]) -> list[Trial]:
+        """Those that are new run side by side."""
+        recipes = list(recipes)
+        new = {recipe: self.settings(recipe) for recipe in recipes if recipe not in self.done}
+        jobs = [(recipe, settings, self._traced(recipe, settings)) for recipe, settings in new.items()]
+        with ThreadPoolExecutor(effective_n_jobs(self.problem.threads)) as pool:
+            for trial in pool.map(lambda job: self._tried(*job), jobs):
+                self.done[trial.recipe] = trial
+                self._work += trial.operations * len(self.is_reset)
+        return [self.done[recipe] for recipe in recipes]
+
+    @np.errstate(all="ignore")
+    def _tried(self, recipe: Recipe, settings: Settings, trace: Trace) -> Trial:
+        signals, operations = trace.run(settings, self.readings), trace.operations + self._guards
+        restarts = len(np.unique(self.runs.run_of_row[(signals["restarted"][:, 0] != 0) & self.late])) / self.cold
+        penalty = _RESTARTS * restarts + self._inconsistency(signals["nis"])
+        score, excess = self.score(signals["targets"]).scaled(np.exp(penalty)), max(np.log(operations / self.budget), 0)
+        value = np.log(score.loss) + _PRICE * np.log(operations) + _OVER_BUDGET * excess + (excess > 0)
+        value -= _DEAD_ZONE_REWARD * recipe.knobs.get(DEAD_ZONE, 0.0)
+        return Trial(recipe, score, operations, float(np.nan_to_num(value, nan=1e3, posinf=1e3)))
 
     def _inconsistency(self, nis: Floats) -> float:
         """A sensor without noise, or one that mostly has no value, says nothing of it."""

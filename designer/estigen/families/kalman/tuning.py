@@ -9,6 +9,7 @@ from estigen.arrays import Floats
 from estigen.families.kalman.recipe import LEVEL, RANGES, Knob, Recipe
 from estigen.families.kalman.trials import Trial, Trials
 
+_INERT = 0.002
 _FINEST = 0.2
 """Powers of ten. The objective is flat near its least, and a finer step would only fit the scenarios at hand."""
 
@@ -19,19 +20,28 @@ def best_of(trials: Iterable[Trial]) -> Trial:
 
 def levelled(trials: Trials, recipe: Recipe, knob: Knob = LEVEL) -> Trial:
     """At the best of a few levels of process noise. The loss is flat where there is too little, so none is skipped."""
-    return best_of(trials(recipe.turned({knob: level})) for level in (2.0, 0.0, -2.0, -4.0))
+    return best_of(trials.all(recipe.turned({knob: level}) for level in (2.0, 0.0, -2.0, -4.0)))
 
 
 def tuned(trials: Trials, start: Trial, knobs: Sequence[Knob], step: float, rounds: int) -> Trial:
-    """With SciPy's COBYQA, which first tries each knob a `step` either way, and then has `rounds` trials for each."""
-    if not knobs or trials.is_spent:
+    """With SciPy's COBYQA, which first tries each knob a `step` either way, and then has `rounds` trials for each.
+
+    Those first trials are made here, side by side, and a knob that changes nothing in them is left as it is.
+    """
+    if trials.is_spent:
         return start
-    tried, levels = [start], np.array([start.recipe.knobs[knob] for knob in knobs])
+    recipe = start.recipe
+    tried = trials.all(recipe.turned({knob: recipe.knobs[knob] + side}) for knob in knobs for side in (step, -step))
+    effects = np.abs([trial.value - start.value for trial in tried]).reshape(-1, 2).max(axis=1)
+    knobs, tried = [knob for knob, effect in zip(knobs, effects, strict=True) if effect > _INERT], [start, *tried]
+    if not (knobs and rounds):
+        return best_of(tried)
+    levels = np.array([recipe.knobs[knob] for knob in knobs])
     ranges = np.array([RANGES[kind] for kind, _ in knobs])
 
     def objective(shifts: Floats) -> float:
         wanted = levels + shifts
-        tried.append(trials(start.recipe.turned(dict(zip(knobs, wanted, strict=True)))))
+        tried.append(trials(recipe.turned(dict(zip(knobs, wanted, strict=True)))))
         beyond = wanted - np.clip(wanted, *ranges.T)
         # A filter that diverges must not bend the quadratic model.
         return float(np.arcsinh(3 * (tried[-1].value - start.value)) / 3 + 0.01 * beyond @ beyond)
