@@ -127,9 +127,10 @@ class _Designer:
         # A simplification that did no harm to an early filter may hold back the best one.
         best = self._chosen(self._tuned(best, 0.5), [*frozen, schemes, *leaner])
         if self.uncertain:
-            for count in range(len(ranking.required), len(best.recipe.parameters)):
-                if count in (len(ranking.required), len(best.recipe.parameters) // 2):
-                    tuned(trials, trials(ranking.applied(best.recipe, ranking.best(count))), [LEVEL], 2.0, 1)
+            count, least = len(best.recipe.parameters), len(ranking.required)
+            counts = sorted({fewer for fewer in (least, count // 2, count - 2, count - 1) if least <= fewer < count})
+            for trial in trials.all(ranking.applied(best.recipe, ranking.best(fewer)) for fewer in counts)[:2]:
+                tuned(trials, trial, [LEVEL], 2.0, 0)
         if best.operations > trials.budget:
             trials(self._leanest(best.recipe))
         return self._chosen(best, [self._cold_starts] * (COLD_START in self.aids))

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import sympy
+
 from estigen.families.kalman.discretisation import Discretisation
 from estigen.families.kalman.recipe import (
     COLD_START,
@@ -106,7 +108,13 @@ def input_variants(survey: Survey, name: str, recipe: Recipe) -> Iterator[Varian
     if others != recipe.structure.tracked or _is_worth_filtering(survey, name):
         for smooth in (False, True) if survey.smoothness(name) > _SMOOTH else (False,):
             tracked = tuple(sorted((*others, survey.tracked(name, smooth)), key=lambda each: each.name))
-            yield Variant(recipe.restructured(tracked=tracked).turned({knob: recipe.knobs.get(knob, 0.0)}), (knob,))
+            changed = recipe.restructured(tracked=tracked)
+            if knob in recipe.knobs:
+                yield Variant(changed, (knob,))
+            else:
+                # The sensor's noise was tuned as that of a measured input.
+                sensor = {sensor_knob(survey.model.direct_sensors[sympy.Symbol(name)]): 0.0}
+                yield from (Variant(changed.turned({knob: level, **sensor}), (knob,)) for level in (0.0, 1.5))
 
 
 def frozen_variants(call: tuple[str, float], recipe: Recipe) -> Iterator[Variant]:
