@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from estigen.families.kalman import KalmanCore, propose
+from estigen.families.kalman import KALMAN, KalmanCore, propose
 from estigen.hil.interpreted import InterpretedRunner
+from estigen.search.choice import search
+from estigen.search.family import Offered
 from estigen.search.problem import Unsuitable
 from tests.kalman.helpers import SPRING, WINDING, designs, estimator, p80, sources
 
@@ -94,6 +96,17 @@ def test_a_large_plant_gets_a_fixed_gain():
     found = [design for design in designs(chain(16)) if design.operations <= design.spec.design.budget]
     assert all(design.core.settings.gains is not None for design in found)
     assert p80(found[0], chain(16)) < 0.1
+
+
+def test_a_fixed_gain_is_proposed_however_much_better_a_filter_over_the_budget_is():
+    assert designs(chain(8).replace("duration = 20", "duration = 8") + "design.budget = 150")[0].operations <= 150
+
+
+def test_a_design_that_is_worse_than_a_textbook_filter_says_so():
+    problem = sources(SPRING + "[design]\nbudget = 80").problem
+    warnings = " ".join(search(problem, Offered([KALMAN], {}), lambda _: True).warnings)
+    assert "worse than a textbook extended Kalman filter" in warnings
+    assert "open-loop" not in warnings
 
 
 def test_a_plant_past_the_limit_is_refused():

@@ -19,7 +19,7 @@ _Assignment = tuple[str, Text, int | None]
 
 
 @dataclass(frozen=True)
-class Function:
+class StaticFunction:
     """`parameters` are declarations. One that is `reused` is called more than once."""
 
     name: str
@@ -53,7 +53,7 @@ class Routine:
         self.layout, self.procedure, self.graph, self.parameters = layout, procedure, procedure.graph, parameters
         self.schedule = Schedule(procedure, layout.program.states)
         self.storage = Storage(layout, self.schedule, inputs)
-        self.functions: dict[tuple[str, tuple[str, ...]], Function] = {}
+        self.functions: dict[tuple[str, tuple[str, ...]], StaticFunction] = {}
         self._body = self._function_block(BODY)
         self._fill(self._body, BODY)
 
@@ -110,10 +110,10 @@ class Routine:
         code = "\n".join(code_of(body))
         used = [name for name in self.parameters if re.search(rf"(?<![\w>.]){name}\b", code)]
         if known := self.functions.get((entry.name, body)):
-            function = Function(known.name, known.comment, known.parameters, body, reused=True)
+            function = StaticFunction(known.name, known.comment, known.parameters, body, reused=True)
         else:
             declared = tuple(self._declared(name, code) for name in used)
-            function = Function(self.layout.file_name(entry.name), comment(entry.comment), declared, body)
+            function = StaticFunction(self.layout.file_name(entry.name), comment(entry.comment), declared, body)
         self.functions[entry.name, body] = function
         caller.lines.append(f"{function.name}({', '.join(used)});")
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from estigen.arrays import Bools, Floats
 from estigen.families.kalman.core import KalmanCore
-from estigen.families.kalman.settings import Measurement, Settings, TargetLimit
+from estigen.families.kalman.settings import FilterSettings, Measurement, TargetLimit
 from estigen.families.kalman.trials import Trials
 from estigen.search.warm_up import measured_warm_up
 
@@ -16,7 +16,7 @@ _UNSURE = 5.0
 """A variance this many times a high settled one marks an estimate as not to be trusted."""
 
 
-def calibrated(trials: Trials, settings: Settings) -> KalmanCore:
+def calibrated(trials: Trials, settings: FilterSettings) -> KalmanCore:
     """The thresholds are wide while they are measured, and so act on few of the samples that set them."""
     problem, runs, late, unsure = trials.problem, trials.runs, trials.late, None
     signals = trials.trace(settings, "nis", "mean_nis", "target_variances").run(settings, trials.readings)
@@ -46,7 +46,7 @@ def _informed(trials: Trials) -> Bools:
     return informed if informed.sum() > 0.1 * trials.late.sum() else trials.late
 
 
-def _gated(trials: Trials, settings: Settings, signals: Mapping[str, Floats]) -> dict[str, Measurement]:
+def _gated(trials: Trials, settings: FilterSettings, signals: Mapping[str, Floats]) -> dict[str, Measurement]:
     gates, limits = (_usual_peaks(signals[name], trials) for name in ("nis", "mean_nis"))
     return {
         name: sensor.model_copy(update={"gate": max(gate, 4 * limit), "limit": limit})

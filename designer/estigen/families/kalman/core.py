@@ -13,7 +13,7 @@ from estigen.families.kalman.dense import DenseFilter
 from estigen.families.kalman.describing import describe
 from estigen.families.kalman.key_off import lower_restore
 from estigen.families.kalman.roles import Roles
-from estigen.families.kalman.settings import Settings
+from estigen.families.kalman.settings import FilterSettings
 from estigen.families.kalman.step import FilterStep
 from estigen.model.model import Model, model_of
 from estigen.search.core import Core, CoreRun, CoreValues, Description, Readings
@@ -24,7 +24,7 @@ class KalmanCore(Core):
 
     kind: Literal["kalman"] = "kalman"
     model: InstanceOf[Model] = Field(default_factory=lambda given: model_of(given["spec"]), exclude=True, repr=False)
-    settings: Settings
+    settings: FilterSettings
 
     @property
     def method(self) -> str:

@@ -18,9 +18,9 @@ from estigen.families.kalman.settings import (
     LARGEST,
     REFUTING,
     SMOOTHING,
+    FilterSettings,
     MeasuredInput,
     Measurement,
-    Settings,
 )
 from estigen.model.model import Model
 from estigen.search.core import CoreRun, Readings
@@ -56,7 +56,7 @@ def factorised(root: Floats, weights: Floats, floors: Floats | float = 0.0) -> t
 
 
 class DenseFilter:
-    def __init__(self, model: Model, settings: Settings) -> None:
+    def __init__(self, model: Model, settings: FilterSettings) -> None:
         self.model, self.settings, self.plant = model, settings, DenseModel(model, settings)
         variables, self.size = settings.variables, len(settings.variables)
         self.scale, self.start, self.prior, self.noise, self.relative, self.jump, self.dead_zone = (

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy.linalg import expm
 
 from estigen.arrays import Floats, inverses
-from estigen.families.kalman.settings import Settings
+from estigen.families.kalman.settings import FilterSettings
 from estigen.model.model import Model
 from estigen.model.written import CALLS, Equation, spoken
 from estigen.spec.expressions import TIME
@@ -67,7 +67,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 class DenseModel:
     """A point is the filter's variables in the spec's units, followed by the readings of the measured inputs."""
 
-    def __init__(self, model: Model, settings: Settings) -> None:
+    def __init__(self, model: Model, settings: FilterSettings) -> None:
         self.model, self.settings, self.h = model, settings, model.sample_time
         self.states = [name for name in settings.names if sympy.Symbol(name) in model.states]
         self._updates = {x.name: each for x, each in model.written.updates.items() if x.name in self.states}

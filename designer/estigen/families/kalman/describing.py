@@ -7,13 +7,13 @@ import sympy
 
 from estigen.families.kalman.equations import guarded
 from estigen.families.kalman.roles import Roles, nominal
-from estigen.families.kalman.settings import Settings
+from estigen.families.kalman.settings import FilterSettings
 from estigen.model.model import Model
 from estigen.search.core import Description
 from estigen.spec.expressions import names_in
 
 
-def describe(model: Model, settings: Settings) -> Description:
+def describe(model: Model, settings: FilterSettings) -> Description:
     roles, estimated = Roles.of(model, settings.structure), settings.names[settings.moving :]
     counts = _counted(settings.moving, "state") + f" and {_counted(len(estimated), 'parameter')}" * bool(estimated)
     if settings.gains is None:
@@ -63,7 +63,7 @@ def _equations(model: Model, roles: Roles) -> list[str]:
     return lines + [f"No sensor or target depends on {', '.join(unused)}, which the code leaves out."] * bool(unused)
 
 
-def _simplifications(model: Model, settings: Settings, roles: Roles) -> Iterator[str]:
+def _simplifications(model: Model, settings: FilterSettings, roles: Roles) -> Iterator[str]:
     """Where the code computes something else than the equations say."""
     for call, value in settings.structure.frozen:
         yield f"The code has the number {value:.7g} in place of {call}."

@@ -15,7 +15,7 @@ from estigen.families.kalman.discretisation import Discretisation
 from estigen.families.kalman.recipe import COLD_START, DELAY, LEVEL, Knob, Recipe, process_knob
 from estigen.families.kalman.roles import Roles
 from estigen.families.kalman.selection import Sensitivities
-from estigen.families.kalman.settings import Settings
+from estigen.families.kalman.settings import FilterSettings
 from estigen.families.kalman.survey import Survey
 from estigen.families.kalman.trials import Trial, Trials
 from estigen.families.kalman.tuning import best_of, levelled, tuned
@@ -202,12 +202,13 @@ class _Designer:
         unlimited = min(found, key=lambda trial: trial.score.loss)
         return chosen + [unlimited] * (unlimited.operations > budget and unlimited is not chosen[0])
 
-    def _observers(self, plain: Trial, best: Trial) -> list[Settings]:
+    def _observers(self, plain: Trial, best: Trial) -> list[FilterSettings]:
         """None where a parameter must be learnt and kept, or where no one gain serves, as on a turning rotor."""
         if self.required:
             return []
         recipe = plain.recipe.restructured(frozen=best.recipe.structure.frozen)
-        return fixed_gain.observers(self.trials, recipe, self.ladder, _USELESS * plain.score.loss)
+        worst = _USELESS * plain.score.loss if best.operations <= self.trials.budget else np.inf
+        return fixed_gain.observers(self.trials, recipe, self.ladder, worst)
 
     def _baselines(self) -> Iterator[Proposal]:
         survey, trials = self.survey, self.trials

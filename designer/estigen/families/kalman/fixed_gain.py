@@ -8,12 +8,11 @@ from estigen.arrays import Floats
 from estigen.data.recordings import errors_of
 from estigen.families.kalman.discretisation import grows, largest_mode
 from estigen.families.kalman.recipe import LEVEL, Recipe, process_knob
-from estigen.families.kalman.settings import Correction, Settings
+from estigen.families.kalman.settings import Correction, FilterSettings
 from estigen.families.kalman.trace import Trace
 from estigen.families.kalman.trials import Trials
 from estigen.model.schemes import Scheme
-from estigen.regression.plars import OperationCost, fit_path
-from estigen.regression.plars import Settings as Search
+from estigen.regression.plars import OperationCost, Settings, fit_path
 from estigen.search.core import Readings
 from estigen.search.ties import beats
 
@@ -24,7 +23,7 @@ _WORTHWHILE = 0.9
 """A correction is kept if it multiplies the mean square error on held-out scenarios by less than this."""
 
 
-def observers(trials: Trials, recipe: Recipe, schemes: Sequence[Scheme], worst: float) -> list[Settings]:
+def observers(trials: Trials, recipe: Recipe, schemes: Sequence[Scheme], worst: float) -> list[FilterSettings]:
     """The stable observer with the cheapest scheme that does well, plain and corrected, if it beats `worst`."""
     # A fixed gain must also serve the start, so gains from more process noise are tried too.
     knobs = [LEVEL, *(process_knob(each.name) for each in recipe.structure.tracked)]
@@ -43,11 +42,11 @@ def observers(trials: Trials, recipe: Recipe, schemes: Sequence[Scheme], worst: 
     return []
 
 
-def open_loop(settings: Settings) -> Settings:
+def open_loop(settings: FilterSettings) -> FilterSettings:
     return settings.model_copy(update={"gains": np.zeros((len(settings.variables), len(settings.measurements)))})
 
 
-def _averaged(trials: Trials, trace: Trace, settings: Settings) -> Settings:
+def _averaged(trials: Trials, trace: Trace, settings: FilterSettings) -> FilterSettings:
     signals = trace.run(settings, trials.readings)
     rows = trials.runs.scored & np.isfinite(signals["corrections"]).all(axis=1)
     innovations, corrections = signals["innovations"][rows], signals["corrections"][rows]
@@ -55,7 +54,7 @@ def _averaged(trials: Trials, trace: Trace, settings: Settings) -> Settings:
     return settings.model_copy(update={"gains": np.linalg.lstsq(innovations / sizes, corrections)[0].T / sizes})
 
 
-def _is_stable(trials: Trials, trace: Trace, settings: Settings) -> bool:
+def _is_stable(trials: Trials, trace: Trace, settings: FilterSettings) -> bool:
     """Whether the gain makes no error grow that the model alone would not, with the measured inputs at their extremes.
 
     The step is linearised over states that the observer reaches.
@@ -75,7 +74,7 @@ def _is_stable(trials: Trials, trace: Trace, settings: Settings) -> bool:
     return not grows(closed, largest_mode(opened)).any()
 
 
-def _linearised(trace: Trace, settings: Settings, held: Readings, state: Floats) -> Floats:
+def _linearised(trace: Trace, settings: FilterSettings, held: Readings, state: Floats) -> Floats:
     """(cases, variables, variables), from chords."""
     steps, columns = np.diag([_CHORD * variable.variance**0.5 for variable in settings.variables]), []
     for step in steps:
@@ -88,7 +87,7 @@ def _linearised(trace: Trace, settings: Settings, held: Readings, state: Floats)
     return np.stack(columns, axis=2)
 
 
-def _corrected(trials: Trials, settings: Settings, signals: Mapping[str, Floats]) -> Settings | None:
+def _corrected(trials: Trials, settings: FilterSettings, signals: Mapping[str, Floats]) -> FilterSettings | None:
     """With a correction fitted on two scenarios in three, if it helps on the third."""
     recordings, spec = trials.runs, trials.problem.spec
     rows = np.flatnonzero(recordings.scored & np.isfinite(signals["features"]).all(axis=1))
@@ -101,7 +100,7 @@ def _corrected(trials: Trials, settings: Settings, signals: Mapping[str, Floats]
         -trials.problem.errors(signals["targets"][rows], recordings.targets[rows]),
     )
     data, terms = signals["features"][rows] - centre, dict[tuple[int, ...], dict[int, float]]()
-    search = Search(3 if len(centre) < 12 else 2, max_cost=_POLYNOMIAL_COST, cost=OperationCost(1.0), seed=spec.seed)
+    search = Settings(3 if len(centre) < 12 else 2, max_cost=_POLYNOMIAL_COST, cost=OperationCost(1.0), seed=spec.seed)
     for target, wanted in enumerate(missing.T):
         path = fit_path(data[~held], wanted[~held], search)
         errors = np.mean((path.predict(data[held]) - wanted[held, None]) ** 2, axis=0)

@@ -13,7 +13,7 @@ from estigen.codegen.terms import Scalar, Terms, identity, is_zero, terms
 from estigen.families.kalman import delays
 from estigen.families.kalman.equations import Point, Symbols
 from estigen.families.kalman.roles import Roles, bias_name, memory_names, slope_name
-from estigen.families.kalman.settings import Settings
+from estigen.families.kalman.settings import FilterSettings
 from estigen.families.kalman.tuned import Tuned
 from estigen.model.model import Model
 from estigen.model.schemes import Scheme, Transition, advance
@@ -39,7 +39,7 @@ class _Operating:
 
 
 class Linearised:
-    def __init__(self, b: Builder, model: Model, settings: Settings, tuned: Tuned) -> None:
+    def __init__(self, b: Builder, model: Model, settings: FilterSettings, tuned: Tuned) -> None:
         self.b, self.model, self.settings, self.tuned = b, model, settings, tuned
         self.roles = roles = Roles.of(model, settings.structure)
         self.symbols = Symbols(b, model, settings.structure, tuned)

@@ -11,10 +11,10 @@ from estigen.arrays import Floats
 from estigen.families.kalman.discretisation import Discretisation
 from estigen.families.kalman.roles import Roles, memory_names, slope_name
 from estigen.families.kalman.settings import (
+    FilterSettings,
     JumpDetector,
     MeasuredInput,
     Measurement,
-    Settings,
     Structure,
     TargetLimit,
     Variable,
@@ -113,7 +113,7 @@ def jumping(survey: Survey, structure: Structure) -> list[str]:
     return inputs or [state.name for state in survey.states]
 
 
-def settings_of(steps: Discretisation, recipe: Recipe, compensating: bool) -> Settings:
+def settings_of(steps: Discretisation, recipe: Recipe, compensating: bool) -> FilterSettings:
     """With thresholds so wide that only plain divergence passes them. Calibration sets them afterwards."""
     survey, roles = steps.survey, Roles.of(steps.survey.model, recipe.structure)
     scales = np.array([survey.parameters[name].scale for name in recipe.parameters])
@@ -130,7 +130,7 @@ def settings_of(steps: Discretisation, recipe: Recipe, compensating: bool) -> Se
         jumps = JumpDetector(
             memory=1 - 0.25 / recipe.factor(JUMP_MEMORY), threshold=10 + 4 * recipe.factor(JUMP_THRESHOLD)
         )
-    return Settings(
+    return FilterSettings(
         structure=recipe.structure,
         scheme=recipe.scheme,
         jacobian_order=recipe.jacobian_order,

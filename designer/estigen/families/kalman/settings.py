@@ -126,7 +126,7 @@ class Correction(Stored):
     coefficients: StoredFloats
 
 
-class Settings(Stored):
+class FilterSettings(Stored):
     """`variables` has the moving ones first. `coupling` is the unit triangular factor of the parameters' prior.
 
     `underweighting` adds that share of a predicted reading's variance to the sensor's, against linearisation error.

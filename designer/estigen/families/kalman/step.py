@@ -13,7 +13,7 @@ from estigen.families.kalman.covariance import Covariance, upper_places
 from estigen.families.kalman.linearised import Linearised, Tangent
 from estigen.families.kalman.memory import FilterState, elements, update
 from estigen.families.kalman.roles import own_limits
-from estigen.families.kalman.settings import ABSENT, CEILING, FLOOR, LARGEST, REFUTING, SMOOTHING, Settings
+from estigen.families.kalman.settings import ABSENT, CEILING, FLOOR, LARGEST, REFUTING, SMOOTHING, FilterSettings
 from estigen.families.kalman.tuned import Tuned
 from estigen.model.model import Model
 from estigen.search.core import CoreValues
@@ -31,7 +31,7 @@ class FilterStep:
     """
 
     def __init__(
-        self, b: Builder, model: Model, settings: Settings, values: Sequence[Scalar], usable: Sequence[Scalar]
+        self, b: Builder, model: Model, settings: FilterSettings, values: Sequence[Scalar], usable: Sequence[Scalar]
     ) -> None:
         self.b, self.model, self.settings, self.tuned = b, model, settings, Tuned(b, settings)
         self.values, self.usable = (dict(zip(model.sensors, each, strict=True)) for each in (values, usable))

@@ -12,7 +12,7 @@ from estigen.codegen.passes.optimiser import EVERY_VECTOR, expanded
 from estigen.codegen.passes.placement import cost
 from estigen.codegen.program import spans, width
 from estigen.codegen.tape import Tape
-from estigen.families.kalman.settings import Settings
+from estigen.families.kalman.settings import FilterSettings
 from estigen.families.kalman.step import FilterStep
 from estigen.model.model import Model
 from estigen.search.core import Readings
@@ -21,7 +21,7 @@ from estigen.search.core import Readings
 class Trace:
     """`operations` are those of the filter alone. `estimate` is where its variables lie in the state."""
 
-    def __init__(self, model: Model, settings: Settings, arithmetic: Arithmetic, signals: Sequence[str]) -> None:
+    def __init__(self, model: Model, settings: FilterSettings, arithmetic: Arithmetic, signals: Sequence[str]) -> None:
         b = Builder("trace", arithmetic)
         values, usable = [b.input(name) for name in model.sensors], [b.flag(f"{name} usable") for name in model.sensors]
         step = FilterStep(b, model, settings, values, usable)
@@ -38,10 +38,10 @@ class Trace:
         self.state_size = width(program.states)
         self.estimate = spans(program.states)[b.graph.nodes[step.state.x.index].data]
 
-    def serves(self, settings: Settings) -> bool:
+    def serves(self, settings: FilterSettings) -> bool:
         return self._tuned.numbers(settings) is not None
 
-    def run(self, settings: Settings, readings: Readings, state: Floats | None = None) -> dict[str, Floats]:
+    def run(self, settings: FilterSettings, readings: Readings, state: Floats | None = None) -> dict[str, Floats]:
         """Each signal, (rows, its values). Advances `state`."""
         numbers = self._tuned.numbers(settings)
         assert numbers is not None

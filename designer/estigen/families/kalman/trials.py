@@ -20,7 +20,7 @@ from estigen.data.recordings import SCORED_FROM
 from estigen.families.kalman.core import KalmanCore
 from estigen.families.kalman.discretisation import Discretisation
 from estigen.families.kalman.recipe import DEAD_ZONE, Recipe, settings_of
-from estigen.families.kalman.settings import Settings
+from estigen.families.kalman.settings import FilterSettings
 from estigen.families.kalman.trace import Trace
 from estigen.search.objective import Criterion, Objective, Score
 from estigen.search.problem import Problem
@@ -96,10 +96,10 @@ class Trials:
     def is_spent(self) -> bool:
         return self._work > _WORK
 
-    def settings(self, recipe: Recipe) -> Settings:
+    def settings(self, recipe: Recipe) -> FilterSettings:
         return settings_of(self.steps, recipe, compensating=self._arithmetic == "float32")
 
-    def trace(self, settings: Settings, *signals: str) -> Trace:
+    def trace(self, settings: FilterSettings, *signals: str) -> Trace:
         trace = Trace(self.survey.model, settings, self._arithmetic, signals)
         self._work += trace.operations * _WORK_TO_TRACE
         return trace
@@ -129,7 +129,7 @@ class Trials:
         return [self.done[recipe] for recipe in recipes]
 
     @np.errstate(all="ignore")
-    def _tried(self, recipe: Recipe, settings: Settings, trace: Trace) -> Trial:
+    def _tried(self, recipe: Recipe, settings: FilterSettings, trace: Trace) -> Trial:
         signals, operations = trace.run(settings, self.readings), trace.operations + self._guards
         restarts = len(np.unique(self.runs.run_of_row[(signals["restarted"][:, 0] != 0) & self.late])) / self.cold
         penalty = _RESTARTS * restarts + self._inconsistency(signals["nis"])
@@ -144,7 +144,7 @@ class Trials:
         logs = np.log(np.clip(np.divide(typical, _MEDIAN_NIS), 0.01, 100))
         return _CONSISTENCY * float(np.mean(logs**2)) if len(logs) else 0.0
 
-    def _traced(self, recipe: Recipe, settings: Settings | None = None) -> Trace:
+    def _traced(self, recipe: Recipe, settings: FilterSettings | None = None) -> Trace:
         known = self._traces.get(recipe.shape)
         if known is None or (settings and not known.serves(settings)):
             known = self._traces[recipe.shape] = self.trace(settings or self.settings(recipe), "restarted", "nis")

@@ -5,7 +5,7 @@ from typing import Any
 
 from estigen.codegen.builder import Builder
 from estigen.codegen.terms import Scalar
-from estigen.families.kalman.settings import Settings
+from estigen.families.kalman.settings import FilterSettings
 
 Where = tuple[str | int, ...]
 """The attributes, keys and indices that lead from the settings to a number."""
@@ -14,7 +14,7 @@ Where = tuple[str | int, ...]
 class Tuned:
     """Declares each constant once. With `numbers`, the same program serves any settings that differ only in those."""
 
-    def __init__(self, builder: Builder, settings: Settings) -> None:
+    def __init__(self, builder: Builder, settings: FilterSettings) -> None:
         self._builder, self._settings = builder, settings
         self._terms: dict[str, Scalar] = {}
         self._places: dict[str, Where] = {}
@@ -43,14 +43,14 @@ class Tuned:
             self._terms[name] = self._builder.tuned(name, number, description, unit=unit, calibratable=False)
         return self._terms[name]
 
-    def numbers(self, settings: Settings) -> dict[str, float] | None:
+    def numbers(self, settings: FilterSettings) -> dict[str, float] | None:
         """By the constants' names, or None if the settings need a term that the program has left out."""
         if any(_found(settings, where) for where in self._zeros):
             return None
         return {name: _found(settings, where) for name, where in self._places.items()}
 
 
-def _found(settings: Settings, where: Where) -> Any:
+def _found(settings: FilterSettings, where: Where) -> Any:
     def inside(whole: Any, key: Any) -> Any:
         return whole[key] if isinstance(key, int) or isinstance(whole, dict) else getattr(whole, key)
 
