@@ -14,18 +14,12 @@ from threadpoolctl import threadpool_limits
 from benchmarks.common import table
 from benchmarks.families import ROOT, Study, plain_spec
 from estigen.families.kalman import KALMAN, propose
-from estigen.families.kalman.recipe import COLD_START, DELAY, JUMP, RELATIVE, UNDERWEIGHTING
+from estigen.families.kalman.recipe import JUMP, UNDERWEIGHTING
 from estigen.search.choice import search
 from estigen.search.family import Offered
 from estigen.search.resets import Starts
 
-USES = {
-    UNDERWEIGHTING: lambda settings: settings.underweighting,
-    DELAY: lambda settings: settings.parameter_delay,
-    RELATIVE: lambda settings: any(variable.relative_noise for variable in settings.variables),
-    JUMP: lambda settings: settings.jumps,
-    COLD_START: lambda settings: settings.cold_start,
-}
+USES = {UNDERWEIGHTING: lambda settings: settings.underweighting, JUMP: lambda settings: settings.jumps}
 
 
 def designed(study, aids):

@@ -5,13 +5,10 @@ import pytest
 
 from estigen.codegen.program import NOT_FINITE, OUTSIDE_ENVELOPE, WARMING_UP
 from estigen.families.kalman.recipe import (
-    COLD_START,
     DEAD_ZONE,
-    DELAY,
     JUMP,
     JUMP_MEMORY,
     JUMP_THRESHOLD,
-    RELATIVE,
     UNDERWEIGHTING,
 )
 from estigen.model.schemes import Scheme
@@ -46,9 +43,8 @@ duration = 4
 count = 24
 """
 LATE = SPRING.replace("noise_std = 0.05", 'noise_std = 0.05, delay = "0.11 + 0.02*u", max_delay = 0.16')
-EVERY_AID = {COLD_START: 1.3, DELAY: 1.0, RELATIVE: -2.0, UNDERWEIGHTING: 0.0}
 CASES = {
-    "start-up aids": lambda: (SPRING, estimator(SPRING, Scheme("rk4", 2), EVERY_AID)),
+    "underweighting": lambda: (SPRING, estimator(SPRING, Scheme("rk4", 2), {UNDERWEIGHTING: 0.0})),
     "fixed gain": lambda: (SPRING, designs(SPRING)[1]),
     "angle and jumps": lambda: (
         WHEEL,

@@ -1,6 +1,7 @@
 """What users stored with the first release opens whole, and gives the estimates that it gave."""
 
 import json
+import shutil
 import tomllib
 from pathlib import Path
 
@@ -8,9 +9,11 @@ import numpy as np
 import pytest
 
 import estigen
+from estigen.data.recordings import Recordings
 from estigen.hil.host import HostRunner
 from estigen.hil.onnx import OnnxRunner
 from estigen.spec.reader import read_spec
+from estigen.verification import verify
 
 STORED = Path(__file__).parent / "version1"
 
@@ -55,6 +58,24 @@ def test_a_design_that_is_saved_again_stays_the_same(folder, tmp_path):
     design = estigen.load(folder)
     (tmp_path / "design.json").write_bytes(design.to_json())
     assert estigen.load(tmp_path).generated() == design.generated()
+
+
+@having("design.json")
+def test_a_design_is_the_estimator_that_it_describes(folder):
+    design, expected = estigen.load(folder), np.load(folder / "expected.npz")
+    runs = Recordings(expected["sensors"], expected["estimates"], np.array([0, len(expected["sensors"])]), ("run",))
+    verdict = verify(
+        design.program, design.generated(), design.estimator.run, runs, {}, described=design.estimator.reference
+    )
+    assert verdict.passed, verdict.summary
+
+
+def test_the_files_of_the_first_release_still_run_and_verify(command, tmp_path):
+    shutil.copytree(STORED / "kalman_key_off", tmp_path / "out")
+    assert (tmp_path / "out/winding.c").exists()
+    status, printed = command("verify", tmp_path / "out")
+    assert status == 0, printed
+    assert "winding.c differs" in printed
 
 
 @having("record.bin")

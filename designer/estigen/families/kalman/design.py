@@ -12,7 +12,7 @@ from estigen.families.kalman import fixed_gain, variants
 from estigen.families.kalman.calibration import calibrated
 from estigen.families.kalman.core import KalmanCore
 from estigen.families.kalman.discretisation import Discretisation
-from estigen.families.kalman.recipe import COLD_START, DELAY, LEVEL, Knob, Recipe, process_knob
+from estigen.families.kalman.recipe import LEVEL, Knob, Recipe, process_knob
 from estigen.families.kalman.roles import Roles
 from estigen.families.kalman.selection import Sensitivities
 from estigen.families.kalman.settings import FilterSettings
@@ -23,7 +23,6 @@ from estigen.families.kalman.variants import Variant
 from estigen.model.model import Model
 from estigen.search.frontier import frontier
 from estigen.search.problem import Problem, Proposal, Unsuitable
-from estigen.search.ties import beats
 
 Choice = Callable[[Recipe], Iterable[Variant]]
 
@@ -114,7 +113,7 @@ class _Designer:
         delays = [partial(variants.delay_variants, model, name) for name, _ in self.first.structure.memories]
         inputs = [partial(variants.input_variants, survey, symbol.name) for symbol in model.inputs]
         frozen = [partial(variants.frozen_variants, call) for call in survey.freezable()]
-        aids = [partial(variants.aid_variants, survey, aid) for aid in self.aids if aid != COLD_START]
+        aids = [partial(variants.aid_variants, survey, aid) for aid in self.aids]
         schemes = partial(variants.scheme_variants, self.steps, self.ladder)
         singly = map(process_knob, survey.states[:_MOST_STATES_TUNED_SINGLY])
         leaner = [partial(variants.leaner_variants, knob) for knob in (*singly, *self.aids)]
@@ -133,11 +132,11 @@ class _Designer:
                 tuned(trials, trial, [LEVEL], 2.0, 0)
         if best.operations > trials.budget:
             trials(self._leanest(best.recipe))
-        return self._chosen(best, [self._cold_starts] * (COLD_START in self.aids))
+        return best
 
     def _tuned(self, best: Trial, step: float) -> Trial:
         together = set(map(process_knob, self.survey.states[_MOST_STATES_TUNED_SINGLY:]))
-        knobs = [knob for knob in best.recipe.knobs if knob not in {*together, DELAY}]
+        knobs = [knob for knob in best.recipe.knobs if knob not in together]
         return tuned(self.trials, best, knobs, step, 2)
 
     def _chosen(self, best: Trial, choices: Iterable[Choice]) -> Trial:
@@ -150,16 +149,6 @@ class _Designer:
                 if rival.value < best.value + _PROMISING:
                     best = best_of([best, tuned(self.trials, rival, knobs, 1.0, 1)])
         return best
-
-    def _cold_starts(self, recipe: Recipe) -> Iterator[Variant]:
-        """A gain after cold starts never pays for a loss after resets, where the filter would be sure and wrong."""
-        trials = self.trials
-        for variant in variants.aid_variants(self.survey, COLD_START, recipe):
-            gains = trials(variant.recipe).value < trials(recipe).value
-            if gains and not beats(trials.reset_score(recipe), trials.reset_score(variant.recipe)):
-                yield variant
-            else:
-                del trials.done[variant.recipe]
 
     def _first_parameters(self, ranking: Sensitivities, plain: Recipe) -> Recipe:
         counts = range(len(ranking.required), len(ranking.names) + 1)

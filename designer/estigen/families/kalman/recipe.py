@@ -26,9 +26,8 @@ Knob = tuple[str, str]
 """A kind of tuned factor, and the variable or the sensor that it belongs to, if any."""
 
 LEVEL, START, PRIOR, DRIFT = ((kind, "") for kind in ("level", "start", "prior", "drift"))
-UNDERWEIGHTING, DELAY, RELATIVE = ((kind, "") for kind in ("underweighting", "parameter delay", "relative noise"))
+UNDERWEIGHTING, DEAD_ZONE = ("underweighting", ""), ("dead zone", "")
 JUMP, JUMP_MEMORY, JUMP_THRESHOLD = ((kind, "") for kind in ("jump", "jump memory", "jump threshold"))
-COLD_START, DEAD_ZONE = ("cold start", ""), ("dead zone", "")
 
 RANGES = {
     "level": (-9.0, 5.0),
@@ -38,12 +37,9 @@ RANGES = {
     "prior": (-2.0, 1.0),
     "drift": (0.0, 8.0),
     "underweighting": (-2.0, 1.0),
-    "parameter delay": (0.0, 2.5),
-    "relative noise": (-5.0, 1.0),
     "jump": (-4.0, 0.0),
     "jump memory": (-0.5, 1.5),
     "jump threshold": (-1.0, 1.5),
-    "cold start": (1.0, 2.5),
     "dead zone": (0.0, 2.0),
 }
 """Of each kind of knob, in powers of ten. `level` multiplies the process noise of all states."""
@@ -96,7 +92,7 @@ class Recipe:
     def estimating(self, parameters: tuple[str, ...], prior: Floats) -> Self:
         knobs = {PRIOR: 0.0, DRIFT: 0.0, DEAD_ZONE: 0.0, **self.knobs}
         recipe = replace(self, parameters=parameters, prior=tuple(map(tuple, prior.tolist())), knobs=knobs)
-        return recipe if parameters else recipe.without(PRIOR, DRIFT, DEAD_ZONE, DELAY)
+        return recipe if parameters else recipe.without(PRIOR, DRIFT, DEAD_ZONE)
 
 
 def process_knob(variable: object) -> Knob:
@@ -140,9 +136,7 @@ def settings_of(steps: Discretisation, recipe: Recipe, compensating: bool) -> Fi
         measurements={name: _measurement(survey, recipe, name) for name in roles.measurements},
         targets=tuple(TargetLimit(scale=spread.scale, limit=1e30) for spread in survey.targets),
         underweighting=recipe.factor(UNDERWEIGHTING),
-        parameter_delay=min(round(recipe.factor(DELAY)), 1 + survey.samples // 8),
         jumps=jumps,
-        cold_start=min(round(recipe.factor(COLD_START)), 1 + survey.samples // 4),
         resting=survey.resting,
     )
 
@@ -174,12 +168,7 @@ def _states(steps: Discretisation, recipe: Recipe, compensating: bool) -> list[V
         is_slow = spread.creep < _SLOW * spread.largest or state.persist
         details: dict[str, object] = {
             "compensated": is_slow and compensating,
-            "relative_noise": recipe.factor(RELATIVE),
         }
-        if COLD_START in recipe.knobs:
-            # The first step predicts too, and so moves the estimate away from where the plant is.
-            variance = spread.first_variance + spread.step**2 + 1e-6 * spread.variance
-            details["cold"] = spread.first_mean / variable.scale, variance / variable.scale**2
         for key, ends in (("limits", state.bounds or survey.positive.get(symbol.name)), ("wrap", state.wrap)):
             details[key] = tuple(np.clip(np.divide(ends, variable.scale), -1e30, 1e30).tolist()) if ends else None
         variables.append(variable.model_copy(update=details))

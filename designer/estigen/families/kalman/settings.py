@@ -133,6 +133,7 @@ class FilterSettings(Stored):
     For `parameter_delay` samples after a start the parameters stay at their prior, while the states are still far off.
     With a `cold_start`, the filter first takes the plant to be at its initial values. One large NIS within that many
     samples shows that it was not, and the filter starts again from the wide prior.
+    The designer no longer chooses these two, nor a variable's `relative_noise`. Stored designs may have them.
     With `gains`, (variables, measurements), there is no covariance. `resting` has the inputs that are zero at key-off,
     unless the spec gives them a value.
     """

@@ -34,8 +34,6 @@ class Spread:
     largest: float = 0.0
     step: float = 0.0
     creep: float = np.inf
-    first_mean: float = 0.0
-    first_variance: float = 0.0
 
     @property
     def scale(self) -> float:
@@ -194,7 +192,7 @@ class Survey:
         mean, largest = float(np.nanmean(values)), float(np.nanmax(np.abs(signal)))
         variance = max(float(np.nanvar(values)), float(np.nanmean((starts - mean) ** 2)), (1e-5 * largest) ** 2) or 1.0
         step, creep = float(np.sqrt(np.nanmean(steps**2))), float(np.nanmedian(steps))
-        return Spread(mean, variance, largest, step, creep, float(np.mean(starts)), float(np.var(starts)))
+        return Spread(mean, variance, largest, step, creep)
 
 
 def _is_monomial(part: sympy.Expr) -> bool:

@@ -85,7 +85,6 @@ class Trials:
         self._rows = np.sort(np.concatenate([rng.permutation(group)[:_SCORED_ROWS] for group in groups]))
         self._truth, blocks = runs.targets[self._rows], runs.run_of_row[self._rows]
         self._objective = Objective(_CRITERION, self._truth, blocks, is_reset=self.is_reset[self._rows])
-        self._resets = Objective(_CRITERION, self._truth, blocks, scored=self.is_reset[self._rows])
         self._settled_rows = np.sort(rng.permutation(np.flatnonzero(self.late))[:_CONSISTENCY_ROWS])
         core = KalmanCore(
             spec=problem.spec, model=self.survey.model, warm_up=2, setback=1, settings=self.settings(first)
@@ -109,10 +108,6 @@ class Trials:
 
     def score(self, estimates: Floats) -> Score:
         return self._objective(self.problem.errors(estimates[self._rows], self._truth))
-
-    def reset_score(self, recipe: Recipe) -> Score:
-        estimates = self._traced(recipe).run(self.settings(recipe), self.readings)["targets"]
-        return self._resets(self.problem.errors(estimates[self._rows], self._truth))
 
     def __call__(self, recipe: Recipe) -> Trial:
         return self.all([recipe])[0]

@@ -8,13 +8,10 @@ import sympy
 
 from estigen.families.kalman.discretisation import Discretisation
 from estigen.families.kalman.recipe import (
-    COLD_START,
-    DELAY,
     JUMP,
     JUMP_MEMORY,
     JUMP_THRESHOLD,
     LEVEL,
-    RELATIVE,
     START,
     UNDERWEIGHTING,
     Knob,
@@ -28,7 +25,8 @@ from estigen.families.kalman.survey import Survey
 from estigen.model.model import Model
 from estigen.model.schemes import Scheme, SchemeName
 
-AIDS = (UNDERWEIGHTING, DELAY, RELATIVE, JUMP, COLD_START)
+AIDS = (UNDERWEIGHTING, JUMP)
+"""Those that an ablation defends: `benchmarks/ablation.py`."""
 _SMOOTH = 0.8
 _FINE = 0.2
 _ORDERS: tuple[Literal[1, 2], ...] = (1, 2)
@@ -124,23 +122,16 @@ def frozen_variants(call: tuple[str, float], recipe: Recipe) -> Iterator[Variant
 
 
 def aid_variants(survey: Survey, aid: Knob, recipe: Recipe) -> Iterator[Variant]:
-    """With the aid. One that notices when the model is wrong lets the filter be calmer at other times."""
-    if aid == RELATIVE and survey.states:
-        for level in (-2.5, -0.5):
-            yield Variant(recipe.turned({aid: level, LEVEL: recipe.knobs[LEVEL] - 2}), (aid,))
-    elif aid == JUMP:
+    """With the aid. A filter that notices a jump can be calmer between jumps."""
+    if aid == JUMP:
         noises = [knob for knob in map(process_knob, jumping(survey, recipe.structure)) if knob in recipe.knobs]
         # The detector needs the sensors' true noise.
         sensors = {knob: 0.0 for knob in map(sensor_knob, survey.model.sensors) if knob in recipe.knobs}
         detector = {JUMP: -0.5, JUMP_MEMORY: 0.0, JUMP_THRESHOLD: 0.0}
         for calm in (-2.0, -4.0):
             yield Variant(recipe.turned(detector | sensors | dict.fromkeys(noises, calm)), tuple(detector))
-    elif aid == UNDERWEIGHTING:
+    else:
         yield from (Variant(recipe.turned({aid: level})) for level in (-0.5, 0.25))
-    elif aid == COLD_START or (aid == DELAY and recipe.parameters):
-        yield from (
-            Variant(recipe.turned({aid: level})) for level in ((1.3, 1.9) if aid == COLD_START else (0.7, 1.3, 1.8))
-        )
 
 
 def leaner_variants(knob: Knob, recipe: Recipe) -> Iterator[Variant]:
