@@ -87,17 +87,24 @@ class Design:
         channels = spec.logs.channels if spec.logs else {}
         if averaged := ", ".join(name for name, channel in channels.items() if channel.average):
             about.append(f"In the logs, {averaged} was averaged over each step. Average what a sensor reads likewise.")
+        pace = f"every {spec.sample_time:g} s"
+        if spec.step_range:
+            pace = "every {:g} to {:g} s, with dt the seconds since the last call".format(*spec.step_range)
         program = replace(
             self.estimator.program,
             notes=(
                 *about,
-                f"The estimator is {description.summary}. Step it every {spec.sample_time:g} s.",
+                f"The estimator is {description.summary}. Step it {pace}.",
                 *bounds,
                 "",
                 *description.equations,
             ),
             macros=(
-                Macro("SAMPLE_TIME", spec.sample_time, "Seconds between steps"),
+                Macro(
+                    "SAMPLE_TIME",
+                    spec.sample_time,
+                    "The mean of dt, and its value in the first call" if spec.step_range else "Seconds between steps",
+                ),
                 *(
                     Macro(f"TARGET_{name}_ERROR_BOUND", bound, f"Held {claims[name].split(';')[0]}")
                     for name, bound in self.error_bounds.items()
@@ -167,7 +174,7 @@ def _program_from(content: Mapping[str, Any], spec: Spec) -> Program:
 
 
 def _input_rows(spec: Spec, sensors: Any) -> Floats:
-    names, values = spec.input_columns, list(spec.sensors)
+    names, values = spec.input_columns, spec.value_columns
     try:
         columns = _named_columns(sensors, names)
     except (TypeError, ValueError) as error:

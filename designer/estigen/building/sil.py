@@ -15,6 +15,7 @@ from estigen.hil.cores import CORES
 from estigen.hil.errors import RunnerError, SetupError
 from estigen.hil.runner import Runner, Sample
 from estigen.spec.elements import first_elements
+from estigen.spec.keys import STEP_PORT
 
 BACKENDS = ("c", "onnx", "python", *CORES)
 
@@ -58,6 +59,10 @@ class Stepper:
             elif value is None:
                 raise InputError(f"The sensor {name!r} needs a value in every step. Give NaN for one that was lost.")
             values[name] = np.zeros(size) if value is None else _numbers(name, value, size)
+        if self.design.spec.step_range:
+            if (step := sensors.get(STEP_PORT)) is None:
+                raise InputError(f"The step varies. Give {STEP_PORT!r}, the seconds since the last call.")
+            values[STEP_PORT] = _numbers(STEP_PORT, step, 1)
         with _own_errors():
             return self._runner.step(values)
 

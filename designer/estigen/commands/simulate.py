@@ -20,6 +20,7 @@ def simulate_command(
     import numpy as np
 
     from estigen.data.scenarios.simulator import simulate
+    from estigen.data.steps import elapsed
     from estigen.destinations import check_file
     from estigen.formats.write import unused_name, write_csv
     from estigen.spec.faults import naming_file
@@ -34,7 +35,7 @@ def simulate_command(
     # Sensors keep their names before all else, so that the file can be replayed.
     columns = {
         unused_name("scenario", sensors, "_"): np.array(runs.names, dtype=np.int64)[runs.run_of_row],
-        unused_name("time", sensors, "_"): np.round(runs.sample_of_row * plant.sample_time, 12),
+        unused_name("time", sensors, "_"): np.round(elapsed(plant, runs), 12),
         **sensors,
     }
     for name, column in zip(plant.target_columns, runs.targets.T, strict=True):

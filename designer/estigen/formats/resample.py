@@ -211,6 +211,25 @@ def sampling_of(
     return Sampling(times, starts, sample_time, max_gap, None, note)
 
 
+def uneven_sampling(
+    path: Path, signals: Sequence[TimedSignal], step_range: tuple[float, float], max_gap: float | None = None
+) -> Sampling:
+    """A sample at each row of the fastest of the signals' clocks, for an estimator that is told its step."""
+    clocks, (shortest, longest) = [signal.clock for signal in signals if signal.clock], step_range
+    if not clocks:
+        raise InputError(f"{path}: with step_range the steps are taken from the log's time. Name its time channel.")
+    clock = min(clocks, key=lambda clock: clock.period or np.inf)
+    steps = np.diff(clock.seconds)
+    if len(steps) and not 0.99 * shortest <= (usual := np.median(steps)) <= 1.01 * longest:
+        raise InputError(
+            f"{path}: the time {clock.name!r} advances by {usual:g} s, which is outside step_range. "
+            "Each row is one step, so give a log at the controller's own steps, and its time's unit in the header."
+        )
+    starts = np.append(True, steps > gap_limit(longest, longest, max_gap))
+    note = f"Time from {clock.name!r}: each row is one sample, and dt is the time since the row before."
+    return Sampling(clock.seconds, starts, longest, max_gap, clock, note)
+
+
 def _keeps_pace(times: Floats, starts: Bools, sample_time: float) -> bool:
     """Whether the instants stay within one sample of a regular grid. Jitter does, while uneven steps add up.
 

@@ -15,7 +15,7 @@ from estigen.spec.expressions import TIME
 from estigen.spec.faults import SpecError
 from estigen.spec.field_formulas import FieldFormulas
 from estigen.spec.formulas import SensorFormulas
-from estigen.spec.keys import Sensor
+from estigen.spec.keys import STEP_PORT, Sensor
 from estigen.spec.plant_keys import Correlation, Parameter, PlantState, Table
 from estigen.spec.schema import Spec
 from estigen.spec.space import Space
@@ -35,6 +35,7 @@ class Model:
     """
 
     sample_time: float
+    step_range: tuple[float, float] | None
     states: Mapping[sympy.Symbol, PlantState]
     rates: tuple[sympy.Expr, ...]
     inputs: Mapping[sympy.Symbol, Input]
@@ -59,6 +60,11 @@ class Model:
         return tuple(
             sympy.S.Zero if x in self.updates else rate for x, rate in zip(self.states, self.rates, strict=True)
         )
+
+    @property
+    def value_columns(self) -> list[str]:
+        """What a core is given: the sensors, and the step if it varies."""
+        return [*self.sensors, STEP_PORT] if self.step_range else list(self.sensors)
 
     def instrument(self, name: str) -> Sensor:
         """Of a sensor or a pseudo-measurement."""
@@ -120,6 +126,7 @@ def model_of(spec: Spec) -> Model:
     space = spec.scope.space
     return Model(
         sample_time=spec.sample_time,
+        step_range=spec.step_range,
         states={sympy.Symbol(name): state for name, state in spec.states.items()} | forcing.states,
         rates=(*map(forcing.removed, formulas.rates.values()), *forcing.rates),
         inputs={sympy.Symbol(name): entry for name, entry in spec.inputs.items() if name not in space.input_fields},

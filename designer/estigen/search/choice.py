@@ -121,7 +121,8 @@ def _misleads_once_settled(problem: Problem, candidate: Candidate) -> bool:
     if settled is None:
         return False
     # A fit remembers no more than a scenario, so a start in the steady state tells as much.
-    inputs = np.pad(settled.sensors, [(0, 0), (0, len(spec.flagged))], constant_values=1)
+    further = [spec.sample_time] * bool(spec.step_range) + [1.0] * len(spec.flagged)
+    inputs = np.hstack([settled.sensors, np.tile(further, (len(settled.sensors), 1))])
     edges = np.arange(len(inputs) + 1) * 2 * spec.samples
     run = candidate.estimator.run(np.repeat(inputs, 2 * spec.samples, axis=0), edges)
     errors = np.abs(errors_of(run.estimates[edges[1:] - 1], settled.targets, spec.target_wraps))

@@ -38,6 +38,7 @@ class Readings:
     """The sensors behind the guards, (rows, sensors), for runs stored end to end as in `Recordings`.
 
     `usable` is false for a value that is absent, not finite or implausible. `values` then holds the last usable one.
+    A step that varies is a further column, and always usable.
     """
 
     values: Floats
@@ -114,7 +115,10 @@ class Core(Stored):
 
     @abstractmethod
     def lower(self, builder: Builder, values: Sequence[Scalar], usable: Sequence[Scalar]) -> CoreValues:
-        """Add the states and the arithmetic of one step, given each sensor's guarded value and whether it is usable."""
+        """Add the states and the arithmetic of one step, given each sensor's guarded value and whether it is usable.
+
+        A step that varies follows the sensors.
+        """
 
     @abstractmethod
     def describe(self) -> Description: ...

@@ -44,7 +44,8 @@ class Estimator:
     def run(self, sensors: Floats, edges: Ints, state: Floats | None = None) -> Run:
         """The program in float64, for runs stored end to end. Runs of one sample from given states are single steps."""
         edges, inputs = np.ascontiguousarray(edges, dtype=np.int64), np.array(sensors, dtype=np.float64, order="C")
-        inputs[:, len(self.spec.sensors) :] = inputs[:, len(self.spec.sensors) :] > 0.5
+        flags = inputs[:, len(self.spec.value_columns) :]
+        flags[:] = flags > 0.5
         state = np.zeros((len(edges) - 1, self.state_size)) if state is None else np.array(state, np.float64, order="C")
         estimates, bits = np.split(self._tape.recur(inputs, edges, state), [width(self.program.outputs)], axis=1)
         return Run(estimates, (bits @ [bit.mask for bit in self.program.status]).astype(np.uint8), state)

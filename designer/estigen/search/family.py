@@ -27,6 +27,7 @@ class Family:
     needs_model: bool = False
     fixed_point: bool = False
     physical_values: bool = False
+    varying_step: bool = False
     design_keys: tuple[str, ...] = ()
 
     def obstacle(self, spec: Spec) -> str | None:
@@ -36,6 +37,8 @@ class Family:
             return "the spec fixes design.window"
         if not self.physical_values and (physical := _physical_keys(spec)):
             return f"it has no physical values for {physical[0]} to apply to"
+        if spec.step_range and not self.varying_step:
+            return "it counts samples, and step_range makes them uneven"
         if self.needs_model and spec.from_logs:
             return "it needs a model, and the spec has logs"
         if design.arithmetic == "fixed" and not self.fixed_point:

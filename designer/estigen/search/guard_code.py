@@ -8,10 +8,11 @@ from itertools import accumulate
 from estigen.arrays import Floats
 from estigen.codegen.builder import Builder
 from estigen.codegen.program import NOT_FINITE, OUTSIDE_ENVELOPE, WARMING_UP
-from estigen.codegen.terms import Scalar, any_of, clamp, fails, finite, floor, least, select
+from estigen.codegen.terms import Scalar, Term, any_of, clamp, fails, finite, floor, least, select
 from estigen.search.core import Core, CoreValues
-from estigen.search.guards import Envelope
+from estigen.search.guards import Envelope, step_limits
 from estigen.spec.elements import first_elements
+from estigen.spec.keys import STEP_PORT
 from estigen.spec.schema import Spec
 
 
@@ -34,6 +35,7 @@ def check_sensors(b: Builder, spec: Spec, envelope: Envelope) -> Checked:
         name: b.input(name, s.size, unit=s.unit, description=s.description, range=ranges[name], wraps=bool(s.wrap))
         for name, s in sensors.items()
     }
+    step = _step_port(b, spec) if spec.step_range else None
     flags = {
         name: b.input(f"{name}_valid", sensor.size, description=f"Whether {name} has a fresh value", flag=True)
         for name, sensor in sensors.items()
@@ -64,9 +66,32 @@ def check_sensors(b: Builder, spec: Spec, envelope: Envelope) -> Checked:
             usables += b.elements(usable)
             for found, fault in zip((not_finite, outside, lost), faults, strict=True):
                 found.append(b.anywhere(fault))
+        if step is not None:
+            for found, part in zip(
+                (values, usables, not_finite, outside, lost), _checked_step(b, spec, step), strict=True
+            ):
+                found.append(part)
         b.section("Any sensor")
         b.status(NOT_FINITE, "NOT_FINITE", b.let("not_finite", any_of(not_finite)), "A sensor value was not finite")
         return Checked(values, usables, b.let("outside", any_of(outside)), b.let("lost", any_of(lost)))
+
+
+def _step_port(b: Builder, spec: Spec) -> Term:
+    return b.input(
+        STEP_PORT, unit="s", description="Seconds since the last call", range=tuple(step_limits(spec).tolist())
+    )
+
+
+def _checked_step(b: Builder, spec: Spec, step: Term) -> list[Scalar]:
+    """Its value, that this is usable, and whether the given one is not finite, outside its range, or replaced."""
+    b.section("A step is cut to the longest, and one that is no time at all counts as the usual one")
+    shortest, longest = _limits(b, "dt_range", step_limits(spec), "s", "The shortest and the longest step")
+    usual = b.tuned("dt_fallback", spec.sample_time, "In place of a step that is negative or not finite", unit="s")
+    is_finite = b.let("dt_finite", finite(step))
+    is_time = b.let("dt_is_time", is_finite & (step >= 0))
+    held = b.let("dt_held", select(is_time, least(step, longest), usual))
+    inside = b.let("dt_inside", (step >= shortest) & (step <= longest))
+    return [held, True, fails(is_finite), is_finite & fails(inside), fails(is_time & (step <= longest))]
 
 
 def _limits(b: Builder, name: str, ends: Floats, unit: str, description: str) -> list[Scalar]:

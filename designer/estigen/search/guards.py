@@ -81,10 +81,16 @@ def _in_float32(ranges: Sequence[tuple[float, float]] | Floats, outwards: bool) 
     return np.where((rounded - exact) * direction < 0, moved, rounded).astype(np.float64)
 
 
+def step_limits(spec: Spec) -> Floats:
+    """The spec's `step_range`, with room for the rounding of a timer or of time stamps."""
+    assert spec.step_range is not None
+    return np.array(_in_float32(np.multiply([spec.step_range], [0.999, 1.001]), outwards=True)[0])
+
+
 def presence(spec: Spec, inputs: Floats) -> Bools:
     """Whether each sensor has a value, (rows, sensors), from the flags that follow the values."""
     present = np.ones((len(inputs), len(spec.sensors)), dtype=bool)
-    present[:, [sensor.intermittent for sensor in spec.sensors.values()]] = inputs[:, len(spec.sensors) :] > 0.5
+    present[:, [sensor.intermittent for sensor in spec.sensors.values()]] = inputs[:, len(spec.value_columns) :] > 0.5
     return present
 
 
@@ -104,6 +110,13 @@ def screen(spec: Spec, envelope: Envelope, inputs: Floats, edges: Ints, held: Fl
     last, usable = held + envelope.fallback, present.copy()
     faults, lost = np.zeros(len(values), dtype=np.uint8), np.zeros(len(values), dtype=bool)
     _screen(values, usable, edges, envelope.sensors, envelope.plausible(spec), last, faults, lost)
+    if spec.step_range:
+        step, (shortest, longest) = np.asarray(inputs[:, len(spec.sensors)], dtype=np.float64), step_limits(spec)
+        outside = ~((shortest <= step) & (step <= longest))
+        faults[outside] |= np.where(np.isfinite(step[outside]), OUTSIDE_ENVELOPE, NOT_FINITE).astype(np.uint8)
+        lost |= ~((step >= 0) & (step <= longest))
+        step = np.where(np.isfinite(step) & (step >= 0), np.fmin(step, longest), spec.sample_time)
+        values, usable = np.column_stack([values, step]), np.pad(usable, [(0, 0), (0, 1)], constant_values=True)
     return Screened(Readings(values, usable, edges), faults, lost, last - envelope.fallback)
 
 

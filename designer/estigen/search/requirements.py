@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from estigen.data.steps import elapsed
 from estigen.search.scoring import Errors
 from estigen.spec.keys import Requirement
 from estigen.spec.schema import Spec
@@ -64,7 +65,7 @@ def _outcome(
 ) -> Outcome:
     recordings, applies, undecided = errors.recordings, errors.scored, 0
     if requirement.after is not None:
-        applies = recordings.sample_of_row[errors.rows] >= requirement.after / spec.sample_time - 1e-6
+        applies = elapsed(spec, recordings)[errors.rows] >= requirement.after - 1e-6 * spec.sample_time
     if requirement.when is not None:
         condition = recordings.conditions[requirement.when][errors.rows]
         undecided = errors.count(name, applies & np.isnan(condition))

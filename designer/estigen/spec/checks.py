@@ -4,8 +4,9 @@ from estigen.codegen.errors import CodegenError
 from estigen.codegen.names import check_names
 from estigen.errors import suggest
 from estigen.spec import limits
-from estigen.spec.elements import first_elements
+from estigen.spec.elements import first_elements, wholes
 from estigen.spec.faults import SpecError
+from estigen.spec.keys import STEP_PORT
 from estigen.spec.schema import Spec
 
 FEWEST_SAMPLES = 4
@@ -14,6 +15,7 @@ FEWEST_SAMPLES = 4
 def check(spec: Spec) -> None:
     if not spec.sensors:
         raise SpecError("sensors", "all of them are pseudo-measurements. Add a sensor without reads")
+    _check_steps(spec)
     _check_c_names(spec)
     _check_lumped_keys(spec)
     if spec.from_logs:
@@ -42,6 +44,25 @@ def _check_c_names(spec: Spec) -> None:
             raise SpecError(key, str(error)) from error
     if "status" in spec.targets:
         raise SpecError("targets.status", "a replay writes the estimator's status under this name. Rename the target")
+
+
+def _check_steps(spec: Spec) -> None:
+    if spec.step_range is None:
+        return
+    if not 0 < spec.step_range[0] < spec.sample_time < spec.step_range[1]:
+        raise SpecError(
+            "step_range", "sample_time is the mean step. Give [shortest, longest] in seconds, on either side of it"
+        )
+    if spec.from_logs or spec.fields:
+        raise SpecError(
+            "step_range", "only the Kalman filter of a model without fields follows a varying step. Remove it"
+        )
+    if STEP_PORT in wholes(spec.sensors):
+        raise SpecError(f"sensors.{STEP_PORT}", "with step_range, the step has this name. Rename the sensor")
+    counted = [f"states.{name}.next" for name, state in spec.states.items() if state.next is not None]
+    counted += [f"sensors.{name}.delay" for name, sensor in spec.formulas.sensors.items() if sensor.longest_delay]
+    for key in counted:
+        raise SpecError(key, "it counts samples, and step_range makes them uneven. Write it as a state with a rate")
 
 
 def _check_lumped_keys(spec: Spec) -> None:

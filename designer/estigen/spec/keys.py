@@ -28,6 +28,8 @@ from estigen.spec.values import (
 Method = Literal["auto", "window", "filters", "kalman", "narx"]
 Arithmetic = Literal["float32", "float64", "fixed"]
 
+STEP_PORT = "dt"
+"""With `step_range`, the input that has the seconds since the last call."""
 _PSEUDO_KEYS = {"measures", "reads", "noise_std", "size", "unit", "description"}
 
 
@@ -127,6 +129,7 @@ class SpecKeys(Entry):
 
     name: str
     sample_time: Positive
+    step_range: Interval | None = None
     seed: Annotated[Whole, Field(ge=0)] = 0
     description: Text = ""
     parameters: dict[str, Parameter] = _Entries
@@ -168,9 +171,14 @@ class SpecKeys(Entry):
         return [name for name, sensor in self.sensors.items() if sensor.intermittent]
 
     @property
+    def value_columns(self) -> list[str]:
+        """The input columns before the flags: the sensors, and the step if it varies."""
+        return [*self.sensors, STEP_PORT] if self.step_range else list(self.sensors)
+
+    @property
     def input_columns(self) -> list[str]:
         """The names of the estimator's input columns."""
-        return [*self.sensors, *(flag_name(name) for name in self.flagged)]
+        return [*self.value_columns, *(flag_name(name) for name in self.flagged)]
 
     @property
     def input_ports(self) -> list[str]:

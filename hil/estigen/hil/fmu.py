@@ -7,7 +7,7 @@ import tempfile
 import uuid
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -40,15 +40,21 @@ class _Variable:
     description: str = ""
 
 
-def fmu_file(program: Program, files: Mapping[str, bytes], sample_time: float, version: int) -> bytes:
-    """The FMU of the C among the files, for FMI 2 or 3."""
+def fmu_file(
+    program: Program, files: Mapping[str, bytes], sample_time: float, version: int, step_port: str | None = None
+) -> bytes:
+    """The FMU of the C among the files, for FMI 2 or 3. It fills in a `step_port` from the importer's clock."""
     fmpy, name = optional("fmpy", "fmu"), program.name
     headers = Path(fmpy.__file__).with_name("c-code")
-    variables = _variables(program)
+    variables, step_place = _variables(program), None
+    if step_port:
+        step_place = [variable.name for variable in variables].index(f"{program.inputs_name}.{step_port}")
+        variables[step_place] = replace(variables[step_place], causality="local", start=sample_time)
     values = {
         **structure(Layout(optimise(program))),
         "version": version,
         "sample_time": sample_time,
+        "step_place": step_place,
         "token": f"{{{uuid.uuid5(uuid.NAMESPACE_OID, f'{fingerprint(program, files).hex()} {version}')}}}",
         "description": one_line(" ".join(program.notes[:1])),
         "variables": variables,
@@ -86,8 +92,11 @@ def fmu_file(program: Program, files: Mapping[str, bytes], sample_time: float, v
     return packed.getvalue()
 
 
-def simulate_fmu(fmu: bytes, inputs: Array) -> Array:
-    """Validate the FMU with FMPy, and step it once for each row. Returns the outputs and then the status."""
+def simulate_fmu(fmu: bytes, inputs: Array, times: Array | None = None) -> Array:
+    """Validate the FMU with FMPy, and step it once for each row. Returns the outputs and then the status.
+
+    `times` has the start of each step and the end of the last. By default the steps are the FMU's own.
+    """
     fmpy = optional("fmpy", "fmu")
     with tempfile.TemporaryDirectory(prefix="estigen-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, "model.fmu")
@@ -97,6 +106,7 @@ def simulate_fmu(fmu: bytes, inputs: Array) -> Array:
         description = fmpy.read_model_description(str(path))
         model = fmpy.instantiate_fmu(fmpy.extract(str(path), Path(folder, "model")), description)
         step, rows = float(description.defaultExperiment.stepSize), []
+        clock = (np.arange(len(inputs) + 1) * step if times is None else times).tolist()
         given, wanted = (
             [variable for variable in description.modelVariables if variable.causality == causality]
             for causality in ("input", "output")
@@ -108,7 +118,7 @@ def simulate_fmu(fmu: bytes, inputs: Array) -> Array:
                 for variable, value in zip(given, row, strict=True):
                     setter = getattr(model, f"set{variable.type}")
                     setter([variable.valueReference], [bool(value) if variable.type == "Boolean" else value])
-                model.doStep(sample * step, step)
+                model.doStep(clock[sample], clock[sample + 1] - clock[sample])
                 rows.append([getattr(model, f"get{entry.type}")([entry.valueReference])[0] for entry in wanted])
         finally:
             model.freeInstance()

@@ -23,6 +23,7 @@ from estigen.hil.extras import optional
 from estigen.hil.fmu import FMI_VERSIONS, fmu_file, simulate_fmu
 from estigen.hil.host import HostRunner
 from estigen.output import changing, check_still, checksum
+from estigen.spec.keys import STEP_PORT
 
 _log = logging.getLogger(__name__)
 
@@ -90,14 +91,20 @@ def _calibration(design: Design, stimulus: Recordings) -> dict[str, bytes]:
 
 
 def _fmus(design: Design, files: Mapping[str, bytes], stimulus: Recordings) -> dict[str, bytes]:
-    program, inputs = design.program, stimulus.sensors[stimulus.rows(0)]
+    program, inputs = design.program, stimulus.sensors[stimulus.rows(0)].copy()
+    spec, times, step_port = design.spec, None, STEP_PORT if design.spec.step_range else None
+    if step_port:
+        # The FMU takes its steps from the clock, so the C is given those very differences.
+        times = np.cumsum([0, *inputs[1:, len(spec.sensors)], spec.sample_time])
+        inputs[:, len(spec.sensors)] = np.append(spec.sample_time, np.diff(times[:-1]))
     with HostRunner(program, files) as runner:
         host = runner.run(inputs)
+    inputs = inputs[:, [name != step_port for name in spec.input_columns]]
     fmus = {}
     for version in FMI_VERSIONS:
         _log.info("Building and checking the FMI %d FMU", version)
-        fmu = fmus[f"{program.name}_fmi{version}.fmu"] = fmu_file(program, files, design.spec.sample_time, version)
-        if not np.array_equal(simulate_fmu(fmu, inputs), np.column_stack([host.outputs, host.status])):
+        fmu = fmus[f"{program.name}_fmi{version}.fmu"] = fmu_file(program, files, spec.sample_time, version, step_port)
+        if not np.array_equal(simulate_fmu(fmu, inputs, times), np.column_stack([host.outputs, host.status])):
             raise RunnerError(f"The FMI {version} FMU does not give the numbers of the C.")
     return fmus
 

@@ -84,7 +84,7 @@ def _file_warnings(parts: Sequence[Part]) -> Iterator[str]:
 
 def _slow_rows(spec: Spec, parts: Sequence[Part]) -> Iterator[str]:
     slowest = max(parts, key=lambda part: part.row_step, default=None)
-    if slowest and slowest.row_step > 1.5 * spec.sample_time:
+    if slowest and not spec.step_range and slowest.row_step > 1.5 * spec.sample_time:
         yield (
             f"The rows of {slowest.notes.file} are {slowest.row_step:.3g} s apart and sample_time is "
             f"{spec.sample_time:g} s, so each was held for several samples. If its time is not in seconds, give the "

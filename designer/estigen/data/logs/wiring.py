@@ -16,7 +16,7 @@ from estigen.data.logs.witnesses import Series
 from estigen.data.recordings import wrapped
 from estigen.errors import InputError
 from estigen.formats.channels import Channel, Log
-from estigen.formats.resample import Held, TimedSignal, sampling_of, signals_of
+from estigen.formats.resample import Held, TimedSignal, sampling_of, signals_of, uneven_sampling
 from estigen.formats.timing import TimeChoice, time_channel
 from estigen.spec.elements import flag_name
 from estigen.spec.expressions import TIME, Parsed, names_in, parse
@@ -167,8 +167,11 @@ class AlignedLog:
         pacing = self._steady or list(self.signals)
         if not pacing:
             raise SpecError("sensors", "no sensor reads a channel of the logs. Name a channel in `measures`")
-        self.sampling = sampling_of(
-            source.log.path, [self.signals[name] for name in pacing], self._spec.sample_time, source.max_gap
+        paced, step_range = [self.signals[name] for name in pacing], self._spec.step_range
+        self.sampling = (
+            uneven_sampling(source.log.path, paced, step_range, source.max_gap)
+            if step_range
+            else sampling_of(source.log.path, paced, self._spec.sample_time, source.max_gap)
         )
         self.sampling.check_aligned(source.log.path, self.signals.values())
         clock = self.signals[pacing[0]].clock
@@ -232,7 +235,10 @@ class AlignedLog:
     def inputs(self) -> Floats:
         """(samples, input columns), NaN where a sensor that should have a value has none."""
         columns = np.empty((len(self.times), len(self._spec.input_columns)))
-        flags = iter(columns.T[len(self._spec.sensors) :])
+        flags = iter(columns.T[len(self._spec.value_columns) :])
+        if self._spec.step_range:
+            steps = np.diff(self.sampling.times, prepend=0.0)
+            columns[:, len(self._spec.sensors)] = np.where(self.sampling.starts, self._spec.sample_time, steps)
         for column, (name, sensor) in zip(columns.T, self._spec.sensors.items(), strict=False):
             values = self.evaluate(self._wiring.sensors[name], self._bridge and not sensor.intermittent)
             values = self._lagged(wrapped(values, *sensor.wrap) if sensor.wrap else values, name)
@@ -266,6 +272,9 @@ class AlignedLog:
         slowest, period = self.arrivals(self._wiring.sensors[name]), self._spec.sensors[name].period
         if period and slowest and slowest.period > 0.75 * period:
             valid &= slowest.fresh
+        elif period and self._spec.step_range:
+            ticks = np.floor((self.times - self.times[self._latest(self.sampling.starts)]) / period + 1e-6)
+            valid &= self.sampling.starts | (np.diff(ticks, prepend=0) > 0)
         elif period:
             # The logger repeated the value, so the arrivals follow from the period.
             ages = np.arange(len(valid)) - self._latest(self.sampling.starts)

@@ -6,6 +6,8 @@ import numpy as np
 import sympy
 
 from estigen.arrays import Floats, Ints
+from estigen.data.scenarios.draws import Dice
+from estigen.data.steps import drawn_steps
 from estigen.model.evaluator import Evaluator
 from estigen.model.field_integrator import FieldIntegrator
 from estigen.model.frames import Frame, Numbers
@@ -19,20 +21,25 @@ from estigen.spec.schema import Spec
 class History:
     """`signals` are (samples, scenarios), filled in as the simulation goes on. `constants` are (scenarios,).
 
-    A field's signal has its rows as a further axis in front.
+    A field's signal has its rows as a further axis in front. `steps` has the seconds that follow each sample,
+    and `instants` its time. They have one column, unless the step varies about that of the even `times`.
     """
 
-    def __init__(self, spec: Spec, lines: Lines, constants: Mapping[sympy.Symbol, Floats], scenarios: int) -> None:
+    def __init__(self, spec: Spec, lines: Lines, constants: Mapping[sympy.Symbol, Floats], dice: Dice) -> None:
         self.lines, self.formulas = lines, spec.formulas
         self.model, self.constants, self.sample_time = self.lines.model, constants, spec.sample_time
-        self.shape = (spec.samples, scenarios)
+        self.shape = (spec.samples, dice.scenarios)
         self.times = np.arange(spec.samples) * spec.sample_time
+        self.steps, self.instants = np.full((spec.samples, 1), spec.sample_time), self.times[:, None]
+        if spec.step_range:
+            self.steps = drawn_steps(dice.uniform("time steps", spec.samples), spec.sample_time, spec.step_range)
+            self.instants = np.cumsum(self.steps, axis=0) - self.steps
         self.states = np.zeros((self.lines.state_size, *self.shape))
         self.inputs = np.zeros((self.lines.input_size, *self.shape))
         self.signals: dict[sympy.Symbol, Floats] = {
             **{symbol: self.states[rows] for symbol, rows in self.lines.state_rows.items()},
             **{symbol: self.inputs[rows] for symbol, rows in self.lines.input_rows.items()},
-            TIME: np.broadcast_to(self.times[:, None], self.shape),
+            TIME: np.broadcast_to(self.instants, self.shape),
         }
         self._commands = {sympy.Symbol(name) for name, entry in spec.inputs.items() if entry.control is not None}
         self._tapes: dict[sympy.Basic, Evaluator] = {}
@@ -57,7 +64,7 @@ class History:
         """
         samples = np.floor(np.maximum(positions, 0) + 1e-9).astype(np.int64)
         seconds = np.where(positions - samples > 1e-9, positions - samples, 0.0) * self.sample_time
-        values = {TIME: samples * self.sample_time + seconds}
+        values = {TIME: self._at(TIME, samples) + seconds}
         for command in self._commands & expression.free_symbols:
             values[command] = np.where(positions < -1e-9, 0.0, self._at(command, samples))
         if seconds.any() and (self.model.fields or names_of(expression) & names_of(*self.model.states)):
@@ -70,7 +77,7 @@ class History:
     def given(self, samples: int | Ints) -> Floats:
         """The time, inputs and parameters of each scenario at its sample, as an integrator takes them."""
         inputs = self.inputs[:, samples, np.arange(self.shape[1])]
-        times = np.broadcast_to(self.times[samples], self.shape[1])
+        times = self.signals[TIME][samples, np.arange(self.shape[1])]
         return np.ascontiguousarray(
             np.vstack([times, inputs, *(self.constants[symbol] for symbol in self.model.parameters)])
         )

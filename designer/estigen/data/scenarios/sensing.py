@@ -23,8 +23,8 @@ class SimulatedSensor:
         self._bias = sensor.bias_std * dice.normal(f"sensor {name} bias")
         if sensor.bias_std:
             dice.drawn[f"{name}.bias"] = self._bias
-        periods = np.arange(-1, history.shape[0]) * history.sample_time / (sensor.period or history.sample_time)
-        self._fresh = np.diff(np.floor(periods + 1e-6)) > 0
+        ticks = np.floor(history.instants / sensor.period + 1e-6) if sensor.period else history.times[:, None]
+        self._fresh = np.diff(ticks, axis=0, prepend=-1) > 0
         self._level = history.model.sensor_noise.get(name)
         self.level = None if self._level is None else np.zeros(history.shape)
         self.truth: Floats = np.zeros(history.shape)
@@ -42,7 +42,7 @@ class SimulatedSensor:
         if self.level is not None:
             self.level[samples] = np.abs(self._when_sampled(self._level, samples))
         if self._sensor.intermittent:
-            self.valid[samples] = self._fresh[samples, None] & (self._when_sampled(formulas.valid_when, samples) != 0)
+            self.valid[samples] = self._fresh[samples] & (self._when_sampled(formulas.valid_when, samples) != 0)
 
     def read(self, samples: slice, noise_std: float) -> None:
         sensor, level = self._sensor, noise_std if self.level is None else self.level[samples]

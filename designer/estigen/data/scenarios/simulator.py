@@ -157,6 +157,7 @@ def _check_fits(spec: Spec, model: Model) -> None:
 
     agrees = {
         "sample_time": model.sample_time == spec.sample_time,
+        "step_range": model.step_range == spec.step_range,
         "space": model.space.axes == spec.space,
         "fields": set(model.fields) == set(spec.fields),
         "states": set(map(str, model.states)) >= set(spec.states),
@@ -184,7 +185,7 @@ class _Batch:
         draws = {name: each.draw for name, each in spec.inputs.items()}
         for name, ranges in (draws | {name: each.draw for name, each in spec.fields.items()}).items():
             constants |= {draw_symbol(name, key): dice.within(f"{name}.{key}", *pair) for key, pair in ranges.items()}
-        self._history = history = History(spec, lines, constants, dice.scenarios)
+        self._history = history = History(spec, lines, constants, dice)
         self._sensors = {
             name: SimulatedSensor(name, sensor, history, dice) for name, sensor in lines.model.instruments.items()
         }
@@ -219,7 +220,10 @@ class _Batch:
         for name, sensor in sensors.items():
             if name not in self.fed_back:
                 sensor.read(slice(None), noise_std[name])
-        columns = [sensor.reading for sensor in sensors.values()] + [sensors[name].valid for name in self._spec.flagged]
+        columns: list[Floats | Bools] = [sensor.reading for sensor in sensors.values()]
+        if self._spec.step_range:
+            columns.append(np.insert(history.steps[:-1], 0, self._spec.sample_time, axis=0))
+        columns += [sensors[name].valid for name in self._spec.flagged]
         numbers, unbiased = np.flatnonzero(self._lengths), np.zeros(self._dice.scenarios)
         truth = Truth(
             self._rows(list(history.states)),
@@ -252,7 +256,7 @@ class _Batch:
             elif entry.profile:
                 signal[:] = drawn_profile(name, entry.profile, history, self._dice)
             else:
-                signal[:] = excitation(name, entry, history.times, self._dice)
+                signal[:] = excitation(name, entry, history, self._dice)
 
     def _apply(self, name: str, samples: slice) -> None:
         history = self._history
@@ -275,7 +279,7 @@ class _Batch:
         for row, (symbol, state) in enumerate(model.states.items()):
             states[row] = dice.within(f"{symbol}.initial", *state.initial)
             if state.process_noise:
-                deviation = (_number(state.process_noise) or 1.0) * np.sqrt(spec.sample_time)
+                deviation = (_number(state.process_noise) or 1.0) * np.sqrt(history.steps)
                 drifts[row] = (deviation * dice.normal(f"{symbol} drift", spec.samples), state.bounds or (None, None))
             if state.wrap:
                 angles[row] = state.wrap
@@ -288,6 +292,7 @@ class _Batch:
             for row, wrap in angles.items():
                 states[row] = wrapped(states[row], *wrap)
             history.states[:, k] = states
+            durations = np.where(durations > 0, history.steps[k], 0.0)
             self._close_loop(slice(k, k + 1))
             if self._formulas.stop_when is not sympy.false:
                 stopping = (history.evaluate(self._formulas.stop_when, slice(k, k + 1))[0] != 0) & (durations > 0)

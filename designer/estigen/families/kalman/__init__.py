@@ -4,6 +4,8 @@ from estigen.families.kalman.core import KalmanCore
 from estigen.families.kalman.design import propose
 from estigen.search.family import Family
 
-KALMAN = Family("kalman", KalmanCore, propose, plants="lumped", needs_model=True, physical_values=True)
+KALMAN = Family(
+    "kalman", KalmanCore, propose, plants="lumped", needs_model=True, physical_values=True, varying_step=True
+)
 
 __all__ = ["KALMAN", "KalmanCore", "propose"]

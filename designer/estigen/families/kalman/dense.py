@@ -68,7 +68,7 @@ class DenseFilter:
         self.slow = np.flatnonzero([variable.compensated for variable in variables])
         self.covariant = self.size if settings.gains is None else 0
         self.columns, self.rows = np.tril_indices(self.covariant, -1)
-        sensors = [*model.sensors, *model.pseudo_sensors]
+        sensors = [*model.value_columns, *model.pseudo_sensors]
         self.inputs = [sensors.index(name) for name in settings.measured_inputs]
         self.sensors = [sensors.index(name) for name in settings.measurements]
 
@@ -108,6 +108,10 @@ class DenseFilter:
         settings, now, moving = self.settings, values[:, self.inputs], self.settings.moving
         may_be_cold = memory.not_cold.sum(axis=1) < memory.not_cold.shape[1]
         u = self._start(memory, now, may_be_cold)
+        pace = (
+            values[:, len(self.model.sensors)] / self.model.sample_time if self.model.step_range else np.ones(len(now))
+        )
+        self.plant.pace = pace
         late = [self.model.instruments[name].previous for name in settings.measured_inputs]
         point = self._point(memory.x, np.where(late, now, memory.readings))
         change, f = self.plant.step(point)
@@ -123,7 +127,7 @@ class DenseFilter:
                 for at in (point, predicted)
             )
             drift = self.plant.squares(self.model.written.process_noise, settings.names, point) / self.scale**2
-            added = self.noise + drift * self.model.sample_time + self.relative * change**2
+            added = (self.noise + drift * self.model.sample_time) * pace[:, None] + self.relative * change**2
             f = np.hstack([f, jacobian(self.plant.added_values, point)]) * self.scales / self.scale[:moving, None]
             u, memory.d = self._propagated(u, memory.d, f, before, added)
             u, correction, nis = self._updated(memory, u, predicted, residuals, noises, usable[:, self.sensors])
@@ -170,7 +174,7 @@ class DenseFilter:
         is_moving = np.arange(size) < moving
         weights = np.hstack([d, noises, added * is_moving])
         u, d = factorised(np.concatenate([whole @ u, g, eye], axis=2), weights, FLOOR * self.prior * is_moving)
-        d[:, moving:] += self.noise[moving:]
+        d[:, moving:] += added[:, moving:]
         return u, np.fmin(d, self.prior * np.where(is_moving, CEILING, 1))
 
     def _residuals(self, values: Floats, usable: Bools, predicted: Floats) -> Floats:

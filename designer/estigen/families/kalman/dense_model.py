@@ -65,11 +65,15 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 class DenseModel:
-    """A point is the filter's variables in the spec's units, followed by the readings of the measured inputs."""
+    """A point is the filter's variables in the spec's units, followed by the readings of the measured inputs.
+
+    `pace` has the step that each case is taking, in sample times.
+    """
 
     def __init__(self, model: Model, settings: FilterSettings) -> None:
         self.model, self.settings, self.h = model, settings, model.sample_time
         self.states = [name for name in settings.names if sympy.Symbol(name) in model.states]
+        self.pace: Floats = np.ones(1)
         self._updates = {x.name: each for x, each in model.written.updates.items() if x.name in self.states}
         self._means = {symbol.name: each.mean for symbol, each in {**model.written.exact, **model.parameters}.items()}
         self.offsets = np.array([self._means.get(name, 0.0) for name in settings.names])
@@ -98,13 +102,14 @@ class DenseModel:
     def readings(self, point: Values) -> Values:
         values = self._named(point)
         readings = [
-            self._delayed(name, values) + values.get(f"{name} bias", 0.0) for name in self.settings.measurements
+            self._delayed(name, values, self._pace(point)) + values.get(f"{name} bias", 0.0)
+            for name in self.settings.measurements
         ]
         return self._stacked(point, readings)
 
     def added_values(self, point: Values) -> Values:
         """The moving variables that are not states, one sample later."""
-        values, later = self._named(point), dict[str, Any]()
+        values, later, pace = self._named(point), dict[str, Any](), self._pace(point)
         for sensor, count in self.settings.structure.memories:
             now, span = (
                 self._value(self.model.written.sensors[sensor].expression, values),
@@ -121,10 +126,13 @@ class DenseModel:
                 for name, row in zip(names, step, strict=True):
                     later[name] = sum(weight * values[other] for weight, other in zip(row, names, strict=True))
                     later[name] = later[name] + ((name == names[0]) - row[0]) * now
+        varies = bool(self.model.step_range)
         for each in self.settings.structure.tracked:
             slope = values.get(f"{each.name} slope", 0.0)
-            later[each.name] = each.mean + each.decay * (values[each.name] - each.mean) + slope
-            later[f"{each.name} slope"] = (each.slope_decay or 0.0) * slope
+            later[each.name] = (
+                each.mean + _kept(each.decay, pace, varies) * (values[each.name] - each.mean) + slope * pace
+            )
+            later[f"{each.name} slope"] = _kept(each.slope_decay or 0.0, pace, varies) * slope
         return self._stacked(
             point, [later[name] for name in self.settings.names[len(self.states) : self.settings.moving]]
         )
@@ -134,7 +142,7 @@ class DenseModel:
         size, scheme = len(self.states), self.settings.scheme
         change, whole = np.zeros_like(point), np.tile(np.eye(point.shape[1]), (len(point), 1, 1))
         for _ in range(scheme.substeps):
-            part, derivative = self._substep(point + change, self.h / scheme.substeps)
+            part, derivative = self._substep(point + change, self.h * self.pace[:, None] / scheme.substeps)
             change[:, :size] += part
             whole[:, :size] += derivative @ whole
         if rows := [self.states.index(name) for name in self._updates]:
@@ -142,7 +150,7 @@ class DenseModel:
             whole[:, rows] = jacobian(self.next_values, point)
         return change[:, :size], whole[:, :size]
 
-    def _substep(self, point: Floats, h: float) -> tuple[Floats, Floats]:
+    def _substep(self, point: Floats, h: Floats) -> tuple[Floats, Floats]:
         size, scheme = len(self.states), self.settings.scheme
 
         def moved(slope: Floats, share: float) -> Floats:
@@ -154,13 +162,16 @@ class DenseModel:
             if scheme.name == "rk4":
                 third = self.rates(moved(second, 0.5)).real
                 slope = (first + 2 * second + 2 * third + self.rates(moved(third, 1)).real) / 6
-            a = h * jacobian(self.rates, moved(first, 0.5))
+            a = h[..., None] * jacobian(self.rates, moved(first, 0.5))
             return h * slope, a + a[:, :, :size] @ a / 2 if self.settings.jacobian_order == 2 else a
-        a = h * jacobian(self.rates, point)
+        a = h[..., None] * jacobian(self.rates, point)
         weights = np.array(scheme.weights or np.eye(size))
         if share := {"trapezoid": 0.5, "backward": 1.0}.get(scheme.name):
             weights = inverses(np.eye(size) - share * a[:, :, :size])
         return h * (weights @ slope[..., None])[..., 0], weights @ a if self.settings.jacobian_order == 2 else a
+
+    def _pace(self, point: Values) -> Floats:
+        return self.pace.reshape(-1, *[1] * (point.ndim - 2))
 
     def _stacked(self, point: Values, columns: list[Values]) -> Values:
         stacked = np.zeros((*point.shape[:-1], len(columns)), dtype=complex)
@@ -182,14 +193,14 @@ class DenseModel:
     def _rate(self, state: str, values: Mapping[str, Values]) -> Values:
         return self._value(self.model.written.rates[sympy.Symbol(state)].expression, values)
 
-    def _delayed(self, name: str, values: dict[str, Values]) -> Values:
+    def _delayed(self, name: str, values: dict[str, Values], pace: Floats) -> Values:
         measures, span = self.model.written.sensors[name].expression, self.model.delay_samples(name)
         memory = [values[f"{name} memory {n + 1}"] for n in range(dict(self.settings.structure.memories).get(name, 0))]
         if not span:
             return self._value(measures, values)
         age = self._age(name, values)
         if not memory:
-            earlier = {state: values[state] - age * self.h * self._rate(state, values) for state in self.states}
+            earlier = {state: values[state] - age * self.h * pace * self._rate(state, values) for state in self.states}
             return self._value(measures, values | earlier)
         if len(memory) < span:
             return np.asarray(legendre.legval((2 * age - 1) / span - 1, np.array(memory), tensor=False))
@@ -235,6 +246,12 @@ class DenseModel:
             return _FUNCTIONS[kind](*map(value, node.args))
 
         return value(expression)
+
+
+def _kept(decay: float, pace: Floats, varies: bool) -> Floats:
+    """The loss is in proportion to the step, and is at most all if that varies."""
+    kept = 1 - (1 - decay) * pace
+    return np.maximum(kept, 0.0) if varies else kept
 
 
 def _power(base: Values, power: Values, exponent: sympy.Expr) -> Values:

@@ -73,6 +73,8 @@ def _simplifications(model: Model, settings: FilterSettings, roles: Roles) -> It
     for each in settings.structure.tracked:
         kind = "a random walk" if each.decay == 1 else f"a Gauss-Markov process about {each.mean:.4g}"
         yield f"The input {each.name} is estimated as {kind}{' with a slope' * (each.slope_decay is not None)}."
+    if model.step_range:
+        yield f"The step h is dt. The noise that a step adds is stated for {model.sample_time:g} s, and grows with dt."
     for name, sensor in model.pseudo_sensors.items():
         yield f"The pseudo-measurement {name} reads {sensor.reads:.7g} in every step."
     if settings.gains is not None and (model.sensor_noise or model.process_noise):

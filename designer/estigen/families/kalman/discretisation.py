@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import expm
 
 from estigen.arrays import Bools, Floats, inverses
+from estigen.data.steps import drawn_steps
 from estigen.families.kalman.survey import POINTS, Points, Survey
 from estigen.model.discrete import DiscreteStep
 from estigen.model.integrator import Integrator
@@ -37,6 +38,10 @@ class Discretisation:
 
     def __init__(self, survey: Survey) -> None:
         self.survey, self._seconds = survey, survey.model.sample_time
+        self._steps, step_range = np.full(POINTS, self._seconds), survey.model.step_range
+        if step_range:
+            self._steps = drawn_steps(np.random.default_rng(survey.seed).random(POINTS), self._seconds, step_range)
+        self._longest = step_range[1] if step_range else self._seconds
         self._spreads = [survey.signals[state.name] for state in survey.states]
         bounds = [survey.model.states[state].bounds or (-np.inf, np.inf) for state in survey.states]
         self._bounds = np.reshape(bounds, (-1, 2)).T[..., None]
@@ -54,7 +59,10 @@ class Discretisation:
         return float(np.sqrt(np.max(self.error(scheme) / enough, initial=0.0)))
 
     def is_stable(self, scheme: Scheme, jacobian_order: int = 0) -> bool:
-        """Whether what decays in the plant decays in its step, and in the covariance, over the whole envelope."""
+        """Whether what decays in the plant decays in its step, and in the covariance, over the whole envelope.
+
+        A step that varies is taken at its longest.
+        """
         name = (scheme.name, "euler", _COVARIANCE_SCHEMES.get(scheme.name, scheme.name))[jacobian_order]
         linearised = scheme if name == scheme.name else Scheme(name, scheme.substeps)
         return not self.survey.states or (self._is_stable(scheme) and self._is_stable(linearised))
@@ -76,13 +84,14 @@ class Discretisation:
             lambda x: survey.rates(points, x[..., 0].T).T[..., None],
             lambda x: self._jacobians(points, x[..., 0].T, _TANGENT),
             survey.state_at(points).T[..., None],
+            self._steps[:, None, None],
         )
         return np.where(self._flowing, _usual_square(np.clip(moved[..., 0].T, *self._bounds) - self._exact), 0.0)
 
     def _stable(self, scheme: Scheme) -> bool:
         jacobians, growth = self._extreme
         start = np.broadcast_to(np.eye(jacobians.shape[1]), jacobians.shape)
-        maps = self._stepped(scheme, lambda x: jacobians @ x, lambda _: jacobians, start)
+        maps = self._stepped(scheme, lambda x: jacobians @ x, lambda _: jacobians, start, self._longest)
         return not grows(maps + self._updates(jacobians), growth).any()
 
     def _updates(self, jacobians: Floats) -> Floats:
@@ -100,14 +109,19 @@ class Discretisation:
         if not self._flowing.all():
             flows = expm(self._seconds * jacobians[chosen] * self._flowing[:, None])
             return jacobians[chosen], largest_mode(flows + self._updates(jacobians[chosen]))
-        return jacobians[chosen], np.exp(self._seconds * modes[chosen].real.max(axis=1))
+        return jacobians[chosen], np.exp(self._longest * modes[chosen].real.max(axis=1))
 
     def _stepped(
-        self, scheme: Scheme, rates: Callable[[Floats], Floats], jacobians: Callable[[Floats], Floats], x: Floats
+        self,
+        scheme: Scheme,
+        rates: Callable[[Floats], Floats],
+        jacobians: Callable[[Floats], Floats],
+        x: Floats,
+        seconds: Floats | float,
     ) -> Floats:
         """`x` is (cases, states, columns). Discrete states are held."""
         flowing = self._flowing[:, None]
-        h, tableau, eye = self._seconds / scheme.substeps, scheme.tableau, np.eye(x.shape[1])
+        h, tableau, eye = seconds / scheme.substeps, scheme.tableau, np.eye(x.shape[1])
         for _ in range(scheme.substeps):
             weights = np.array(scheme.weights or eye)
             if tableau.gamma:
@@ -129,7 +143,7 @@ class Discretisation:
         return self._integrated(self.survey.usual)
 
     def _integrated(self, points: Points) -> Floats:
-        model, seconds = self.survey.model, np.full(POINTS, self._seconds)
+        model, seconds = self.survey.model, self._steps
         given = np.array([seconds * 0, *(points[symbol] for symbol in (*model.inputs, *model.parameters))])
         start = np.array([points[symbol] for symbol in model.states]).reshape(-1, POINTS)
         moved = DiscreteStep(model)(

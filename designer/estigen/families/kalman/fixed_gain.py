@@ -67,6 +67,8 @@ def _is_stable(trials: Trials, trace: Trace, settings: FilterSettings) -> bool:
     for column in map(sensors.index, settings.measured_inputs):
         ends = readings.values[:, column].min(), readings.values[:, column].max()
         values[:, column] = np.choose(rng.integers(3, size=_PROBES), [*ends, values[:, column]])
+    if step_range := trials.survey.model.step_range:
+        values[:, -1] = rng.choice(step_range, _PROBES)
     # The measured inputs act one step later.
     held = Readings(values, np.ones(values.shape, dtype=bool), np.arange(_PROBES + 1))
     trace.run(open_loop(settings), held, state)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import sympy
@@ -9,7 +10,7 @@ import sympy
 from estigen.codegen.builder import Builder
 from estigen.codegen.derivatives import Gradients
 from estigen.codegen.nodes import Axis
-from estigen.codegen.terms import Scalar, Terms, identity, is_zero, terms
+from estigen.codegen.terms import Scalar, Terms, identity, is_zero, least, terms
 from estigen.families.kalman import delays
 from estigen.families.kalman.equations import Point, Symbols
 from estigen.families.kalman.roles import Roles, bias_name, memory_names, slope_name
@@ -39,7 +40,11 @@ class _Operating:
 
 
 class Linearised:
-    def __init__(self, b: Builder, model: Model, settings: FilterSettings, tuned: Tuned) -> None:
+    def __init__(
+        self, b: Builder, model: Model, settings: FilterSettings, tuned: Tuned, step: Scalar | None = None
+    ) -> None:
+        """`step` is the seconds since the last call, if that varies."""
+        self._step = step
         self.b, self.model, self.settings, self.tuned = b, model, settings, tuned
         self.roles = roles = Roles.of(model, settings.structure)
         self.symbols = Symbols(b, model, settings.structure, tuned)
@@ -50,10 +55,16 @@ class Linearised:
         self._scales = np.array(scales + [each.scale for each in settings.measured_inputs.values()])
         self._linearises = settings.gains is None
 
+    @cached_property
+    def pace(self) -> Scalar:
+        """This step, in sample times."""
+        return 1.0 if self._step is None else self.b.let("pace", self._step * (1 / self.model.sample_time))
+
     def transition(self, estimate: Terms, readings: Sequence[Scalar]) -> Tangent:
         """The change of each moving variable over one sample, and the derivatives of its new value."""
         settings, at = self.settings, self.operating(estimate, readings)
         seconds = self.tuned.fixed("sample_time", self.model.sample_time, "Seconds between steps", "s")
+        seconds = seconds if self._step is None else self._step
         stepped = self.stepped(at, settings.scheme, seconds, settings.jacobian_order * self._linearises)
         stepped = self._with_updates(at, stepped)
         added, jacobian = self._added_changes(at)
@@ -215,13 +226,17 @@ class Linearised:
         elif len(memory):
             value = delays.remembered(point(equation), memory, span, delays.age_of(model, name, point))
         else:
-            back = model.sample_time * delays.age_of(model, name, point)
+            back = self.pace * model.sample_time * delays.age_of(model, name, point)
             earlier = {
                 x: self.b.let(f"earlier {x}", known[x] - back * point(model.written.rates[sympy.Symbol(x)]))
                 for x in self.roles.states
             }
             value = Point(self.symbols, known | dict(at.inputs) | earlier, gradients)(equation)
         return self.b.define(name, value + known.get(bias_name(name), 0.0))
+
+    def _paced(self, share: Scalar) -> Scalar:
+        """What is lost in this step, of a share that is lost in a sample time. It is never more than all."""
+        return share if self._step is None or is_zero(share) else least(share * self.pace, 1.0)
 
     def _added_changes(self, at: _Operating) -> tuple[Terms, Terms]:
         """What a step adds to the variables that remember a sensor's past or track an input, and its Jacobian."""
@@ -242,10 +257,11 @@ class Linearised:
                 f"pull {name}", (*where, "pull"), f"The share of its distance from its mean that {name} loses"
             )
             mean = 0.0 if is_zero(pull) else self.tuned(f"mean {name}", (*where, "mean"), f"The mean of {name}")
-            changes[name] = known.get(slope, 0.0) - pull * (known[name] - mean)
+            changes[name] = known.get(slope, 0.0) * self.pace - self._paced(pull) * (known[name] - mean)
             if each.slope_decay is not None:
                 changes[slope] = (
-                    -self.tuned(f"pull {slope}", (*where, "slope_pull"), f"The share that {slope} loses") * known[slope]
+                    -self._paced(self.tuned(f"pull {slope}", (*where, "slope_pull"), f"The share that {slope} loses"))
+                    * known[slope]
                 )
         values = terms([self.b.let(f"change {name}", changes[name]) for name in self.roles.added])
         rows = [gradients.of(value) for value in values] if self._linearises else []

@@ -34,10 +34,10 @@ class FilterStep:
         self, b: Builder, model: Model, settings: FilterSettings, values: Sequence[Scalar], usable: Sequence[Scalar]
     ) -> None:
         self.b, self.model, self.settings, self.tuned = b, model, settings, Tuned(b, settings)
-        self.values, self.usable = (dict(zip(model.sensors, each, strict=True)) for each in (values, usable))
+        self.values, self.usable = (dict(zip(model.value_columns, each, strict=True)) for each in (values, usable))
         for name, sensor in model.pseudo_sensors.items():
             self.values[name], self.usable[name] = sensor.reads, True
-        self.plant = Linearised(b, model, settings, self.tuned)
+        self.plant = Linearised(b, model, settings, self.tuned, values[-1] if model.step_range else None)
         self.state = FilterState.declared(b, self.plant)
         self.names, self.now = settings.names, [self.values[name] for name in settings.measured_inputs]
         self.signals: dict[str, list[Scalar]] = defaultdict(list)
@@ -187,6 +187,7 @@ class FilterStep:
         drifts = self.plant.squares({n: x for n, x in written.process_noise.items() if n in self.names}, before)
         for i, variable in enumerate(self.settings.variables[:moving]):
             noises[i] += drifts.get(variable.name, 0.0) * (self.model.sample_time / variable.scale**2)
+            noises[i] *= self.plant.pace
             share = tuned.of(
                 i, "relative_noise", "relative_variance", "The share of its squared change that {} gains", 0
             )
@@ -203,7 +204,7 @@ class FilterStep:
         )
         b.section("A parameter is a random walk that never passes its prior")
         for i in range(moving, size):
-            self.p.set_d(i, least(self.p.d[i] + noises[i], priors[i]))
+            self.p.set_d(i, least(self.p.d[i] + noises[i] * self.plant.pace, priors[i]))
 
     def _residual(self, name: str, predicted: Scalar) -> Scalar:
         """The reading less its prediction. That of an angle is taken the short way round."""

@@ -23,7 +23,7 @@ class Trace:
 
     def __init__(self, model: Model, settings: FilterSettings, arithmetic: Arithmetic, signals: Sequence[str]) -> None:
         b = Builder("trace", arithmetic)
-        values, usable = [b.input(name) for name in model.sensors], [b.flag(f"{name} usable") for name in model.sensors]
+        values, usable = [b.input(n) for n in model.value_columns], [b.flag(f"{n} usable") for n in model.value_columns]
         step = FilterStep(b, model, settings, values, usable)
         result = step.lower()
         for mask, condition in enumerate((result.unsettled, result.restarted, result.saturated)):

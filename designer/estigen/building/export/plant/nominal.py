@@ -66,6 +66,7 @@ def nominal_runs(spec: Spec) -> Runs:
             for name, each in spec.parameters.items()
         },
         correlations=(),
+        step_range=None,
         states={name: _with(state, process_noise=0.0) for name, state in spec.states.items()},
         fields={name: _with(field, process_noise=0.0) for name, field in spec.fields.items()},
         scenarios=_with(spec.scenarios, duration=min(spec.scenarios.duration, _MOST_SAMPLES * spec.sample_time)),
