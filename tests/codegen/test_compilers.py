@@ -13,6 +13,7 @@ from estigen.codegen.program import Macro
 from estigen.hil.compiler import STRICT, compile_c, zig_compiler
 from estigen.hil.errors import RunnerError
 from estigen.hil.host import HostRunner
+from estigen.spec.elements import wholes
 from tests.codegen.helpers import compile_strictly
 from tests.ecu.helpers import EXAMPLES, needs
 
@@ -102,4 +103,4 @@ def test_external_names_differ_within_31_characters(example):
     header = c_files(optimise(design.program), calibratable=True)[f"{example.name}_calibration.h"].decode()
     names = [line.split()[3].split("[")[0].rstrip(";") for line in header.splitlines() if "extern const" in line]
     assert len({name[:31] for name in names}) == len(names)
-    assert {f"{example.name}_{sensor}_envelope" for sensor in design.spec.sensors} <= set(names)
+    assert {f"{example.name}_{sensor}_envelope" for sensor in wholes(design.spec.sensors)} <= set(names)

@@ -52,6 +52,9 @@ class Gradients:
 
     def of(self, value: Scalar, weight: Scalar = 1.0) -> list[Scalar]:
         """The derivatives of `weight * value`, with the weight held fixed."""
+        return self._swept(value, weight)
+
+    def _swept(self, value: Scalar, weight: Scalar = 1.0) -> list[Scalar]:
         gradient: list[Scalar] = [0.0] * len(self._names)
         if not isinstance(value, Term):
             return gradient
@@ -78,10 +81,10 @@ class Gradients:
             node = graph.nodes[index]
             if node.op == "select":
                 holds, a, b = (term_of(graph, arg) for arg in node.args)
-                self._known[index] = [select(holds, *pair) for pair in zip(self.of(a), self.of(b), strict=True)]
+                self._known[index] = [select(holds, *pair) for pair in zip(self._swept(a), self._swept(b), strict=True)]
             else:
                 name = self._definitions.pop(index)
-                pairs = zip(self._names, self.of(value), strict=True)
+                pairs = zip(self._names, self._swept(value), strict=True)
                 self._known[index] = [self._let(f"d {name} d {variable}", entry) for variable, entry in pairs]
                 self._definitions[index] = name
         return self._known[index]

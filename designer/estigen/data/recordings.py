@@ -8,11 +8,13 @@ from typing import Self
 import numpy as np
 
 from estigen.arrays import Bools, Floats, Ints
+from estigen.spec import rotations
 
 SCORED_FROM = 50
 """Every method is scored from this sample of each run on, whatever its status."""
 
-Wrap = tuple[float, float] | None
+Wrap = tuple[float, float] | tuple[()] | None
+"""The range of an angle, or () for each of the four columns of a rotation."""
 
 
 @dataclass(frozen=True)
@@ -137,12 +139,18 @@ def wrapped(values: Floats, low: float, high: float) -> Floats:
 
 
 def errors_of(estimates: Floats, truth: Floats, wraps: Sequence[Wrap]) -> Floats:
-    """Estimate minus truth, (rows, targets); for an angle, the short way round."""
+    """Estimate minus truth, (rows, targets); for an angle, the short way round.
+
+    Every column of a rotation has the angle between the two rotations, in radians.
+    """
     errors = np.asarray(estimates - truth, dtype=np.float64)
     for column, wrap in enumerate(wraps):
-        if wrap is not None:
+        if wrap:
             half = (wrap[1] - wrap[0]) / 2
             errors[:, column] = wrapped(errors[:, column], -half, half)
+    for columns in np.reshape([column for column, wrap in enumerate(wraps) if wrap == ()], (-1, rotations.SIZE)):
+        w, *axis = rotations.product(list(estimates[:, columns].T), rotations.conjugate(list(truth[:, columns].T)))
+        errors[:, columns] = 2 * np.arctan2(np.linalg.norm(axis, axis=0), np.abs(w))[:, None]
     return errors
 
 

@@ -10,6 +10,7 @@ import sympy
 from estigen.codegen.functions import Select
 from estigen.model.forcing import Forcing
 from estigen.model.written import Written
+from estigen.spec.elements import wholes
 from estigen.spec.excitations import Input
 from estigen.spec.expressions import TIME
 from estigen.spec.faults import SpecError
@@ -19,6 +20,15 @@ from estigen.spec.keys import STEP_PORT, Sensor
 from estigen.spec.plant_keys import Correlation, Parameter, PlantState, Table
 from estigen.spec.schema import Spec
 from estigen.spec.space import Space
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """The states that are its quaternion, their `rows` among all states, and its angular velocity in body axes."""
+
+    elements: tuple[sympy.Symbol, ...]
+    rows: slice
+    velocity: tuple[sympy.Expr, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +59,7 @@ class Model:
     space: Space
     fields: Mapping[str, FieldFormulas]
     updates: Mapping[sympy.Symbol, sympy.Expr]
+    rotations: Mapping[str, Rotation]
     pseudo_sensors: Mapping[str, Sensor]
     assumed: Mapping[str, sympy.Expr]
     sensor_noise: Mapping[str, sympy.Expr]
@@ -80,6 +91,7 @@ class Model:
         while new := {symbol for expression in outputs for symbol in expression.free_symbols} - found:
             found |= new
             outputs = [table[symbol] for table in (rates, self.process_noise) for symbol in new if symbol in table]
+            outputs += [x for each in self.rotations.values() if new & set(each.elements) for x in each.elements]
         return frozenset(found)
 
     @cached_property
@@ -142,12 +154,20 @@ def model_of(spec: Spec) -> Model:
         tables=spec.tables,
         space=space,
         updates={sympy.Symbol(name): forcing.removed(value) for name, value in formulas.updates.items()},
+        rotations={name: _rotation(spec, name, forcing) for name in formulas.angular_velocities},
         pseudo_sensors=spec.pseudo_sensors,
         assumed=formulas.pseudo_sensors,
         sensor_noise=formulas.sensor_noise,
         process_noise={sympy.Symbol(name): level for name, level in formulas.process_noise.items()},
         fields={name: each.rewritten(forcing.removed) for name, each in formulas.fields.items()},
     )
+
+
+def _rotation(spec: Spec, name: str, forcing: Forcing) -> Rotation:
+    elements = wholes(spec.states)[name]
+    first = list(spec.states).index(elements[0])
+    velocity = tuple(map(forcing.removed, spec.formulas.angular_velocities[name]))
+    return Rotation(tuple(map(sympy.Symbol, elements)), slice(first, first + len(elements)), velocity)
 
 
 def check_no_clock(model: Model) -> None:

@@ -8,9 +8,9 @@ import sympy
 
 from estigen.codegen.functions import Defined, DefinedCondition, Group, Lookup
 from estigen.model.forcing import Forcing
-from estigen.spec.elements import ElementText
+from estigen.spec.elements import ElementText, first_elements, whole_name
 from estigen.spec.expressions import TIME
-from estigen.spec.formulas import mean_rate
+from estigen.spec.formulas import mean_rate, quaternion_rates, velocity_texts
 from estigen.spec.operators import number, power
 from estigen.spec.plant_keys import Parameter
 from estigen.spec.schema import Spec
@@ -52,10 +52,25 @@ class Written:
         for name, state in self._spec.states.items():
             if update := self.updates.get(symbol := sympy.Symbol(name)):
                 own[symbol] = replace(update, expression=mean_rate(name, update.expression, self._spec.sample_time))
+            elif state.rotation:
+                whole = whole_name(name)
+                rate = quaternion_rates(whole, [each.expression for each in self.angular_velocities[whole]])[name]
+                own[symbol] = Equation(f"d({name})/dt", f"that of {whole} times [0, its angular velocity] / 2", rate)
             else:
                 own[symbol] = self._equation(f"d({name})/dt", state.formula, plain[name])
         return own | {
             x: Equation(f"d({x})/dt", str(rate), rate) for x, rate in zip(forcing.states, forcing.rates, strict=True)
+        }
+
+    @cached_property
+    def angular_velocities(self) -> dict[str, list[Equation]]:
+        states = first_elements(self._spec.states)
+        return {
+            name: [
+                self._equation(f"angular velocity of {name}", text, part)
+                for text, part in zip(velocity_texts(states[name]), plain, strict=True)
+            ]
+            for name, plain in self._spec.formulas.angular_velocities.items()
         }
 
     @cached_property

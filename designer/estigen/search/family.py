@@ -28,6 +28,7 @@ class Family:
     fixed_point: bool = False
     physical_values: bool = False
     varying_step: bool = False
+    rotations: bool = False
     design_keys: tuple[str, ...] = ()
 
     def obstacle(self, spec: Spec) -> str | None:
@@ -39,6 +40,8 @@ class Family:
             return f"it has no physical values for {physical[0]} to apply to"
         if spec.step_range and not self.varying_step:
             return "it counts samples, and step_range makes them uneven"
+        if not self.rotations and (turning := [name for name, target in spec.targets.items() if target.rotation]):
+            return f"it fits each element on its own, and the quaternion of {turning[0]} may have either sign"
         if self.needs_model and spec.from_logs:
             return "it needs a model, and the spec has logs"
         if design.arithmetic == "fixed" and not self.fixed_point:

@@ -1,17 +1,18 @@
 """All the expressions of a spec, parsed and checked against what each may depend on."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import sympy
 
 from estigen.codegen.functions import Group
-from estigen.spec import limits
-from estigen.spec.elements import whole_name
+from estigen.spec import limits, rotations
+from estigen.spec.elements import ElementText, element_names, first_elements, whole_name
 from estigen.spec.expressions import TIME
 from estigen.spec.faults import SpecError
 from estigen.spec.field_formulas import FieldFormulas, field_formulas, profile_means, target_shape
 from estigen.spec.keys import Sensor, SpecKeys
+from estigen.spec.plant_keys import PlantState
 from estigen.spec.scope import Scope, draw_symbol, in_order, sensor_symbol
 
 
@@ -32,12 +33,13 @@ class Formulas:
     `loop` is the inputs and sensors that must be worked out sample by sample, in order, as symbols.
     `profiles` has the expressions in the initial profiles of fields and in the profiles of inputs.
     `updates` has the `next` of each discrete state, and `rates` its mean rate. `sensor_noise` and `process_noise` have
-    the levels that are expressions.
+    the levels that are expressions. A rotation has its `angular_velocities`, and its four elements their `rates`.
     `targets` and `target_shapes` have each element of a vector on its own.
     """
 
     rates: Mapping[str, sympy.Expr]
     updates: Mapping[str, sympy.Expr]
+    angular_velocities: Mapping[str, tuple[sympy.Expr, ...]]
     pseudo_sensors: Mapping[str, sympy.Expr]
     sensor_noise: Mapping[str, sympy.Expr]
     process_noise: Mapping[str, sympy.Expr]
@@ -73,11 +75,23 @@ def parsed_formulas(spec: SpecKeys, scope: Scope) -> Formulas:
     motions = {
         name: scope.number(state.formula, f"states.{name}.{state.given('rate', 'next')[0]}")
         for name, state in spec.states.items()
+        if not state.rotation
     }
+    velocities = {
+        name: tuple(scope.number(text, f"states.{name}.rate") for text in velocity_texts(state))
+        for name, state in first_elements(spec.states).items()
+        if state.rotation
+    }
+    for name, velocity in velocities.items():
+        motions |= quaternion_rates(name, velocity)
+        if isinstance(level := first_elements(spec.states)[name].process_noise, str):
+            scope.number(str(level), f"states.{name}.process_noise")  # One level serves all axes.
+    motions = {name: motions[name] for name in spec.states}
     updates = {name: motions[name] for name, state in spec.states.items() if state.next is not None}
     return Formulas(
         rates=motions | {name: mean_rate(name, value, spec.sample_time) for name, value in updates.items()},
         updates=updates,
+        angular_velocities=velocities,
         pseudo_sensors={
             name: _timeless(scope, sensor.measures, f"sensors.{name}.measures")
             for name, sensor in spec.pseudo_sensors.items()
@@ -102,6 +116,16 @@ def parsed_formulas(spec: SpecKeys, scope: Scope) -> Formulas:
 def mean_rate(state: str, following: sympy.Expr, sample_time: float) -> sympy.Expr:
     """Of a discrete state over one sample. It has the same steady states, and stands in over long times."""
     return Group(Group(following) - sympy.Symbol(state)) / sample_time
+
+
+def velocity_texts(rotation: PlantState) -> list[ElementText]:
+    return [ElementText.of(rotation.formula, axis, 3) for axis in range(3)]
+
+
+def quaternion_rates(name: str, velocity: Sequence[sympy.Expr]) -> dict[str, sympy.Expr]:
+    elements = element_names(name, (rotations.SIZE,))
+    doubled = rotations.product(list(map(sympy.Symbol, elements)), [0, *map(Group, velocity)])
+    return {element: Group(rate) / 2 for element, rate in zip(elements, doubled, strict=True)}
 
 
 def _noise_levels(scope: Scope, table: str, entries: Mapping[str, object], key: str) -> dict[str, sympy.Expr]:

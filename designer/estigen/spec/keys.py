@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from estigen.spec import limits
+from estigen.spec import limits, rotations
 from estigen.spec.elements import elements_of, flag_name, wholes
 from estigen.spec.excitations import Input
 from estigen.spec.field_keys import PlantField, SpaceAxis
@@ -82,10 +82,24 @@ class Requirement(Entry):
 
 class Target(Ranged):
     equals: Formula
+    rotation: Flag = False
     bounds: Interval | None = None
     require: OneOrMore[Requirement] = ()
     points: OneOrMore[Annotated[Whole, Field(ge=2)]] = ()
     log: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rotation_keys(cls, value: Any) -> Any:
+        return rotations.target_keys(value)
+
+    @model_validator(mode="after")
+    def _can_rotate(self) -> Self:
+        if self.rotation and (self.size, self.bounds, self.wrap) != (rotations.SIZE, (-1, 1), None):
+            raise ValueError("a rotation is a unit quaternion. Remove size, bounds and wrap")
+        if self.rotation and any(each.metric in ("under", "over") for each in self.require):
+            raise ValueError("the error of a rotation is an angle without a sign. Require rms, p99 or max")
+        return self
 
     @model_validator(mode="after")
     def _one_range(self) -> Self:
@@ -146,6 +160,11 @@ class SpecKeys(Entry):
     logs: Logs | None = None
     design: DesignSettings = DesignSettings()
     _pseudo_sensors: dict[str, Sensor] = PrivateAttr(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rotation_targets(cls, value: Any) -> Any:
+        return rotations.with_rotation_targets(value)
 
     @property
     def pseudo_sensors(self) -> dict[str, Sensor]:

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import model_validator
 
 from estigen.formats.dialect import TABLE_POINTS
-from estigen.spec import limits
+from estigen.spec import limits, rotations
 from estigen.spec.dialect_keys import DialectKeys
 from estigen.spec.log_keys import OneOrMore
 from estigen.spec.values import (
@@ -203,6 +203,7 @@ class Ranged(Entry):
 class PlantState(Ranged):
     rate: Formula | None = None
     next: Formula | None = None
+    rotation: Flag = False
     initial: Drawn
     bounds: Bounds | None = None
     process_noise: NoiseLevel = 0.0
@@ -211,6 +212,25 @@ class PlantState(Ranged):
     @property
     def formula(self) -> str:
         return self.rate or self.next or ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rotation_keys(cls, value: Any) -> Any:
+        return rotations.state_keys(value)
+
+    @model_validator(mode="after")
+    def _can_rotate(self) -> Self:
+        if not self.rotation:
+            return self
+        for key in [
+            *self.given("next", "bounds", "wrap"),
+            *["persist"] * self.persist,
+            *["size"] * (self.size != rotations.SIZE),
+        ]:
+            raise ValueError(f"a rotation is a unit quaternion with an angular velocity as its rate. Remove {key}")
+        if not 0 <= self.initial[0] <= self.initial[1] <= math.pi:
+            raise ValueError('initial is an angle in radians, from 0 to pi. For all rotations, write "any"')
+        return self
 
     @model_validator(mode="after")
     def _moves_one_way(self) -> Self:

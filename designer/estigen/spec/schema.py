@@ -52,5 +52,6 @@ class Spec(SpecKeys):
         return {name: slice(*pair) for name, pair in zip(self.targets, pairwise(ends), strict=True)}
 
     @property
-    def target_wraps(self) -> list[tuple[float, float] | None]:
-        return [target.wrap for target in self.target_columns.values()]
+    def target_wraps(self) -> list[tuple[float, float] | tuple[()] | None]:
+        """By column: the range of an angle, () for an element of a rotation, and otherwise None."""
+        return [() if target.rotation else target.wrap for target in self.target_columns.values()]

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,9 @@ def _plot(design: Design, errors: Errors, target: str, simulation: Simulation | 
     spec = design.spec
     if spec.fields and simulation and spec.target_shapes[target]:
         return field_plot(errors, spec, simulation.lines, target)
+    if spec.targets[target].rotation:
+        # Its error is an angle, which is shown from a truth of zero.
+        errors = replace(errors, recordings=replace(errors.recordings, targets=0 * errors.recordings.targets))
     return estimate_plot(errors, target, spec.targets[target].unit, design.error_bounds[target], spec.sample_time)
 
 

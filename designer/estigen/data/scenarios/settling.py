@@ -55,7 +55,7 @@ def late_steady_states(spec: Spec, lines: Lines, runs: Recordings) -> Settled | 
     given = np.vstack([runs.sample_of_row[rows] * spec.sample_time, truth.inputs[rows].T, *parameters])
     states, path = np.ascontiguousarray(truth.states[rows].T), []
     low, high = runs.targets.min(axis=0), runs.targets.max(axis=0)
-    span = np.where([bool(wrap) for wrap in spec.target_wraps], np.inf, high - low + 1e-9 * np.abs(high))
+    span = np.where([wrap is not None for wrap in spec.target_wraps], np.inf, high - low + 1e-9 * np.abs(high))
     duration = (spec.samples - 1) * spec.sample_time
     with np.errstate(all="ignore"):
         for seconds in np.diff(_HORIZONS, prepend=0) * duration:

@@ -9,6 +9,7 @@ import sympy
 
 from estigen.arrays import Bools, Floats, Ints
 from estigen.data.recordings import Recordings, Truth, edges_of, wrapped
+from estigen.data.scenarios.attitudes import drawn_rotations
 from estigen.data.scenarios.draws import Dice, draw_parameters
 from estigen.data.scenarios.excitations import excitation
 from estigen.data.scenarios.history import History
@@ -277,12 +278,16 @@ class _Batch:
         states: Floats = np.zeros((history.lines.state_size, dice.scenarios))
         drifts, angles = {}, {}
         for row, (symbol, state) in enumerate(model.states.items()):
-            states[row] = dice.within(f"{symbol}.initial", *state.initial)
+            states[row] = 0.0 if state.rotation else dice.within(f"{symbol}.initial", *state.initial)
             if state.process_noise:
                 deviation = (_number(state.process_noise) or 1.0) * np.sqrt(history.steps)
+                # A quaternion moves by half the angle.
+                deviation = deviation / 2 if state.rotation else deviation
                 drifts[row] = (deviation * dice.normal(f"{symbol} drift", spec.samples), state.bounds or (None, None))
             if state.wrap:
                 angles[row] = state.wrap
+        for name, rotation in model.rotations.items():
+            states[rotation.rows] = drawn_rotations(name, *model.states[rotation.elements[0]].initial, dice)
         if spec.fields:
             self._start_fields(states)
         integrator, discrete, field_drifts = history.integrator(), DiscreteStep(model), self._field_drifts()
@@ -291,6 +296,8 @@ class _Batch:
         for k in range(spec.samples):
             for row, wrap in angles.items():
                 states[row] = wrapped(states[row], *wrap)
+            for rotation in model.rotations.values():
+                states[rotation.rows] /= np.linalg.norm(states[rotation.rows], axis=0)
             history.states[:, k] = states
             durations = np.where(durations > 0, history.steps[k], 0.0)
             self._close_loop(slice(k, k + 1))

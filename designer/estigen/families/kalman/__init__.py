@@ -5,7 +5,14 @@ from estigen.families.kalman.design import propose
 from estigen.search.family import Family
 
 KALMAN = Family(
-    "kalman", KalmanCore, propose, plants="lumped", needs_model=True, physical_values=True, varying_step=True
+    "kalman",
+    KalmanCore,
+    propose,
+    plants="lumped",
+    needs_model=True,
+    physical_values=True,
+    varying_step=True,
+    rotations=True,
 )
 
 __all__ = ["KALMAN", "KalmanCore", "propose"]

@@ -47,6 +47,7 @@ class KalmanCore(Core):
     def _fits_the_model(self) -> Self:
         settings, model, roles = self.settings, self.model, Roles.of(self.model, self.settings.structure)
         gains, known = settings.gains, {*settings.names, *(symbol.name for symbol in roles.measured_inputs.values())}
+        known |= dict(settings.structure.neglected).keys()
         fits = (
             settings.names[: settings.moving] == roles.moving
             and set(settings.names[settings.moving :]) <= set(roles.parameters)

@@ -39,6 +39,7 @@ class _Memory:
     readings: Floats
     sums: Floats
     means: Floats
+    attitudes: Floats
 
 
 def factorised(root: Floats, weights: Floats, floors: Floats | float = 0.0) -> tuple[Floats, Floats]:
@@ -99,7 +100,7 @@ class DenseFilter:
             len(self.rows),
             len(self.inputs),
         ]
-        return _Memory(*np.hsplit(state, np.cumsum([*sizes, watched * bool(settings.jumps)])))
+        return _Memory(*np.hsplit(state, np.cumsum([*sizes, watched * bool(settings.jumps), watched])))
 
     def _point(self, x: Floats, readings: Floats) -> Floats:
         return np.hstack([self.plant.offsets + self.scale * x, readings])
@@ -111,38 +112,46 @@ class DenseFilter:
         pace = (
             values[:, len(self.model.sensors)] / self.model.sample_time if self.model.step_range else np.ones(len(now))
         )
-        self.plant.pace = pace
+        self.plant.pace, self.plant.attitudes = pace, self.plant.rotations.usable(memory.attitudes)
+        memory.x[:, self.plant.rotations.columns] = 0.0
         late = [self.model.instruments[name].previous for name in settings.measured_inputs]
         point = self._point(memory.x, np.where(late, now, memory.readings))
         change, f = self.plant.step(point)
         change = np.hstack([change, self.plant.added_values(point).real - point[:, change.shape[1] : moving]])
         change = np.pad(change / self.scale[:moving], [(0, 0), (0, self.size - moving)])
         change[:, :moving] = np.clip(change, self.low - memory.x, self.high - memory.x)[:, :moving]
-        predicted = self._point(memory.x + change, now)
+        before, (self.plant, predicted) = self.plant, self.plant.folded(self._point(memory.x + change, now))
         residuals = self._residuals(values, usable, self.plant.readings(predicted).real)
+        astray = np.zeros(len(now), dtype=bool)
         if settings.gains is None:
             lost = [each.lost_variance for each in settings.measured_inputs.values()]
-            before, noises = (
-                np.where(usable[:, self.inputs], self._variances(settings.measured_inputs, at), lost)
-                for at in (point, predicted)
+            held, noises = (
+                np.where(usable[:, self.inputs], self._variances(plant, settings.measured_inputs, at), lost)
+                for plant, at in ((before, point), (self.plant, predicted))
             )
-            drift = self.plant.squares(self.model.written.process_noise, settings.names, point) / self.scale**2
+            drift = before.squares(self.model.written.process_noise, settings.names, point) / self.scale**2
             added = (self.noise + drift * self.model.sample_time) * pace[:, None] + self.relative * change**2
-            f = np.hstack([f, jacobian(self.plant.added_values, point)]) * self.scales / self.scale[:moving, None]
-            u, memory.d = self._propagated(u, memory.d, f, before, added)
+            f = np.hstack([f, jacobian(before.added_values, point)]) * self.scales / self.scale[:moving, None]
+            u, memory.d = self._propagated(u, memory.d, f, held, added)
             u, correction, nis = self._updated(memory, u, predicted, residuals, noises, usable[:, self.sensors])
             healthy = (memory.means < [each.limit for each in settings.measurements.values()]).all(axis=1)
             healthy &= ~(may_be_cold & (memory.age[:, 0] < settings.cold_start)) | (nis < REFUTING).all(axis=1)
+            for columns in np.reshape(self.plant.rotations.columns, (-1, 3)):
+                memory.d[:, columns] += np.linalg.norm(correction[:, columns], axis=1, keepdims=True) ** 4
+            gates = [each.gate if each.curvature else np.nan for each in settings.measurements.values()]
+            astray = ~((nis < gates) | np.isnan(gates)).all(axis=1)
             memory.upper = u[:, self.rows, self.columns]
         else:
             correction, healthy = residuals @ settings.gains.T, np.ones(len(now), dtype=bool)
             memory.means += SMOOTHING * usable[:, self.sensors] * (residuals - memory.means)
         healthy &= np.abs((change + correction).sum(axis=1)) < LARGEST
         saturated = self._move(memory, change + correction)
+        self.plant = self.plant.folded(correction)[0]
+        memory.attitudes, memory.x[:, self.plant.rotations.columns] = self.plant.attitudes, 0.0
         memory.age = healthy[:, None] * (np.minimum(memory.age, settings.oldest_age) + 1)
         memory.not_cold, memory.readings = np.where(healthy[:, None], memory.not_cold, 1.0), now
         estimates, unsure = self._targets(memory, u)
-        return estimates, (unsure, ~healthy, saturated)
+        return estimates, (unsure | astray, ~healthy, saturated)
 
     def _start(self, memory: _Memory, now: Floats, may_be_cold: Bools) -> Floats:
         """Returns U."""
@@ -160,8 +169,10 @@ class DenseFilter:
             u[:, self.rows, self.columns] = np.where(afresh[:, self.rows], factors, memory.upper)
         return u
 
-    def _variances(self, sensors: Mapping[str, MeasuredInput | Measurement], point: Floats) -> Floats:
-        squares = self.plant.squares(self.model.written.sensor_noise, list(sensors), point)
+    def _variances(
+        self, plant: DenseModel, sensors: Mapping[str, MeasuredInput | Measurement], point: Floats
+    ) -> Floats:
+        squares = plant.squares(self.model.written.sensor_noise, list(sensors), point)
         gains, variances = [x.noise_gain for x in sensors.values()], [x.variance for x in sensors.values()]
         return np.asarray(squares * gains + variances)
 
@@ -192,7 +203,9 @@ class DenseFilter:
         """One sensor after another, all linearised at the prediction. Returns U, the correction and each NIS."""
         settings, size, moving = self.settings, self.size, self.settings.moving
         rows = jacobian(self.plant.readings, predicted) * self.scales
-        variances = self._variances(settings.measurements, predicted)
+        variances = self._variances(self.plant, settings.measurements, predicted)
+        angles = memory.d[:, self.plant.rotations.columns].sum(axis=1, keepdims=True)
+        variances = variances + angles**2 * [each.curvature for each in settings.measurements.values()]
         correction, nis, jumped = np.zeros_like(memory.x), np.zeros_like(residuals), np.zeros(len(u), dtype=bool)
         for k, sensor in enumerate(settings.measurements.values()):
             h, through = np.hsplit(rows[:, k] / sensor.scale, [size])

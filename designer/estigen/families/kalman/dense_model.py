@@ -7,7 +7,9 @@ step), which loses no digits. Arrays have the cases first.
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from numpy.typing import NDArray
 from scipy.linalg import expm
 
 from estigen.arrays import Floats, inverses
+from estigen.families.kalman.dense_rotations import DenseRotations
 from estigen.families.kalman.settings import FilterSettings
 from estigen.model.model import Model
 from estigen.model.written import CALLS, Equation, spoken
@@ -67,21 +70,51 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 class DenseModel:
     """A point is the filter's variables in the spec's units, followed by the readings of the measured inputs.
 
-    `pace` has the step that each case is taking, in sample times.
+    `pace` has the step that each case is taking, in sample times. `attitudes` has its quaternions, end to end, which
+    the variables of the rotations turn further.
     """
 
     def __init__(self, model: Model, settings: FilterSettings) -> None:
         self.model, self.settings, self.h = model, settings, model.sample_time
         self.states = [name for name in settings.names if sympy.Symbol(name) in model.states]
         self.pace: Floats = np.ones(1)
+        self.rotations = DenseRotations(model, settings.names)
+        self.attitudes: Floats = np.zeros((1, 0))
         self._updates = {x.name: each for x, each in model.written.updates.items() if x.name in self.states}
         self._means = {symbol.name: each.mean for symbol, each in {**model.written.exact, **model.parameters}.items()}
+        self._means |= settings.structure.neglected
         self.offsets = np.array([self._means.get(name, 0.0) for name in settings.names])
 
-    def rates(self, point: Values) -> Values:
+    def folded(self, point: Floats) -> tuple["DenseModel", Floats]:
+        """The same point, with the rotations' variables moved into the attitudes."""
+        other, rest = copy(self), point.copy()
+        other.attitudes, rest[:, self.rotations.columns] = self.rotations.turned(self.attitudes, point), 0.0
+        return other, rest
+
+    def rates(self, point: Floats) -> Floats:
         """Between two samples, where discrete states are held."""
-        values = self._named(point)
-        return self._stacked(point, [np.zeros(1) if x in self._updates else self._rate(x, values) for x in self.states])
+        rates = self._body_rates(point).real
+        for columns, matrix in self.rotations.matrices(self.rotations.turned(self.attitudes, point)):
+            world = (matrix @ rates[:, columns, None])[..., 0]
+            rates[:, columns] = world + np.cross(world, point[:, columns]) / 2
+        return rates
+
+    def _linearised(self, point: Floats) -> Floats:
+        """The rates of the errors. Those of a rotation are about where it is at this point, in world axes."""
+        there, point = self.folded(point)
+        a = jacobian(there._body_rates, point)
+        for columns, matrix in self.rotations.matrices(there.attitudes):
+            a[:, columns] = matrix @ a[:, columns]
+        return a
+
+    def _body_rates(self, point: Values) -> Values:
+        values, written = self._named(point), self.model.written
+        rates = {x: np.zeros(1) for x in self._updates}
+        for name, elements in self.rotations.elements.items():
+            rates |= zip(
+                elements[1:], (self._value(w.expression, values) for w in written.angular_velocities[name]), strict=True
+            )
+        return self._stacked(point, [rates[x] if x in rates else self._rate(x, values) for x in self.states])
 
     def next_values(self, point: Values) -> Values:
         values = self._named(point)
@@ -162,9 +195,9 @@ class DenseModel:
             if scheme.name == "rk4":
                 third = self.rates(moved(second, 0.5)).real
                 slope = (first + 2 * second + 2 * third + self.rates(moved(third, 1)).real) / 6
-            a = h[..., None] * jacobian(self.rates, moved(first, 0.5))
+            a = h[..., None] * self._linearised(moved(first, 0.5))
             return h * slope, a + a[:, :, :size] @ a / 2 if self.settings.jacobian_order == 2 else a
-        a = h[..., None] * jacobian(self.rates, point)
+        a = h[..., None] * self._linearised(point)
         weights = np.array(scheme.weights or np.eye(size))
         if share := {"trapezoid": 0.5, "backward": 1.0}.get(scheme.name):
             weights = inverses(np.eye(size) - share * a[:, :, :size])
@@ -183,6 +216,8 @@ class DenseModel:
         columns, settings = np.moveaxis(point.astype(complex), -1, 0), self.settings
         values = {name: np.array([mean]) for name, mean in self._means.items()}
         values |= zip(settings.names, columns, strict=False)
+        attitudes = self.rotations.turned(self.attitudes, point)
+        values |= zip(chain(*self.rotations.elements.values()), np.moveaxis(attitudes, -1, 0), strict=True)
         for sensor, reading in zip(settings.measured_inputs, columns[len(settings.names) :], strict=True):
             line = self.model.sensors[sensor].measures
             (name,) = (symbol.name for symbol in line.free_symbols & self.model.inputs.keys())
@@ -200,7 +235,10 @@ class DenseModel:
             return self._value(measures, values)
         age = self._age(name, values)
         if not memory:
-            earlier = {state: values[state] - age * self.h * pace * self._rate(state, values) for state in self.states}
+            earlier = {
+                state: values[state] - age * self.h * pace * self._rate(state, values)
+                for state in chain(self.states, *self.rotations.elements.values())
+            }
             return self._value(measures, values | earlier)
         if len(memory) < span:
             return np.asarray(legendre.legval((2 * age - 1) / span - 1, np.array(memory), tensor=False))

@@ -47,7 +47,11 @@ def describe(model: Model, settings: FilterSettings) -> Description:
 def _equations(model: Model, roles: Roles) -> list[str]:
     """As the spec has them, with the definitions that they use, and then the names of those that play no part."""
     written = model.written
-    rates = [rate for state, rate in written.rates.items() if state.name in roles.states]
+    rates = [
+        rate for state, rate in written.rates.items() if state.name in roles.states and not model.states[state].rotation
+    ]
+    turning = [name for name, each in model.rotations.items() if each.elements[0] in model.relevant]
+    rates += [part for name in turning for part in written.angular_velocities[name]]
     delays = [written.delays[name] for name, sensor in model.sensors.items() if sensor.longest_delay]
     equations = [*rates, *written.sensors.values(), *delays, *written.targets.values()]
     equations += [*written.sensor_noise.values(), *(x for n, x in written.process_noise.items() if n in roles.states)]
@@ -57,7 +61,7 @@ def _equations(model: Model, roles: Roles) -> list[str]:
         used, texts = used | new, [written.definitions[name] for name in new]
     lines = [*(f"{name} = {text}" for name, text in written.definitions.items() if name in used), *map(str, equations)]
     unused = [
-        *(state.name for state in model.states if state.name not in roles.states),
+        *(state.name for state in model.states if state not in model.relevant),
         *(n for n in written.definitions if n not in used),
     ]
     return lines + [f"No sensor or target depends on {', '.join(unused)}, which the code leaves out."] * bool(unused)
@@ -73,12 +77,19 @@ def _simplifications(model: Model, settings: FilterSettings, roles: Roles) -> It
     for each in settings.structure.tracked:
         kind = "a random walk" if each.decay == 1 else f"a Gauss-Markov process about {each.mean:.4g}"
         yield f"The input {each.name} is estimated as {kind}{' with a slope' * (each.slope_decay is not None)}."
+    for name in (name for name, each in model.rotations.items() if each.elements[0] in model.relevant):
+        yield (
+            f"The rotation {name} is kept as a unit quaternion. The variables {name}[1] to {name}[3] are a small "
+            "rotation about the world's axes, by which each step turns it, and the covariance is theirs."
+        )
     if model.step_range:
         yield f"The step h is dt. The noise that a step adds is stated for {model.sample_time:g} s, and grows with dt."
     for name, sensor in model.pseudo_sensors.items():
         yield f"The pseudo-measurement {name} reads {sensor.reads:.7g} in every step."
     if settings.gains is not None and (model.sensor_noise or model.process_noise):
         yield "The gain does not follow the noise levels."
+    for name, mean in settings.structure.neglected:
+        yield f"The input {name} is not estimated. It stays at {mean:.4g}, and counts as noise of the sensors."
     for memory in settings.structure.memories:
         yield f"The code models the delay of {_delay(model, *memory)}."
     if settings.gains is None and set(roles.states) - set(map(str, model.updates)):

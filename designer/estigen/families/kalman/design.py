@@ -69,6 +69,14 @@ class _Designer:
         self.uncertain = Roles.of(model, self.first.structure).parameters
         self.required = model.persisting.intersection(self.uncertain)
         self.textbook = self.first.turned({LEVEL: -2.0})
+        if self.survey.rotations:
+            self._make_room()
+
+    def _make_room(self) -> None:
+        """No fixed gain serves a rotation, so its covariance must fit. What only disturbs a sensor goes first."""
+        whole = self.first.estimating(self.uncertain, np.eye(len(self.uncertain)))
+        if self.trials.operations(whole) > self.trials.budget:
+            self.first = variants.neglecting(self.survey, self.first)
 
     def proposals(self) -> list[Proposal]:
         _log.info("Tuning a Kalman filter")

@@ -149,7 +149,7 @@ class Discretisation:
         moved = DiscreteStep(model)(
             start, given, Integrator(model, self._seconds, POINTS).advance(start, given, seconds)
         )
-        return moved[[list(model.states).index(symbol) for symbol in self.survey.states]]
+        return self.survey.state_at(dict(zip(model.states, moved, strict=True)), points)
 
 
 def _usual_square(errors: Floats) -> Floats:

@@ -39,6 +39,9 @@ class Symbols:
                 self.values[sympy.Symbol(name)] = b.table(
                     name, table.axes, table.values, tunable=table.tunable, **about
                 )
+        for place, (name, _) in enumerate(structure.neglected):
+            where = ("structure", "neglected", place, 1)
+            self.values[sympy.Symbol(name)] = tuned(f"mean {name}", where, f"In place of {name}")
         means = {
             call: tuned(f"mean {call}", ("structure", "frozen", place, 1), f"In place of {call}")
             for place, (call, _) in enumerate(structure.frozen)

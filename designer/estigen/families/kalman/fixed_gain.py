@@ -25,6 +25,8 @@ _WORTHWHILE = 0.9
 
 def observers(trials: Trials, recipe: Recipe, schemes: Sequence[Scheme], worst: float) -> list[FilterSettings]:
     """The stable observer with the cheapest scheme that does well, plain and corrected, if it beats `worst`."""
+    if trials.survey.rotations:
+        return []  # The gain would have to turn with the body.
     # A fixed gain must also serve the start, so gains from more process noise are tried too.
     knobs = [LEVEL, *(process_knob(each.name) for each in recipe.structure.tracked)]
     filters = [trials.settings(recipe.turned({k: recipe.knobs[k] + more for k in knobs})) for more in (0, 1, 2)]

@@ -25,6 +25,7 @@ def lower_restore(step: FilterStep) -> None:
     b, state, settings, kept = step.b, step.state, step.settings, step.model.persisting
     with b.restoring() as seconds_off:
         with b.function("rest", f"Run the model through the time spent off, in {STEPS} implicit steps."):
+            step.plant.attitudes.resume(state.attitudes)
             seconds = b.let("seconds off", least(seconds_off, LONGEST))
             estimate, memories = _rest(step, seconds)
         with b.function("resume", "Keep what persists, and start the rest from the prior."):

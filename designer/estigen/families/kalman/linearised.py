@@ -12,6 +12,7 @@ from estigen.codegen.derivatives import Gradients
 from estigen.codegen.nodes import Axis
 from estigen.codegen.terms import Scalar, Terms, identity, is_zero, least, terms
 from estigen.families.kalman import delays
+from estigen.families.kalman.attitudes import Attitudes, Quaternions
 from estigen.families.kalman.equations import Point, Symbols
 from estigen.families.kalman.roles import Roles, bias_name, memory_names, slope_name
 from estigen.families.kalman.settings import FilterSettings
@@ -19,6 +20,7 @@ from estigen.families.kalman.tuned import Tuned
 from estigen.model.model import Model
 from estigen.model.schemes import Scheme, Transition, advance
 from estigen.model.written import Equation
+from estigen.spec.elements import split_name
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,12 @@ class Tangent:
 
 @dataclass(frozen=True)
 class _Operating:
-    """The variables in the spec's units, the measured inputs' readings, and every input by name."""
+    """The variables in the spec's units, the measured inputs' readings, and every input and quaternion by name."""
 
     variables: Terms
     readings: Sequence[Scalar]
     inputs: Mapping[str, Scalar]
+    quaternions: Quaternions
 
 
 class Linearised:
@@ -49,6 +52,7 @@ class Linearised:
         self.roles = roles = Roles.of(model, settings.structure)
         self.symbols = Symbols(b, model, settings.structure, tuned)
         self.axis, self.input_axis = Axis("X", settings.names), Axis("READ", tuple(roles.measured_inputs))
+        self.attitudes = Attitudes(b, model, settings.names)
         self.measurement_axis = Axis("Y", roles.measurements)
         self.columns = [*settings.names, *(f"{name} reading" for name in roles.measured_inputs)]
         scales = [each.scale for each in settings.variables]
@@ -86,7 +90,8 @@ class Linearised:
         columns = self.columns[: len(states)] if own else self.columns
 
         def rates(state: Terms, h: Scalar | None) -> tuple[Terms, Terms]:
-            stage = _Operating(self._placed(np.append(state, at.variables[len(states) :])), at.readings, at.inputs)
+            variables = self._placed(np.append(state, at.variables[len(states) :]))
+            stage = _Operating(variables, at.readings, at.inputs, self.attitudes.at(variables))
             about = "The rates of the states" + (", and their Jacobian times the step" if h is not None else "")
             with b.function("rates" if h is None else "linearised_rates", f"{about}.", reused=True):
                 point, gradients = self._point(stage, len(columns))
@@ -97,7 +102,12 @@ class Linearised:
                     if h is None
                     else [self._row("A", self.axis, i, gradients.of(x, h)) for i, x in enumerate(slopes)]
                 )
-            return terms([b.define(f"rate {name}", x) for name, x in zip(states, slopes, strict=True)]), terms(rows)
+            slopes, jacobian = (
+                terms([b.define(f"rate {n}", x) for n, x in zip(states, slopes, strict=True)]),
+                terms(rows),
+            )
+            self.attitudes.in_world_axes(stage.quaternions, state, slopes, jacobian)
+            return slopes, jacobian
 
         def named(name: str, values: Terms) -> Terms:
             for index in np.ndindex(values.shape):
@@ -170,7 +180,9 @@ class Linearised:
             intercept, gain = line.xreplace({symbol: sympy.S.Zero}), line.diff(symbol)
             inputs[symbol.name] = (unbiased - point.plain(intercept)) * point.plain(1 / gain)
         placed = b.array("u", list(inputs.values()), Axis("IN", tuple(inputs)))
-        return _Operating(variables, readings, dict(zip(inputs, placed, strict=True)) | dict(off or {}))
+        return _Operating(
+            variables, readings, dict(zip(inputs, placed, strict=True)) | dict(off or {}), self.attitudes.at(variables)
+        )
 
     def _placed(self, variables: Terms) -> Terms:
         """Where the model's functions read them. One that is there already stays."""
@@ -178,14 +190,20 @@ class Linearised:
 
     def _point(self, at: _Operating, columns: int | None = None) -> tuple[Point, Gradients]:
         variables = list(zip(self.columns, [*at.variables, *at.readings], strict=True))[:columns]
-        gradients = Gradients(dict(variables), self.b.let)
-        values = dict(zip(self.settings.names, at.variables, strict=True)) | dict(at.inputs)
+        gradients = self.attitudes.gradients(dict(variables), at.quaternions)
+        values = dict(zip(self.settings.names, at.variables, strict=True)) | dict(at.inputs) | dict(at.quaternions)
         return Point(self.symbols, values, gradients), gradients
 
     def _rate(self, point: Point, state: str, resting: bool) -> Scalar:
         if sympy.Symbol(state) in self.model.updates and not resting:
             return 0.0
-        value = point(self.model.written.rates[sympy.Symbol(state)])
+        equation = self.model.written.rates[sympy.Symbol(state)]
+        if self.model.states[sympy.Symbol(state)].rotation:
+            if resting:
+                return 0.0
+            rotation, (element,) = split_name(state)
+            equation = self.model.written.angular_velocities[rotation][element - 1]
+        value = point(equation)
         return self.b.element("rate", value, (self.axis, self.settings.names.index(state)))
 
     def _row(self, matrix: str, axis: Axis, row: int, gradient: Sequence[Scalar]) -> list[Scalar]:
@@ -227,9 +245,10 @@ class Linearised:
             value = delays.remembered(point(equation), memory, span, delays.age_of(model, name, point))
         else:
             back = self.pace * model.sample_time * delays.age_of(model, name, point)
+            known |= at.quaternions
             earlier = {
                 x: self.b.let(f"earlier {x}", known[x] - back * point(model.written.rates[sympy.Symbol(x)]))
-                for x in self.roles.states
+                for x in dict.fromkeys([*self.roles.states, *at.quaternions])
             }
             value = Point(self.symbols, known | dict(at.inputs) | earlier, gradients)(equation)
         return self.b.define(name, value + known.get(bias_name(name), 0.0))

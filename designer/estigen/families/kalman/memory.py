@@ -30,6 +30,7 @@ class FilterState:
     readings: Term | None
     sums: Term | None
     means: Term | None
+    attitudes: Term | None
 
     @classmethod
     def declared(cls, b: Builder, plant: Linearised) -> Self:
@@ -61,6 +62,7 @@ class FilterState:
             array("last_input", plant.input_axis, "The measured inputs of the last step"),
             array("innovation_sum", plant.measurement_axis, "A fading sum of the innovations", bool(settings.jumps)),
             array("running_mean", plant.measurement_axis, f"The running mean of the {averaged}"),
+            array("attitude", plant.attitudes.axis, "Each rotation as a unit quaternion. Its entries of x are zero"),
         )
 
 

@@ -233,7 +233,15 @@ def _sensor_noise(survey: Survey, recipe: Recipe, name: str) -> tuple[float, flo
 
 def _measurement(survey: Survey, recipe: Recipe, name: str) -> Measurement:
     spread, (noise, gain) = survey.sensors[name], _sensor_noise(survey, recipe, name)
+    noise += sum(survey.disturbance(name, each) for each, _ in recipe.structure.neglected)
     # Even a perfect sensor is compared with a prediction that has been rounded.
     rounding = (1e-7 * spread.largest) ** 2
     variance = recipe.factor(sensor_knob(name)) * (noise + 1e-8 * spread.variance) + rounding
-    return Measurement(scale=spread.scale, variance=variance / spread.scale**2, gate=400.0, limit=50.0, noise_gain=gain)
+    return Measurement(
+        scale=spread.scale,
+        variance=variance / spread.scale**2,
+        gate=400.0,
+        limit=50.0,
+        noise_gain=gain,
+        curvature=survey.curvatures.get(name, 0.0) / spread.scale**2,
+    )

@@ -35,7 +35,10 @@ class Roles:
             added += [each.name, slope_name(each.name)][: 1 if each.slope_decay is None else 2]
         # The update is cheapest when what is measured comes last.
         seen = {symbol for sensor in model.sensors.values() for symbol in sensor.measures.free_symbols}
-        states = sorted((state for state in model.states if state in model.relevant), key=lambda state: state in seen)
+        seen |= {x for each in model.rotations.values() if seen & set(each.elements) for x in each.elements}
+        # A rotation has three variables.
+        kept = model.relevant - {each.elements[0] for each in model.rotations.values()}
+        states = sorted((state for state in model.states if state in kept), key=lambda state: state in seen)
         uncertain = [p.name for p, entry in model.parameters.items() if p in model.relevant and entry.deviation]
         biases = [bias_name(name) for name, sensor in model.instruments.items() if sensor.bias_std]
         return cls(tuple(x.name for x in states), tuple(added), (*uncertain, *biases), given, measurements)

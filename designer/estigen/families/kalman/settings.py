@@ -44,11 +44,13 @@ class Structure(Stored):
 
     `memories` has the number of variables that hold a delayed sensor's past. With none, the state is moved back along
     its rate. `frozen` has function calls, as text, that matter so little that a number replaces them.
+    `neglected` has unmeasured inputs that stay at their means, and count as noise of the sensors that they disturb.
     """
 
     tracked: tuple[TrackedInput, ...] = ()
     memories: tuple[tuple[str, Annotated[int, Field(ge=0, le=32)]], ...] = ()
     frozen: tuple[tuple[str, float], ...] = ()
+    neglected: tuple[tuple[str, float], ...] = ()
 
 
 class Variable(Stored):
@@ -90,7 +92,8 @@ class MeasuredInput(Stored):
 class Measurement(Stored):
     """A sensor that corrects the estimate. A NIS above `gate` is an outlier, and a mean above `limit` is divergence.
 
-    `noise_gain` is as for a measured input.
+    `noise_gain` is as for a measured input. `curvature` times the squared variance of the rotations' angles is added
+    to `variance` too: it is what the linearised model misses while the attitude is far from known.
     """
 
     scale: Positive
@@ -98,6 +101,7 @@ class Measurement(Stored):
     gate: Positive
     limit: Positive
     noise_gain: NonNegative = 0.0
+    curvature: NonNegative = 0.0
 
 
 class JumpDetector(Stored):

@@ -44,6 +44,7 @@ class FilterStep:
         self.correction = terms([0.0] * len(self.names))
         self.squares: dict[str, Scalar] = {}
         self.healthy: list[Scalar] = []
+        self.sure: list[Scalar] = []
         self.steady: list[Scalar] = []
 
     def lower(self) -> CoreValues:
@@ -57,10 +58,13 @@ class FilterStep:
             with b.function("propagate_covariance", "P = F P F' + G W G' + Q, where W is the noise of the inputs."):
                 self._propagate(transition, changes, held)
         with b.function("predict_readings", "Evaluate the sensors' model at the predicted estimate."):
-            predicted = self.plant.readings(self.x + changes, self.now)
+            prediction = self.plant.attitudes.fold(self.x + changes)
+            predicted = self.plant.readings(prediction, self.now)
             if has_covariance and (levels := self.model.written.sensor_noise):
-                self.squares = self.plant.squares(levels, lambda: self.plant.operating(self.x + changes, self.now))
+                self.squares = self.plant.squares(levels, lambda: self.plant.operating(prediction, self.now))
                 self.input_noises = self._input_noises(self.squares)
+            if has_covariance:
+                self.angle_variance = b.let("angle variance", sum(self.p.d[self.plant.attitudes.variables]))
         for row, name in enumerate(self.settings.measurements):
             gain = "K = P H' / S with S = H P H' + R, and P -= K S K'" if has_covariance else "The gain K is fixed"
             with b.function(f"update {name}", f"Add K (reading - prediction) of {name} to the correction. {gain}."):
@@ -127,6 +131,8 @@ class FilterStep:
         self.x, self.remainders, self.sums, self.means = (
             terms(kept.get(array, [])) for array in (state.x, state.remainders, state.sums, state.means)
         )
+        self.x[self.plant.attitudes.variables] = 0.0
+        self.plant.attitudes.resume(state.attitudes)
         if state.d is not None:
             u = np.eye(size, dtype=object)
             for place, value in zip(upper_places(size), kept.get(state.u, []), strict=True):
@@ -224,6 +230,10 @@ class FilterStep:
         f = p.named("HU", h @ p.u)
         noise = self._measurement(name, "variance", "noise_variance", "The variance of the noise on {}", scale**2)
         noise += self._varying_noise("measurements", name, self.squares)
+        bend = self._measurement(
+            name, "curvature", "curvature", "What the squared variance of the angles adds to that of {}"
+        )
+        noise += 0.0 if is_zero(bend) else bend * (self.angle_variance * self.angle_variance)
         noise += through * self.input_noises @ through
         share = self.tuned("underweighting", ("underweighting",), "The share of H P H' that is added to R")
         noise += 0.0 if is_zero(share) else share * b.let("HPH", p.d * f @ f)
@@ -243,6 +253,8 @@ class FilterStep:
         )
         ordinary = b.let("ordinary", nis < gate)
         self._add_correction(gain, b.let("weight", step * (gate / select(ordinary, gate, nis))))
+        # Half a turn from the truth the corrections vanish, and only the innovations show that the attitude is wrong.
+        self.sure += [] if is_zero(bend) else [ordinary]
         b.section("Watch the innovations")
         mean = self._smoothed(row, name, select(ordinary, nis, gate))
         divergence = self._measurement(name, "limit", "nis_limit", "A larger mean NIS of {} is divergence")
@@ -294,8 +306,17 @@ class FilterStep:
         """Whether the filter starts again, and whether a variable is at a limit of the designer's."""
         b, state, free = self.b, self.state, list[Scalar]()
         whole = [b.let(f"step {name}", x) for name, x in zip(self.names, changes + self.correction, strict=True)]
+        attitudes = self.plant.attitudes
         for index, change in enumerate(whole):
-            self.x[index] = b.store(state.x, index, self._moved(index, change, free))
+            if index not in attitudes.variables:
+                self.x[index] = b.store(state.x, index, self._moved(index, change, free))
+        attitudes.fold(self.correction)
+        for name, rows in attitudes.rows.items() if state.d is not None else ():
+            b.section(f"A correction of {name} is right to first order, and leaves an error of about its square")
+            left = b.let(f"{name} curvature", self.correction[rows] @ self.correction[rows]) ** 2
+            for row in rows:
+                self.p.set_d(row, self.p.d[row] + left)
+        update(b, state.attitudes, list(attitudes.values.values()))
         b.section("After a jump, the variables that may have jumped are learnt afresh")
         for index in range(len(self.names)) if self.steady else ():
             jump = self.tuned.of(index, "jump", "jump_variance", "What a jump adds to the variance of {}")
@@ -339,7 +360,7 @@ class FilterStep:
         return value
 
     def _targets(self) -> tuple[list[Scalar], Scalar]:
-        b, settings, sure = self.b, self.settings, []
+        b, settings, sure = self.b, self.settings, self.sure
         targets = self.plant.targets(self.x, self.now)
         for place, (name, row) in enumerate(zip(self.model.targets, targets.variables, strict=False)):
             variance = b.let(f"variance {name}", self.p.variance(f"C {name}", row))

@@ -16,11 +16,14 @@ from estigen.families.kalman.settings import Structure, TrackedInput
 from estigen.model.evaluator import Evaluator
 from estigen.model.model import Model
 from estigen.model.written import CALLS, spoken
+from estigen.spec.formulas import names_of
+from estigen.spec.rotations import conjugate, product, turned, turning_rate
 
 Points = Mapping[sympy.Symbol, Floats]
 """Values of the states, the inputs and the parameters, for `POINTS` cases."""
 
 POINTS = 1000
+_PROBING_ANGLE = 0.3
 _NEGLIGIBLE = 0.05
 """A call may be frozen if that changes no rate by more than this share of its size."""
 
@@ -58,14 +61,34 @@ class Survey:
         self.usual |= {symbol: self.draws[symbol.name][train.run_of_row[rows]] for symbol in model.parameters}
         self.nominal = self.usual | {symbol: np.full(POINTS, each.mean) for symbol, each in model.parameters.items()}
         rates = dict(zip(model.states, model.rates, strict=True))
+        self._disturbances: dict[tuple[str, str], float] = {}
+        self.rotations = [
+            (each, [self.states.index(x) for x in each.elements[1:]])
+            for each in model.rotations.values()
+            if each.elements[0] in model.relevant
+        ]
+        rates |= {
+            x: part for each, _ in self.rotations for x, part in zip(each.elements[1:], each.velocity, strict=True)
+        }
         self._rates = Evaluator([guarded(rates[state]) for state in self.states], model.tables)
 
     def rates(self, points: Points, state: Floats) -> Floats:
-        """At the points, with `state` in place of their own states. Both are (states, ..., cases)."""
-        return self._rates({**points, **dict(zip(self.states, state, strict=True))}, state.shape[1:])
+        """At the points, with `state` in place of their own states. Both are (states, ..., cases).
 
-    def state_at(self, points: Points) -> Floats:
-        return np.reshape([points[symbol] for symbol in self.states], (-1, POINTS))
+        As in the filter, a rotation's three states are a rotation vector that turns it from where the points have it.
+        """
+        values = {**points, **dict(zip(self.states, state, strict=True)), **self._turned(points, state)}
+        rates = self._rates(values, state.shape[1:])
+        for each, rows in self.rotations:
+            rates[rows] = turning_rate([values[x] for x in each.elements], list(state[rows]), list(rates[rows]))
+        return rates
+
+    def state_at(self, points: Points, origin: Points | None = None) -> Floats:
+        """Rotations are counted from those of the `origin`, which by default is the points themselves."""
+        state = np.reshape([points[symbol] for symbol in self.states], (-1, POINTS))
+        for each, rows in self.rotations:
+            state[rows] = _turn(*(np.array([at[x] for x in each.elements]) for at in (points, origin or points)))
+        return state
 
     @cached_property
     def extreme(self) -> Points:
@@ -84,7 +107,18 @@ class Survey:
     def signals(self) -> dict[str, Spread]:
         """Of each state and input."""
         wraps = {symbol: state.wrap for symbol, state in self.model.states.items()}
-        return {symbol.name: self._spread(signal, wraps.get(symbol)) for symbol, signal in self._signals.items()}
+        spreads = {symbol.name: self._spread(signal, wraps.get(symbol)) for symbol, signal in self._signals.items()}
+        for each, _ in self.rotations:
+            q, none = self._train.known_truth.states[:, each.rows].T, np.eye(4)[:, :1]
+            pairs = (
+                (q[:, self._steps], none),
+                (q[:, self._steps + 1], q[:, self._steps]),
+                (q[:, self._train.edges[:-1]], none),
+            )
+            variance, step, first = (float(np.mean(_turn(*pair) ** 2)) for pair in pairs)
+            spread = Spread(0.0, max(variance, first, 1e-6), np.pi, step**0.5)
+            spreads |= {x.name: spread for x in each.elements}
+        return spreads
 
     @cached_property
     def sensors(self) -> dict[str, Spread]:
@@ -112,6 +146,44 @@ class Survey:
         if pseudo := self.model.pseudo_sensors.get(sensor):
             return float(np.mean(self._squares(self.model.sensor_noise.get(sensor, pseudo.noise_std))))
         return self._noise_std[sensor] ** 2 + self.model.instruments[sensor].resolution ** 2 / 12
+
+    @cached_property
+    def curvatures(self) -> dict[str, float]:
+        """Of each sensor that sees a rotation: its mean square second-order change, over that of the squared angle."""
+        elements = {x for each, _ in self.rotations for x in each.elements}
+        seeing = {
+            n: x.expression for n, x in self.model.written.sensors.items() if elements & x.expression.free_symbols
+        }
+        if not seeing:
+            return {}
+        angles = _PROBING_ANGLE * np.random.default_rng(self.seed).normal(size=(len(self.states), POINTS))
+        below, at, above = (
+            self._values(list(seeing.values()), self._turned(self.usual, side * angles)) for side in (-1, 0, 1)
+        )
+        wraps = [self.model.instrument(name).wrap for name in seeing]
+        bends = (errors_of(above.T, at.T, wraps) + errors_of(below.T, at.T, wraps)) / 2
+        return dict(zip(seeing, (np.mean(bends**2, axis=0) / (3 * _PROBING_ANGLE**2) ** 2).tolist(), strict=True))
+
+    def negligible(self) -> tuple[tuple[str, float], ...]:
+        """The unmeasured inputs that disturb only sensors and are quick beside a scenario, each with its mean."""
+        model = self.model
+        others = (*model.rates, *model.targets.values(), *model.process_noise.values(), *model.sensor_noise.values())
+        names = {u.name for u in model.inputs if u in model.relevant and u not in model.direct_sensors} - names_of(
+            *others
+        )
+        return tuple((u, self.signals[u].mean) for u in sorted(names) if self._memory(u) < self.samples / 10)
+
+    def disturbance(self, sensor: str, name: str) -> float:
+        """The variance of the white noise that is as strong, at low frequencies, as that input is in the sensor."""
+        if (key := (sensor, name)) not in self._disturbances:
+            measures = self.model.written.sensors[sensor].expression
+            steady = measures.xreplace({sympy.Symbol(name): sympy.Float(self.signals[name].mean)})
+            self._disturbances[key] = float(np.mean(np.diff(self._values([measures, steady]), axis=0) ** 2))
+        return self._disturbances[key] * self._memory(name)
+
+    def _memory(self, name: str) -> float:
+        """The samples of a Gauss-Markov input that are worth one independent value."""
+        return max(4 * self.signals[name].variance / (self.signals[name].step ** 2 + 1e-300) - 1, 1.0)
 
     def drift(self, state: sympy.Symbol) -> float:
         """The variance that the spec's `process_noise` usually adds in a sample."""
@@ -155,6 +227,8 @@ class Survey:
         singular = [part for e in expressions for part in e.atoms(sympy.Pow, sympy.log) if not _is_monomial(part)]
         for index, symbol in enumerate(self.states):
             least, spread = float(self._signals[symbol].min()), self.signals[symbol.name]
+            if model.states[symbol].rotation:
+                continue
             if least > 0 and spread.mean**2 < 25 * spread.variance and any(p.args[0].has(symbol) for p in singular):
                 at_zero = self._rates({**self.usual, symbol: 0.0}, (POINTS,))[index]
                 if not (at_zero < 0).any():
@@ -170,7 +244,7 @@ class Survey:
         tunable = {name for name, table in model.tables.items() if table.tunable}
         tunable |= {symbol.name for symbol, parameter in model.parameters.items() if parameter.tunable}
         rates = [guarded(written.rates[state].expression) for state in self.states]
-        exact = self.rates(self.usual, self.state_at(self.usual))
+        exact = self._values(rates)
         for call in calls_in_rates(model):
             if tunable.isdisjoint(map(str, call.free_symbols)) and spoken(call) not in needed:
                 mean = float(self._values([call]).mean())
@@ -179,12 +253,19 @@ class Survey:
                     found.append((spoken(call), mean))
         return found
 
+    def _turned(self, points: Points, state: Floats) -> Points:
+        """The points' quaternions, turned by their rows of `state`."""
+        found: dict[sympy.Symbol, Floats] = {}
+        for each, rows in self.rotations:
+            found |= zip(each.elements, turned([points[x] for x in each.elements], list(state[rows])), strict=True)
+        return found
+
     def _squares(self, level: sympy.Expr | float) -> Floats | float:
         return level**2 if isinstance(level, float | int) else self._values([level])[0] ** 2
 
-    def _values(self, expressions: Sequence[sympy.Expr]) -> Floats:
+    def _values(self, expressions: Sequence[sympy.Expr], changed: Points | None = None) -> Floats:
         exact = {symbol: entry.mean for symbol, entry in self.model.written.exact.items()}
-        return Evaluator(expressions, self.model.tables)({**exact, **self.usual}, (POINTS,))
+        return Evaluator(expressions, self.model.tables)({**exact, **self.usual, **(changed or {})}, (POINTS,))
 
     def _spread(self, signal: Floats, wrap: tuple[float, float] | None = None) -> Spread:
         values, starts = signal[self._steps], signal[self._train.edges[:-1]]
@@ -193,6 +274,13 @@ class Survey:
         variance = max(float(np.nanvar(values)), float(np.nanmean((starts - mean) ** 2)), (1e-5 * largest) ** 2) or 1.0
         step, creep = float(np.sqrt(np.nanmean(steps**2))), float(np.nanmedian(steps))
         return Spread(mean, variance, largest, step, creep)
+
+
+def _turn(to: Floats, origin: Floats) -> Floats:
+    """The rotation vectors, in world axes, from some quaternions to others. The cases come last."""
+    w, *axis = product(list(to), conjugate(list(origin)))
+    sine = np.linalg.norm(axis, axis=0) + 1e-300
+    return np.asarray(np.array(axis) * np.copysign(2, w) * np.arctan2(sine, np.abs(w)) / sine)
 
 
 def _is_monomial(part: sympy.Expr) -> bool:

@@ -83,6 +83,15 @@ def first_recipe(survey: Survey, scheme: Scheme) -> Recipe:
     return Recipe(structure, scheme, knobs=dict.fromkeys(knobs, 0.0))
 
 
+def neglecting(survey: Survey, recipe: Recipe) -> Recipe:
+    """With the inputs that only disturb sensors taken as their noise."""
+    neglected = dict(survey.negligible())
+    tracked = tuple(each for each in recipe.structure.tracked if each.name not in neglected)
+    return recipe.restructured(tracked=tracked, neglected=tuple(neglected.items())).without(
+        *map(process_knob, neglected)
+    )
+
+
 def scheme_variants(steps: Discretisation, ladder: Sequence[Scheme], recipe: Recipe) -> Iterator[Variant]:
     """The schemes next to the recipe's own, and the cheapest."""
     place = ladder.index(recipe.scheme)

@@ -24,6 +24,7 @@ from estigen.model.lines import Rows
 from estigen.model.parameters import tunable_constants
 from estigen.search.guard_code import wrap_angle
 from estigen.spec.elements import first_elements, wholes
+from estigen.spec.rotations import normalised
 
 GIVEN, RUNNING, SPOILT = 1, 2, 3
 """The values of the state's last member, `phase`, which starts at 0. With `GIVEN` the caller has filled in the others.
@@ -184,18 +185,20 @@ def _substep(
 
 
 def _tidied(b: Builder, values: _Values, runs: Runs, state: Scalar, given: dict[sympy.Symbol, Scalar]) -> Scalar:
-    """With its boundary conditions imposed, its angles wrapped and its oscillators on their circles."""
+    """With its boundary conditions imposed, its angles wrapped, and its oscillators and rotations of length 1."""
     parts = list(imposed(runs.lines, values, state, given).values())
     for row, entry in enumerate(runs.lines.model.states.values()):
         parts[row] = _wrapped(b, parts[row], entry.wrap)
     for row in oscillator_rows(runs):
         scale = b.let("onto circle", 1.5 - 0.5 * b.let("radius squared", parts[row] ** 2 + parts[row + 1] ** 2))
         parts[row : row + 2] = [parts[row] * scale, parts[row + 1] * scale]
+    for rotation in runs.lines.model.rotations.values():
+        parts[rotation.rows] = normalised(parts[rotation.rows])
     return b.let("next", values.join(parts))
 
 
 def _wrapped(b: Builder, angle: Scalar, wrap: Wrap) -> Scalar:
-    return angle if wrap is None else wrap_angle(b, "angle", angle, wrap)
+    return wrap_angle(b, "angle", angle, wrap) if wrap else angle
 
 
 def _notes(runs: Runs, fixed_step: FixedStep) -> list[str]:
@@ -203,6 +206,9 @@ def _notes(runs: Runs, fixed_step: FixedStep) -> list[str]:
     notes = [f"The plant {spec.name}, at its nominal parameters and without noise.", ""]
     states = first_elements(spec.states)
     notes += [f"d{name}/dt = {x.rate}" if x.rate else f"next {name} = {x.next}" for name, x in states.items()]
+    notes += [
+        f"{name} is a unit quaternion, and that rate its angular velocity." for name in runs.lines.model.rotations
+    ]
     notes += [f"d{name}/dt = {field.rate}" for name, field in spec.fields.items()]
     notes += [f"{name} = {text}" for name, text in spec.definitions.items()]
     notes += [f"{name} = {entry.mean:.9g}" for name, entry in spec.parameters.items() if not entry.shape]

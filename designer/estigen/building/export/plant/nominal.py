@@ -74,7 +74,10 @@ def nominal_runs(spec: Spec) -> Runs:
     usual = _with(
         nominal,
         scenarios=_with(spec.scenarios, duration=min(spec.scenarios.duration, WINDOW * spec.sample_time)),
-        states={name: _with(state, initial=_middle(state.initial)) for name, state in nominal.states.items()},
+        states={
+            name: _with(state, initial=(0.0, 0.0) if state.rotation else _middle(state.initial))
+            for name, state in nominal.states.items()
+        },
         fields={
             name: _with(field, initial=_usual(field.initial), draw={k: _middle(v) for k, v in field.draw.items()})
             for name, field in nominal.fields.items()

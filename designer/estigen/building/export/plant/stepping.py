@@ -47,6 +47,8 @@ class FixedStep:
             states[row] = wrapped(states[row], *state.wrap) if state.wrap else states[row]
         for row in oscillator_rows(runs):
             states[row : row + 2] *= 1.5 - 0.5 * (states[row] ** 2 + states[row + 1] ** 2)
+        for rotation in runs.lines.model.rotations.values():
+            states[rotation.rows] /= np.linalg.norm(states[rotation.rows], axis=0)
         return states
 
 
