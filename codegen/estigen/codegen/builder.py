@@ -105,6 +105,10 @@ class Builder:
         """A state that is an integer."""
         return self.state(name, kind="int", **details)
 
+    def cycle(self, name: str, period: int, **details: Any) -> Term:
+        """A counter that the caller takes from 0 to `period - 1` and round again."""
+        return self.counter(name, period=period, **details)
+
     def update(self, state: Term, expression: Expression) -> None:
         """Give a state its value for the next step. A later call replaces an earlier one."""
         position = self._position(state)
@@ -260,13 +264,20 @@ class Builder:
             yield
 
     def branch(
-        self, condition: Expression, then: Callable[[], Sequence[Scalar]], otherwise: Callable[[], Sequence[Scalar]]
+        self,
+        condition: Expression,
+        then: Callable[[], Sequence[Scalar]],
+        otherwise: Callable[[], Sequence[Scalar]],
+        group: str = "",
     ) -> list[Scalar]:
-        """The values of one arm or of the other. The C computes only those, and a step costs as the dearer arm."""
+        """The values of one arm or of the other. The C computes only those, and a step costs as the dearer arm.
+
+        Of the branches of one `group`, a step takes the first arm of at most one, and their other arms compute nothing.
+        """
         holds, origin = as_condition(self.value(condition)), self.graph.origin
         if self.size(holds):
             raise CodegenError("A branch needs one condition, and not a vector of them.")
-        first = self.graph.open_region(Region("then", origin.region, comment=origin.comment))
+        first = self.graph.open_region(Region("then", origin.region, group, comment=origin.comment))
         self.graph.open_region(Region("else", origin.region))
         arms = []
         for region, arm in enumerate((then, otherwise), first):

@@ -42,7 +42,7 @@ class Walk(Generic[V]):
     def run(self, scope: int = TOP) -> None:
         nodes, values = self.graph.nodes, self.values
         for index in self.procedure.scopes[scope]:
-            node = nodes[index]
+            node, self.index = nodes[index], index
             if node.op == "repeat":
                 carried = self.procedure.carried(node.data)
                 finals = self.repeat(node.data, [values[nodes[entry].args[0]] for entry in carried])

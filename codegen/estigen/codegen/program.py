@@ -44,7 +44,8 @@ class Port:
 class State:
     """Memory between steps. A `line` holds past values of a scalar, newest first. What `persist`s is saved.
 
-    An array may have an `axis` of named indices. A counter is of the `kind` "int".
+    An array may have an `axis` of named indices. A counter is of the `kind` "int". One with a `period` counts the
+    phases of a cycle, between which a `scratch` array holds nothing.
     """
 
     name: str
@@ -55,6 +56,8 @@ class State:
     persist: bool = False
     kind: Kind = "real"
     axis: Axis | None = None
+    period: int = 0
+    scratch: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from estigen.codegen.graph import Procedure
 from estigen.codegen.interpreter import Walk
 from estigen.codegen.jit import compiled
 from estigen.codegen.nodes import Node
+from estigen.codegen.passes.placement import is_join, placed
 from estigen.codegen.program import Port, State, spans
 
 Indices = NDArray[np.integer[Any]]
@@ -27,11 +29,11 @@ LANES = 64
 
 _NAMES = (
     "mul add_product sub_product add sub div select lt le or eq abs "
-    "at search floor to_int sqrt sin cos tan atan atan2 exp log tanh pow"
+    "skip at search floor to_int sqrt sin cos tan atan atan2 exp log tanh pow"
 )
 _CODES = {name: code for code, name in enumerate(_NAMES.split())}
 _MUL, _ADD_PRODUCT, _SUB_PRODUCT, _ADD, _SUB, _DIV, _SELECT, _LT, _LE, _OR, _EQ, _ABS = range(12)
-_AT, _SEARCH, _FLOOR, _TO_INT, _SQRT, _SIN, _COS, _TAN, _ATAN, _ATAN2, _EXP, _LOG, _TANH, _POW = range(12, 26)
+_SKIP, _AT, _SEARCH, _FLOOR, _TO_INT, _SQRT, _SIN, _COS, _TAN, _ATAN, _ATAN2, _EXP, _LOG, _TANH, _POW = range(12, 27)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,8 @@ class _Recording(Walk[Sequence[int]]):
         self.setup: dict[int, tuple[int, ...]] = {}
         self.tables: list[float] = []
         self._starts: dict[tuple[int, ...], int] = {}
+        self.nodes_of_lines: dict[int, int] = {}
+        self.index = -1
         self.zero, self.one = self._number(0.0), self._number(1.0)
         self.run()
 
@@ -129,7 +133,7 @@ class _Recording(Walk[Sequence[int]]):
         if all(register in self.numbers for register in operands):
             self.setup[self.count] = (code, *operands, start)
             return self._number(0.0)
-        self.lines[self.count] = (code, *operands, start)
+        self.lines[self.count], self.nodes_of_lines[self.count] = (code, *operands, start), self.index
         self.count += 1
         return self.count - 1
 
@@ -160,6 +164,16 @@ class _Recording(Walk[Sequence[int]]):
         # An argument is copied, since its register takes the new state before all results have been read.
         return [self._line(_MUL, r, self.one) if r < self.arguments else r for r in registers]
 
+    def _conditions(self) -> dict[int, int]:
+        """For each line that only one branch of a group needs, the register that says whether it is taken."""
+        graph, procedure = self.graph, self.procedure
+        if not any(region.kind == "then" and region.name for region in graph.regions):
+            return {}
+        joins = (graph.nodes[index] for index in procedure.live if is_join(graph.nodes[index]))
+        taken = {join.data: self.values[join.args[0]][0] for join in joins if graph.regions[join.data].name}
+        regions = placed(procedure)
+        return {line: taken[regions[node]] for line, node in self.nodes_of_lines.items() if regions[node] in taken}
+
     def _join_products(self, results: Sequence[int]) -> None:
         """A product that only a sum reads is worked out in that sum's line. It is still rounded on its own."""
         uses = Counter([*results, *(register for line in self.lines.values() for register in set(line[1:4]))])
@@ -172,10 +186,10 @@ class _Recording(Walk[Sequence[int]]):
 
     def finish(self) -> Tape:
         """Registers are used again, so that they stay in the cache."""
-        results = self._results()
+        conditions, results = self._conditions(), self._results()
         self._join_products(results)
         rows = {register: register for register in range(self.arguments)}
-        blank, free, code = [0.0] * self.arguments, list[int](), []
+        blank, free, code = [0.0] * self.arguments, list[int](), list[tuple[int, ...]]()
 
         def row(register: int) -> int:
             if register not in rows:
@@ -186,10 +200,14 @@ class _Recording(Walk[Sequence[int]]):
 
         shown = [row(register) for register in results]
         # Going backwards, a register is taken at its last use and is free again before its line.
-        for result, (operation, a, b, c, start) in reversed(self.lines.items()):
-            if result in rows:
-                code.append((operation, rows[result], row(a), row(b), row(c), start))
-                free.append(rows[result])
+        for condition, lines in groupby(reversed(self.lines.items()), key=lambda line: conditions.get(line[0])):
+            later = len(code)
+            for result, (operation, a, b, c, start) in lines:
+                if result in rows:
+                    code.append((operation, rows[result], row(a), row(b), row(c), start))
+                    free.append(rows[result])
+            if condition is not None and len(code) > later:
+                code.append((_SKIP, *[row(condition)] * 4, len(code) - later))
         setup = [(line[0], row(result), *map(row, line[1:4]), line[4]) for result, line in self.setup.items()]
         return Tape(
             np.array(code[::-1], dtype=np.int64).reshape(-1, 6),
@@ -223,8 +241,9 @@ def _rare(operation: int, x: float, y: float, tables: Numbers, start: int) -> fl
 @compiled
 def run_tape(code: Indices, tables: Numbers, r: Numbers) -> None:
     """`r` is contiguous, and has whole blocks of lanes."""
-    lanes = r.shape[1]
-    for line in range(len(code)):
+    lanes, line = r.shape[1], -1
+    while line + 1 < len(code):
+        line += 1
         operation = code[line, 0]
         out, a, b, c = code[line, 1] * lanes, code[line, 2] * lanes, code[line, 3] * lanes, code[line, 4] * lanes
         if operation == _MUL:
@@ -263,6 +282,11 @@ def run_tape(code: Indices, tables: Numbers, r: Numbers) -> None:
         elif operation == _ABS:
             for k in range(0, lanes, simd.BLOCK):
                 simd.absolute(r, out + k, a + k, b + k, c + k)
+        elif operation == _SKIP:
+            taken = 0.0
+            for k in range(lanes):
+                taken += r[code[line, 1], k]
+            line += code[line, 5] if taken == 0.0 else 0
         else:
             for k in range(lanes):
                 r[code[line, 1], k] = _rare(operation, r[code[line, 2], k], r[code[line, 3], k], tables, code[line, 5])

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from estigen.arrays import Floats
 from estigen.codegen.builder import Builder
-from estigen.codegen.program import NOT_FINITE, OUTSIDE_ENVELOPE, WARMING_UP
+from estigen.codegen.program import NOT_FINITE, OUTSIDE_ENVELOPE, WARMING_UP, Program
 from estigen.codegen.terms import Scalar, Term, any_of, clamp, fails, finite, floor, least, select
 from estigen.search.core import Core, CoreValues
 from estigen.search.guards import Envelope, step_limits
@@ -125,13 +125,21 @@ def bound_estimates(b: Builder, core: Core, envelope: Envelope, estimates: Seque
         for (name, target), span in zip(spec.targets.items(), spec.target_spans.values(), strict=True):
             ends, is_field = envelope.targets[span.start], bool(spec.target_shapes[name])
             low, high = _limits(b, f"{name}_bounds", ends, target.unit, f"The bounds of {name}")
-            estimate = b.value(list(estimates[span])) if is_field else estimates[span.start]
+            margin, count = core.bound_margin * float(ends[1] - ends[0]), span.stop - span.start
+            # A short field goes point by point, with a number for its flag. That takes a compiler the fewest registers.
+            is_long, results, marker = count > Program.unroll, [], 0.0
+            for estimate in [b.value(list(estimates[span]))] if is_long else estimates[span]:
+                with b.instances(count) if is_long else nullcontext():
+                    estimate = wrap_angle(b, name, estimate, target.wrap) if target.wrap else estimate
+                    above, below = low + margin < estimate, estimate < high - margin
+                    if is_long or count == 1:
+                        beyond = fails(above & below)
+                    else:
+                        marker = b.let(f"{name}_beyond", select(above, select(below, marker, 1.0), 1.0))
+                        beyond = marker > 0
+                    results.append(b.let(name, clamp(estimate, low, high)))
             details = {"unit": target.unit, "description": target.description, "wraps": bool(target.wrap)}
-            margin = core.bound_margin * float(ends[1] - ends[0])
-            with b.instances(span.stop - span.start) if is_field else nullcontext():
-                estimate = wrap_angle(b, name, estimate, target.wrap) if target.wrap else estimate
-                b.output(name, clamp(estimate, low, high), range=tuple(ends.tolist()), **details)
-                beyond = fails((low + margin < estimate) & (estimate < high - margin))
+            b.output(name, results if is_field else results[0], range=tuple(ends.tolist()), **details)
             if not (target.bounds or target.wrap):
                 held.append(b.let(f"{name}_at_bound", b.anywhere(beyond)))
     b.status(OUTSIDE_ENVELOPE, "OUTSIDE_ENVELOPE", any_of(held))

@@ -72,20 +72,22 @@ def operations(program: Program) -> int:
 def cost(procedure: Procedure) -> int:
     graph = procedure.graph
     regions = graph.regions
-    totals = [0] * len(regions)
+    totals, groups = [0] * len(regions), dict[str, int]()
     has_arms = any(region.kind == "then" for region in regions)
     for index in procedure.live:
         if index not in graph.steady:
-            totals[placed(procedure)[index] if has_arms else graph.origins[index].region] += _cost_of(graph, index)
+            totals[placed(procedure)[index] if has_arms else graph.origins[index].region] += node_cost(graph, index)
     for index, region in reversed(list(enumerate(regions))[1:]):
-        if region.kind == "then":
+        if region.kind == "then" and region.name:
+            groups[region.name] = max(groups.get(region.name, 0), totals[index])
+        elif region.kind == "then":
             totals[region.parent] += max(totals[index : index + 2])
         elif region.kind != "else":
             totals[region.parent] += totals[index] * (region.count if region.kind == "loop" else 1)
-    return totals[BODY]
+    return totals[BODY] + sum(groups.values())
 
 
-def _cost_of(graph: Graph, index: int) -> int:
+def node_cost(graph: Graph, index: int) -> int:
     node = graph.nodes[index]
     elements = node.size or 1
     if node.op in OPERATIONS:

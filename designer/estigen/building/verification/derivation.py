@@ -1,15 +1,18 @@
 """Whether the program is the estimator that the design describes.
 
 The program, evaluated in float64, is compared with a plain version that shares no derivation with it. Both take single
-steps from the same states, so that a difference cannot hide among those that feedback piles up.
+steps from the same states, so that a difference cannot hide among those that feedback piles up. Where the program
+spreads work over a cycle of samples, a step is one whole cycle.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
-from estigen.arrays import Floats, Ints
+from estigen.arrays import Bools, Floats, Ints
 from estigen.building.verification.checks import Bench, Reference
 from estigen.building.verification.verdict import PROGRAM, Check
-from estigen.codegen.program import spans
+from estigen.codegen.program import State
 from estigen.data.recordings import errors_of
 
 _STOPS = (0, 1, 2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 233, 377, 610, 987)
@@ -22,8 +25,11 @@ _SPREADS = 30
 
 
 def check_derivation(bench: Bench, described: Reference) -> Check:
-    rows, before = _states(bench)
-    inputs, count = bench.inputs[rows], len(rows)
+    period = max(state.period or 1 for state in bench.program.states)
+    rows, before = _states(bench, period)
+    inputs, count = bench.inputs[rows[:, None] + np.arange(period)], len(rows)
+    if not count:
+        return Check(PROGRAM, "derivation", False, f"No run has the {period} samples of one cycle. Give longer runs.")
     with np.errstate(all="ignore"):
         given, expected = (_step(run, inputs, before) for run in (bench.reference, described))
         apart = np.abs(errors_of(given, expected, bench.wraps))
@@ -31,6 +37,7 @@ def check_derivation(bench: Bench, described: Reference) -> Check:
         wrong = ~(apart <= _AGREEMENT * (size + np.median(size, axis=0)) + _NOTHING) & (given != expected)
         # A compensated sum keeps what rounding lost, of which the plain version has nothing.
         wrong &= ~((expected == 0) & (apart <= _REMAINDER * size.max(axis=1, keepdims=True)))
+        wrong[:, len(bench.ports) : -1] &= ~_columns(bench, lambda state: state.scratch)
         # A step that overflows in both starts the filter again, and only its status means anything.
         wrong[~np.isfinite(given).all(axis=1) & ~np.isfinite(expected).all(axis=1), :-1] = False
         for nudge, draws in _NUDGES:
@@ -49,11 +56,19 @@ def check_derivation(bench: Bench, described: Reference) -> Check:
     return Check(PROGRAM, "derivation", False, detail)
 
 
-def _states(bench: Bench) -> tuple[Ints, Floats]:
+def _columns(bench: Bench, wanted: Callable[[State], bool]) -> Bools:
+    return np.array([wanted(state) for state in bench.program.states for _ in range(state.size or 1)])
+
+
+def _states(bench: Bench, period: int) -> tuple[Ints, Floats]:
     """Rows of the clean and the faulty runs, and the program's state before each."""
     runs, faulty = bench.runs, ~(np.abs(bench.inputs) < 1e20).all(axis=1)
     first_fault = faulty & ~np.roll(faulty, 1)
-    rows = np.flatnonzero(np.isin(runs.sample_of_row, _STOPS) | first_fault | np.roll(first_fault, 1))
+    rows = np.flatnonzero(
+        np.isin(runs.sample_of_row, period * np.array(_STOPS)) | first_fault | np.roll(first_fault, 1)
+    )
+    rows = np.unique(rows - runs.sample_of_row[rows] % period)
+    rows = rows[rows + period <= runs.edges[runs.run_of_row[rows] + 1]]
     state, before = np.zeros((len(runs), len(bench.labels) - len(bench.ports))), dict[int, Floats]()
     pending, reached = [list(rows[runs.run_of_row[rows] == run]) for run in range(len(runs))], runs.edges[:-1].copy()
     while active := [run for run, stops in enumerate(pending) if stops]:
@@ -62,23 +77,24 @@ def _states(bench: Bench) -> tuple[Ints, Floats]:
         state[active] = bench.reference(inputs, np.cumsum([0, *(stops - reached[active])]), state[active]).state
         reached[active] = stops
         before |= zip(stops.tolist(), state[active], strict=True)
-    return rows, np.array([before[row] for row in rows.tolist()])
+    states = np.reshape([before[row] for row in rows.tolist()], (len(rows), state.shape[1]))
+    in_phase = ~states[:, _columns(bench, lambda state: state.period > 0)].any(axis=1)
+    return rows[in_phase], states[in_phase]
 
 
 def _step(run: Reference, inputs: Floats, state: Floats) -> Floats:
-    result = run(inputs, np.arange(len(inputs) + 1), state)
-    return np.column_stack([result.estimates, result.state, result.status])
+    """`inputs` is (steps, samples, columns)."""
+    edges = np.arange(len(inputs) + 1) * inputs.shape[1]
+    result = run(inputs.reshape(edges[-1], inputs.shape[2]), edges, state)
+    return np.column_stack([result.estimates[edges[1:] - 1], result.state, result.status[edges[1:] - 1]])
 
 
 def _spread(bench: Bench, run: Reference, inputs: Floats, state: Floats, nudge: float, draws: int) -> Floats:
     """How far rounding can move a step's results: a dense covariance loses digits, and a threshold may be near."""
-    program, rng = bench.program, np.random.default_rng(0)
-    real = np.zeros(state.shape[1], dtype=bool)
-    for entry, span in zip(program.states, spans(program.states), strict=True):
-        real[span] = entry.kind == "real"
+    rng, real = np.random.default_rng(0), _columns(bench, lambda state: state.kind == "real")
     inputs, state = np.repeat(inputs, draws + 1, axis=0), np.repeat(state, draws + 1, axis=0)
     nudges = nudge * (np.arange(len(state))[:, None] % (draws + 1) > 0)
-    inputs = inputs * (1 + nudges * rng.normal(size=inputs.shape))
+    inputs = inputs * (1 + nudges[..., None] * rng.normal(size=inputs.shape))
     state = state * (1 + nudges * real * rng.normal(size=state.shape))
     results = _step(run, inputs, state).reshape(len(state) // (draws + 1), draws + 1, -1)
     return np.asarray(np.ptp(results, axis=1))

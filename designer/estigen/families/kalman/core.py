@@ -10,11 +10,12 @@ from estigen.arrays import Floats
 from estigen.codegen.builder import Builder
 from estigen.codegen.terms import Scalar
 from estigen.families.kalman.dense import DenseFilter
+from estigen.families.kalman.dense_two_rates import DenseTwoRateFilter
 from estigen.families.kalman.describing import describe
 from estigen.families.kalman.key_off import lower_restore
 from estigen.families.kalman.roles import Roles
 from estigen.families.kalman.settings import FilterSettings
-from estigen.families.kalman.step import FilterStep
+from estigen.families.kalman.two_rates import serves_two_rates, step_of
 from estigen.model.model import Model, model_of
 from estigen.search.core import Core, CoreRun, CoreValues, Description, Readings
 
@@ -31,10 +32,11 @@ class KalmanCore(Core):
         return "kalman"
 
     def reference(self, readings: Readings, state: Floats) -> CoreRun:
-        return DenseFilter(self.model, self.settings).run(readings, state)
+        dense = DenseTwoRateFilter if self.settings.block > 1 else DenseFilter
+        return dense(self.model, self.settings).run(readings, state)
 
     def lower(self, builder: Builder, values: Sequence[Scalar], usable: Sequence[Scalar]) -> CoreValues:
-        step = FilterStep(builder, self.model, self.settings, values, usable)
+        step = step_of(builder, self.model, self.settings, values, usable)
         result = step.lower()
         if self.model.persisting:
             lower_restore(step)
@@ -59,6 +61,7 @@ class KalmanCore(Core):
             and (gains is None or gains.shape == (len(settings.variables), len(roles.measurements)))
             and np.shape(settings.scheme.weights)
             == ((len(roles.states),) * 2 if settings.scheme.name == "exponential" else (0,))
+            and (settings.block == 1 or (serves_two_rates(model) and gains is None and not settings.jumps))
             and 1 <= settings.scheme.substeps <= 64
         )
         if not fits:

@@ -17,7 +17,6 @@ from estigen.families.kalman.settings import (
     FLOOR,
     LARGEST,
     REFUTING,
-    SMOOTHING,
     FilterSettings,
     MeasuredInput,
     Measurement,
@@ -29,7 +28,7 @@ _KNOWN = 1e-60
 
 
 @dataclass
-class _Memory:
+class DenseState:
     age: Floats
     not_cold: Floats
     x: Floats
@@ -89,7 +88,7 @@ class DenseFilter:
         reads = np.tile(np.array([each.reads for each in self.model.pseudo_sensors.values()]), (len(rows), 1))
         return np.hstack([readings.values[rows], reads]), np.hstack([readings.usable[rows], np.isfinite(reads)])
 
-    def _unpacked(self, state: Floats) -> _Memory:
+    def _unpacked(self, state: Floats) -> DenseState:
         settings, watched = self.settings, len(self.sensors)
         sizes = [
             1,
@@ -100,13 +99,13 @@ class DenseFilter:
             len(self.rows),
             len(self.inputs),
         ]
-        return _Memory(*np.hsplit(state, np.cumsum([*sizes, watched * bool(settings.jumps), watched])))
+        return DenseState(*np.hsplit(state, np.cumsum([*sizes, watched * bool(settings.jumps), watched])))
 
     def _point(self, x: Floats, readings: Floats) -> Floats:
         return np.hstack([self.plant.offsets + self.scale * x, readings])
 
-    def _step(self, memory: _Memory, values: Floats, usable: Bools) -> tuple[Floats, tuple[Bools, Bools, Bools]]:
-        settings, now, moving = self.settings, values[:, self.inputs], self.settings.moving
+    def _step(self, memory: DenseState, values: Floats, usable: Bools) -> tuple[Floats, tuple[Bools, Bools, Bools]]:
+        settings, now = self.settings, values[:, self.inputs]
         may_be_cold = memory.not_cold.sum(axis=1) < memory.not_cold.shape[1]
         u = self._start(memory, now, may_be_cold)
         pace = (
@@ -114,12 +113,8 @@ class DenseFilter:
         )
         self.plant.pace, self.plant.attitudes = pace, self.plant.rotations.usable(memory.attitudes)
         memory.x[:, self.plant.rotations.columns] = 0.0
-        late = [self.model.instruments[name].previous for name in settings.measured_inputs]
-        point = self._point(memory.x, np.where(late, now, memory.readings))
-        change, f = self.plant.step(point)
-        change = np.hstack([change, self.plant.added_values(point).real - point[:, change.shape[1] : moving]])
-        change = np.pad(change / self.scale[:moving], [(0, 0), (0, self.size - moving)])
-        change[:, :moving] = np.clip(change, self.low - memory.x, self.high - memory.x)[:, :moving]
+        point = self._point(memory.x, self._acting(memory, now))
+        change, f = self._change(memory.x, point)
         before, (self.plant, predicted) = self.plant, self.plant.folded(self._point(memory.x + change, now))
         residuals = self._residuals(values, usable, self.plant.readings(predicted).real)
         astray = np.zeros(len(now), dtype=bool)
@@ -131,9 +126,12 @@ class DenseFilter:
             )
             drift = before.squares(self.model.written.process_noise, settings.names, point) / self.scale**2
             added = (self.noise + drift * self.model.sample_time) * pace[:, None] + self.relative * change**2
-            f = np.hstack([f, jacobian(before.added_values, point)]) * self.scales / self.scale[:moving, None]
             u, memory.d = self._propagated(u, memory.d, f, held, added)
-            u, correction, nis = self._updated(memory, u, predicted, residuals, noises, usable[:, self.sensors])
+            variances, fresh = self._variances(self.plant, settings.measurements, predicted), usable[:, self.sensors]
+            angles = memory.d[:, self.plant.rotations.columns].sum(axis=1, keepdims=True)
+            variances = variances + angles**2 * [each.curvature for each in settings.measurements.values()]
+            rows, zero = self._rows(predicted), np.zeros_like(change)
+            u, correction, nis = self._updated(memory, u, rows, variances, residuals, noises, fresh, zero)
             healthy = (memory.means < [each.limit for each in settings.measurements.values()]).all(axis=1)
             healthy &= ~(may_be_cold & (memory.age[:, 0] < settings.cold_start)) | (nis < REFUTING).all(axis=1)
             for columns in np.reshape(self.plant.rotations.columns, (-1, 3)):
@@ -143,9 +141,9 @@ class DenseFilter:
             memory.upper = u[:, self.rows, self.columns]
         else:
             correction, healthy = residuals @ settings.gains.T, np.ones(len(now), dtype=bool)
-            memory.means += SMOOTHING * usable[:, self.sensors] * (residuals - memory.means)
+            memory.means += settings.smoothing * usable[:, self.sensors] * (residuals - memory.means)
         healthy &= np.abs((change + correction).sum(axis=1)) < LARGEST
-        saturated = self._move(memory, change + correction)
+        saturated = self._move(memory, change + correction, self.size)
         self.plant = self.plant.folded(correction)[0]
         memory.attitudes, memory.x[:, self.plant.rotations.columns] = self.plant.attitudes, 0.0
         memory.age = healthy[:, None] * (np.minimum(memory.age, settings.oldest_age) + 1)
@@ -153,7 +151,26 @@ class DenseFilter:
         estimates, unsure = self._targets(memory, u)
         return estimates, (unsure | astray, ~healthy, saturated)
 
-    def _start(self, memory: _Memory, now: Floats, may_be_cold: Bools) -> Floats:
+    def _acting(self, memory: DenseState, now: Floats) -> Floats:
+        """The measured inputs since the last step."""
+        late = [self.model.instruments[name].previous for name in self.settings.measured_inputs]
+        return np.where(late, now, memory.readings)
+
+    def _change(self, x: Floats, point: Floats) -> tuple[Floats, Floats]:
+        """What a step adds to each variable, and the moving rows of its Jacobian."""
+        moving, (change, f) = self.settings.moving, self.plant.step(point)
+        change = np.hstack([change, self.plant.added_values(point).real - point[:, change.shape[1] : moving]])
+        change = np.pad(change / self.scale[:moving], [(0, 0), (0, self.size - moving)])
+        change[:, :moving] = np.clip(change, self.low - x, self.high - x)[:, :moving]
+        f = np.hstack([f, jacobian(self.plant.added_values, point)]) * self.scales / self.scale[:moving, None]
+        return change, f
+
+    def _rows(self, point: Floats) -> Floats:
+        """H, and its columns for the measured inputs."""
+        scales = np.array([sensor.scale for sensor in self.settings.measurements.values()])
+        return np.asarray(jacobian(self.plant.readings, point) * self.scales / scales[:, None])
+
+    def _start(self, memory: DenseState, now: Floats, may_be_cold: Bools) -> Floats:
         """Returns U."""
         settings, starting = self.settings, memory.age < 1
         afresh = np.where(np.arange(self.size) < settings.moving, starting, memory.age <= settings.parameter_delay)
@@ -198,17 +215,21 @@ class DenseFilter:
         return np.where(usable[:, self.sensors], residuals, 0.0)
 
     def _updated(
-        self, memory: _Memory, u: Floats, predicted: Floats, residuals: Floats, noises: Floats, usable: Bools
+        self,
+        memory: DenseState,
+        u: Floats,
+        rows: Floats,
+        variances: Floats,
+        residuals: Floats,
+        noises: Floats,
+        usable: Bools,
+        correction: Floats,
     ) -> tuple[Floats, Floats, Floats]:
-        """One sensor after another, all linearised at the prediction. Returns U, the correction and each NIS."""
+        """One sensor after another, all with the same H. Returns U, `correction` after them, and each NIS."""
         settings, size, moving = self.settings, self.size, self.settings.moving
-        rows = jacobian(self.plant.readings, predicted) * self.scales
-        variances = self._variances(self.plant, settings.measurements, predicted)
-        angles = memory.d[:, self.plant.rotations.columns].sum(axis=1, keepdims=True)
-        variances = variances + angles**2 * [each.curvature for each in settings.measurements.values()]
-        correction, nis, jumped = np.zeros_like(memory.x), np.zeros_like(residuals), np.zeros(len(u), dtype=bool)
+        nis, jumped = np.zeros_like(residuals), np.zeros(len(u), dtype=bool)
         for k, sensor in enumerate(settings.measurements.values()):
-            h, through = np.hsplit(rows[:, k] / sensor.scale, [size])
+            h, through = np.hsplit(rows[:, k], [size])
             f = np.einsum("ci,cij->cj", h, u)
             r = (
                 variances[:, k]
@@ -229,7 +250,9 @@ class DenseFilter:
             innovation = residuals[:, k] - (h * correction).sum(axis=1)
             nis[:, k] = innovation**2 / s
             correction += gain * (innovation * sensor.gate / np.maximum(nis[:, k], sensor.gate))[:, None]
-            memory.means[:, k] += SMOOTHING * usable[:, k] * (np.fmin(nis[:, k], sensor.gate) - memory.means[:, k])
+            memory.means[:, k] += (
+                settings.smoothing * usable[:, k] * (np.fmin(nis[:, k], sensor.gate) - memory.means[:, k])
+            )
             if jumps := settings.jumps:
                 total = jumps.memory * memory.sums[:, k] + innovation
                 steady = total**2 * (1 - jumps.memory**2) < jumps.threshold * s
@@ -237,28 +260,34 @@ class DenseFilter:
         memory.d += jumped[:, None] * self.jump
         return u, correction, nis
 
-    def _move(self, memory: _Memory, change: Floats) -> Bools:
-        """Returns whether a variable has reached a limit of the designer's. In float64 rounding leaves no remainder."""
+    def _move(self, memory: DenseState, change: Floats, watched: int) -> Bools:
+        """Whether one of the first variables is at a limit of the designer's. Float64 leaves no remainder."""
         x = memory.x + change
         x[:, self.slow] += memory.remainders
+        (memory.x, saturated), memory.remainders = self._held(x, watched), 0 * memory.remainders
+        return saturated
+
+    def _held(self, x: Floats, watched: int | None = None) -> tuple[Floats, Bools]:
         own_low, own_high = np.array([own_limits(self.model, variable) for variable in self.settings.variables]).T
-        saturated = ((own_low & ~(x > self.low)) | (own_high & ~(x < self.high))).any(axis=1)
+        saturated = ((own_low & ~(x > self.low)) | (own_high & ~(x < self.high)))[:, :watched].any(axis=1)
         x = np.clip(x, self.low, self.high)
         for index, variable in enumerate(self.settings.variables):
             if variable.wrap:
                 low, high = variable.wrap
                 x[:, index] += (high - low) * (1.0 * (x[:, index] < low) - (x[:, index] >= high))
-        memory.x, memory.remainders = x, 0 * memory.remainders
-        return np.asarray(saturated)
+        return x, np.asarray(saturated)
 
-    def _targets(self, memory: _Memory, u: Floats) -> tuple[Floats, Bools]:
+    def _targets(self, memory: DenseState, u: Floats) -> tuple[Floats, Bools]:
         settings, point = self.settings, self._point(memory.x, memory.readings)
         estimates, unsure = self.plant.targets(point).real, np.zeros(len(point), dtype=bool)
         if settings.gains is None:
-            c = jacobian(self.plant.targets, point)[:, :, : self.size] * self.scale
-            variances = ((c @ u) ** 2 * memory.d[:, None, :]).sum(axis=2)
-            unsure = ~(variances < [target.limit * target.scale**2 for target in settings.targets]).all(axis=1)
+            limits = [target.limit for target in settings.targets]
+            unsure |= ~(self._target_variances(point, u, memory.d) < limits).all(axis=1)
         if polynomial := settings.correction:
             features = np.hstack([memory.x, memory.readings, memory.means]) - polynomial.centre
             estimates += np.prod(features[:, None, :] ** polynomial.powers, axis=2) @ polynomial.coefficients.T
         return estimates, unsure
+
+    def _target_variances(self, point: Floats, u: Floats, d: Floats) -> Floats:
+        c = jacobian(self.plant.targets, point)[:, :, : self.size] * self.scale
+        return np.asarray(((c @ u) ** 2 * d[:, None, :]).sum(axis=2) / [t.scale**2 for t in self.settings.targets])

@@ -30,6 +30,15 @@ def describe(model: Model, settings: FilterSettings) -> Description:
         "then adds K * (reading - prediction) for each sensor that corrects,",
         f"where {gain}.",
     ]
+    if settings.block > 1:
+        summary += f", corrected once in {settings.block} samples"
+        step[1:] = [
+            "and adds up reading - prediction for each sensor that corrects.",
+            f"Once in N = {settings.block} samples, the mean of those updates the filter,",
+            "with F^N for F, the mean of H F^k for H, and R / N for R,",
+            f"where {gain}. That work is spread over the next N samples,",
+            "and the correction is then carried forward by F^N twice and added to the estimate.",
+        ]
     facts = {
         "States": ", ".join(roles.moving),
         "Estimated parameters": ", ".join(estimated),

@@ -19,10 +19,12 @@ from estigen.families.kalman.settings import FilterSettings
 from estigen.families.kalman.survey import Survey
 from estigen.families.kalman.trials import Trial, Trials
 from estigen.families.kalman.tuning import best_of, levelled, tuned
+from estigen.families.kalman.two_rates import serves_two_rates
 from estigen.families.kalman.variants import Variant
 from estigen.model.model import Model
 from estigen.search.frontier import frontier
 from estigen.search.problem import Problem, Proposal, Unsuitable
+from estigen.search.ties import beats
 
 Choice = Callable[[Recipe], Iterable[Variant]]
 
@@ -33,6 +35,10 @@ _PROMISING = 0.25
 _ENOUGH_PARAMETERS = 1.03
 """The search starts with the fewest parameters whose predicted error is within this factor of that with all."""
 _SWAPS = 12
+_MOST_SPREAD = 8_000
+"""Operations at one rate. The C of a block is written out, and takes three times as many."""
+_FEWEST_BLOCKS = 12
+"""In one scenario, for a filter at two rates to be tuned on it."""
 _USELESS = 2.5
 """A design with this many times the loss of the filter without parameters is not worth proposing."""
 _SMALL, _HOPELESS = 2_000, 20_000
@@ -68,6 +74,7 @@ class _Designer:
         self.trials.prepare(self.first)
         self.uncertain = Roles.of(model, self.first.structure).parameters
         self.required = model.persisting.intersection(self.uncertain)
+        self._sensitivities: Sensitivities | None = None
         self.textbook = self.first.turned({LEVEL: -2.0})
         if self.survey.rotations:
             self._make_room()
@@ -85,7 +92,10 @@ class _Designer:
         for knob in inputs:
             plain = levelled(trials, plain.recipe, knob)
         plain = tuned(trials, plain, [LEVEL, *inputs], 1.0, 0)
-        best = plain if self._is_out_of_reach(plain.recipe) else self._best_filter(plain)
+        out_of_reach = self._is_out_of_reach(plain.recipe)
+        best = plain if out_of_reach else self._best_filter(plain)
+        if (out_of_reach or self._is_held_back(best)) and serves_two_rates(self.model):
+            self._two_rate_filter(plain)
         settings = [*self._observers(plain, best), *(trials.settings(each.recipe) for each in self._filters(plain))]
         if not settings:
             raise Unsuitable("no fixed gain serves this plant, and its covariance takes far more than the budget")
@@ -109,13 +119,50 @@ class _Designer:
             )
         return not self.required and operations > max(2 * budget, _SMALL)
 
-    def _best_filter(self, best: Trial) -> Trial:
+    def _is_held_back(self, best: Trial) -> bool:
+        """Whether the budget has kept the filter from something that would be better."""
+        dearer = (trial for trial in self.trials.done.values() if trial.operations > self.trials.budget)
+        return best.operations > self.trials.budget or any(beats(trial.score, best.score) for trial in dearer)
+
+    def _two_rate_filter(self, plain: Trial) -> None:
+        """From the shortest block at which a filter with enough parameters fits the budget."""
+        if (trials := self.trials).operations(plain.recipe) > _MOST_SPREAD:
+            return
+        _log.info("Tuning a Kalman filter at two rates")
+        ranking = self._ranking(plain.recipe) if self.uncertain else None
+        order: Literal[1, 2] = 1 if self.steps.is_stable(self.first.scheme, 1) else 2
+        lean = replace(plain.recipe, jacobian_order=order).restructured(frozen=tuple(self.survey.freezable()))
+        blocks = [block for block in variants.BLOCKS if _FEWEST_BLOCKS * block <= self.survey.samples]
+        enough = self._enough_parameters(ranking) if ranking else 0
+        for count in dict.fromkeys((enough, enough // 2, 0)):
+            recipe = ranking.applied(lean, ranking.best(count)) if ranking else lean
+            whole = trials.operations(recipe)
+            # The work of a block is at least that of a step at one rate.
+            for block in (block for block in blocks if whole / (block - 1) < trials.budget and whole < _MOST_SPREAD):
+                if trials.operations(start := replace(recipe, block=block)) <= trials.budget:
+                    best = levelled(trials, start)
+                    # Each further shape of a large filter takes seconds to trace.
+                    if whole < _SMALL:
+                        self._improved(best, ranking)
+                    else:
+                        self._tuned(best, 1.0)
+                    return
+
+    def _ranking(self, plain: Recipe) -> Sensitivities:
+        self._sensitivities = self._sensitivities or Sensitivities(self.trials, plain)
+        return self._sensitivities
+
+    def _best_filter(self, plain: Trial) -> Trial:
+        if not self.uncertain:
+            return self._improved(plain, None)
+        _log.info("Choosing the parameters that the Kalman filter estimates")
+        ranking = self._ranking(plain.recipe)
+        return self._improved(levelled(self.trials, self._first_parameters(ranking, plain.recipe)), ranking)
+
+    def _improved(self, best: Trial, ranking: Sensitivities | None) -> Trial:
         survey, model, trials = self.survey, self.model, self.trials
         parameters: list[Choice] = []
-        if self.uncertain:
-            _log.info("Choosing the parameters that the Kalman filter estimates")
-            ranking = Sensitivities(trials, best.recipe)
-            best = levelled(trials, self._first_parameters(ranking, best.recipe))
+        if ranking:
             parameters = [partial(self._more_parameters, ranking), partial(self._fewer_parameters, ranking)]
         best = self._tuned(best, 1.0)
         delays = [partial(variants.delay_variants, model, name) for name, _ in self.first.structure.memories]
@@ -129,11 +176,11 @@ class _Designer:
         for choice in parameters:
             while (rival := self._chosen(best, [choice])) is not best:
                 best = rival
-        if self.uncertain:
+        if ranking:
             best = self._chosen(best, [partial(self._other_parameters, ranking)])
         # A simplification that did no harm to an early filter may hold back the best one.
-        best = self._chosen(self._tuned(best, 0.5), [*frozen, schemes, *leaner])
-        if self.uncertain:
+        best = self._chosen(self._tuned(best, 0.5), [*frozen, schemes, *leaner, variants.block_variants])
+        if ranking:
             count, least = len(best.recipe.parameters), len(ranking.required)
             counts = sorted({fewer for fewer in (least, count // 2, count - 2, count - 1) if least <= fewer < count})
             for trial in trials.all(ranking.applied(best.recipe, ranking.best(fewer)) for fewer in counts)[:2]:
@@ -158,14 +205,17 @@ class _Designer:
                     best = best_of([best, tuned(self.trials, rival, knobs, 1.0, 1)])
         return best
 
-    def _first_parameters(self, ranking: Sensitivities, plain: Recipe) -> Recipe:
+    def _enough_parameters(self, ranking: Sensitivities) -> int:
         counts = range(len(ranking.required), len(ranking.names) + 1)
-        count = next(count for count in counts if ranking.shortfall(count) < _ENOUGH_PARAMETERS)
-        while count > counts[0]:
+        return next(count for count in counts if ranking.shortfall(count) < _ENOUGH_PARAMETERS)
+
+    def _first_parameters(self, ranking: Sensitivities, plain: Recipe) -> Recipe:
+        count, least = self._enough_parameters(ranking), len(ranking.required)
+        while count > least:
             lean = self.trials.operations(self._leanest(ranking.applied(plain, ranking.best(count))))
             if lean <= self.trials.budget:
                 break
-            count = max(counts[0], min(count - 1, int(count * (self.trials.budget / lean) ** 0.5)))
+            count = max(least, min(count - 1, int(count * (self.trials.budget / lean) ** 0.5)))
         return ranking.applied(plain, ranking.best(count))
 
     def _more_parameters(self, ranking: Sensitivities, recipe: Recipe) -> Iterator[Variant]:

@@ -1,8 +1,10 @@
 """The model as the filter uses it: its step, its readings and its targets, with their Jacobians, in scaled units."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import sympy
@@ -63,6 +65,11 @@ class Linearised:
     def pace(self) -> Scalar:
         """This step, in sample times."""
         return 1.0 if self._step is None else self.b.let("pace", self._step * (1 / self.model.sample_time))
+
+    def without_jacobians(self) -> Self:
+        plain = copy(self)
+        plain._linearises = False
+        return plain
 
     def transition(self, estimate: Terms, readings: Sequence[Scalar]) -> Tangent:
         """The change of each moving variable over one sample, and the derivatives of its new value."""

@@ -11,6 +11,7 @@ from estigen.arrays import Floats
 from estigen.families.kalman.discretisation import Discretisation
 from estigen.families.kalman.roles import Roles, memory_names, slope_name
 from estigen.families.kalman.settings import (
+    Block,
     FilterSettings,
     JumpDetector,
     MeasuredInput,
@@ -67,6 +68,7 @@ class Recipe:
     parameters: tuple[str, ...] = ()
     prior: tuple[tuple[float, ...], ...] = ()
     knobs: Mapping[Knob, float] = field(default_factory=dict)
+    block: Block = 1
 
     def __hash__(self) -> int:
         return hash((self.shape, *sorted(self.knobs.items())))
@@ -74,7 +76,7 @@ class Recipe:
     @property
     def shape(self) -> tuple[object, ...]:
         """Recipes of one shape have the same program, but for its constants."""
-        return self.structure, self.scheme, self.jacobian_order, self.parameters, frozenset(self.knobs)
+        return self.structure, self.scheme, self.jacobian_order, self.parameters, self.block, frozenset(self.knobs)
 
     def factor(self, knob: Knob) -> float:
         return float(10.0 ** self.knobs.get(knob, -np.inf))
@@ -130,7 +132,7 @@ def settings_of(steps: Discretisation, recipe: Recipe, compensating: bool) -> Fi
         structure=recipe.structure,
         scheme=recipe.scheme,
         jacobian_order=recipe.jacobian_order,
-        variables=(*moving, *parameters),
+        variables=tuple(_for_block(each, recipe.block) for each in (*moving, *parameters)),
         coupling=coupling.tolist(),
         measured_inputs={name: _measured_input(survey, recipe, name) for name in roles.measured_inputs},
         measurements={name: _measurement(survey, recipe, name) for name in roles.measurements},
@@ -138,7 +140,13 @@ def settings_of(steps: Discretisation, recipe: Recipe, compensating: bool) -> Fi
         underweighting=recipe.factor(UNDERWEIGHTING),
         jumps=jumps,
         resting=survey.resting,
+        block=recipe.block,
     )
+
+
+def _for_block(variable: Variable, block: int) -> Variable:
+    noise = min(block * variable.noise, 10 * variable.variance) if block > 1 else variable.noise
+    return variable.model_copy(update={"noise": noise, "dead_zone": block * variable.dead_zone})
 
 
 def _factorised(covariance: Floats) -> tuple[Floats, list[float]]:
@@ -218,8 +226,8 @@ def _parameter(survey: Survey, recipe: Recipe, name: str, variance: float) -> Va
 
 def _measured_input(survey: Survey, recipe: Recipe, name: str) -> MeasuredInput:
     spread, (noise, gain) = survey.sensors[name], _sensor_noise(survey, recipe, name)
-    variance = recipe.factor(sensor_knob(name)) * noise / spread.scale**2
-    lost = _LOST * spread.variance / spread.scale**2
+    variance = recipe.factor(sensor_knob(name)) * noise / (recipe.block * spread.scale**2)
+    lost = max(_LOST / recipe.block, 1.0) * spread.variance / spread.scale**2
     return MeasuredInput(scale=spread.scale, variance=variance, lost_variance=lost, noise_gain=gain)
 
 

@@ -9,6 +9,7 @@ from estigen.search.core import Stored, StoredFloats, StoredInts
 
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
+Block = Literal[1, 4, 8, 16, 32, 64]
 
 ABSENT = 1e24
 """The noise variance of a sensor that has no usable value. The update then changes nothing."""
@@ -18,8 +19,8 @@ LARGEST = 1e18
 """A step that changes the estimate by more than this has left the range of numbers."""
 REFUTING = 16.0
 """A normalised innovation squared (NIS) above this shows that a start was not cold."""
-SMOOTHING = 1 / 32
-"""The weight of one NIS in the running mean that reveals divergence."""
+MEDIAN_NIS = 0.455
+"""Of a consistent filter."""
 
 
 class TrackedInput(Stored):
@@ -138,6 +139,7 @@ class FilterSettings(Stored):
     With a `cold_start`, the filter first takes the plant to be at its initial values. One large NIS within that many
     samples shows that it was not, and the filter starts again from the wide prior.
     The designer no longer chooses these two, nor a variable's `relative_noise`. Stored designs may have them.
+    With a `block` above 1 the covariance is updated once in so many samples, and the noise terms are those of a block.
     With `gains`, (variables, measurements), there is no covariance. `resting` has the inputs that are zero at key-off,
     unless the spec gives them a value.
     """
@@ -155,6 +157,7 @@ class FilterSettings(Stored):
     jumps: JumpDetector | None = None
     cold_start: int = Field(default=0, ge=0, le=10_000)
     resting: tuple[str, ...] = ()
+    block: Block = 1
     gains: StoredFloats | None = None
     correction: Correction | None = None
 
@@ -165,6 +168,11 @@ class FilterSettings(Stored):
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(variable.name for variable in self.variables)
+
+    @property
+    def smoothing(self) -> float:
+        """The weight of one update in the running mean that reveals divergence."""
+        return min(self.block / 32, 0.25)
 
     @property
     def oldest_age(self) -> int:

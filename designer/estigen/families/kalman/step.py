@@ -13,7 +13,7 @@ from estigen.families.kalman.covariance import Covariance, upper_places
 from estigen.families.kalman.linearised import Linearised, Tangent
 from estigen.families.kalman.memory import FilterState, elements, update
 from estigen.families.kalman.roles import own_limits
-from estigen.families.kalman.settings import ABSENT, CEILING, FLOOR, LARGEST, REFUTING, SMOOTHING, FilterSettings
+from estigen.families.kalman.settings import ABSENT, CEILING, FLOOR, LARGEST, REFUTING, FilterSettings
 from estigen.families.kalman.tuned import Tuned
 from estigen.model.model import Model
 from estigen.search.core import CoreValues
@@ -46,6 +46,8 @@ class FilterStep:
         self.healthy: list[Scalar] = []
         self.sure: list[Scalar] = []
         self.steady: list[Scalar] = []
+        self.priors: dict[Term, float] = {}
+        """What further arrays of the state hold at a start."""
 
     def lower(self) -> CoreValues:
         b, has_covariance = self.b, self.settings.gains is None
@@ -118,6 +120,7 @@ class FilterStep:
         entries += [(state.u, k, self.prior_factor(i, j), i) for k, (i, j) in enumerate(upper_places(len(covariant)))]
         for array in (state.remainders, state.sums, state.means):
             entries += [(array, k, 0.0, 0) for k in range(len(elements(b, array)))]
+        entries += [(array, k, prior, 0) for array, prior in self.priors.items() for k in range(array.size or 1)]
         late = {name for name in settings.measured_inputs if self.model.instruments[name].previous}
         entries += [
             (state.readings, k, self.values[n], 0) for k, n in enumerate(settings.measured_inputs) if n not in late
@@ -128,6 +131,7 @@ class FilterStep:
             priors, saved = [prior for _, _, prior, _ in group], [kept[array][k] for array, k, *_ in group]
             for (array, k, *_), value in zip(group, b.branch(condition, priors.copy, saved.copy), strict=True):
                 kept[array][k] = b.store(array, k, value)
+        self.kept = kept
         self.x, self.remainders, self.sums, self.means = (
             terms(kept.get(array, [])) for array in (state.x, state.remainders, state.sums, state.means)
         )
@@ -225,11 +229,15 @@ class FilterStep:
         return self.tuned(f"{prefix} {name}", ("measurements", name, field), about.format(name), scale)
 
     def _update(self, row: int, name: str, predicted: Tangent) -> None:
-        b, p, h, through = self.b, self.p, predicted.variables[row], predicted.inputs[row]
-        residual, scale = self._residual(name, predicted.values[row]), self.settings.measurements[name].scale
+        residual = self._residual(name, predicted.values[row])
+        self._weigh(row, name, residual, predicted.variables[row], predicted.inputs[row])
+
+    def _weigh(self, row: int, name: str, residual: Scalar, h: Terms, through: Terms, averaging: Scalar = 1.0) -> None:
+        """`through` has the derivatives along the measured inputs. `averaging` multiplies the sensor's variance."""
+        b, p, scale = self.b, self.p, self.settings.measurements[name].scale
         f = p.named("HU", h @ p.u)
         noise = self._measurement(name, "variance", "noise_variance", "The variance of the noise on {}", scale**2)
-        noise += self._varying_noise("measurements", name, self.squares)
+        noise = averaging * (noise + self._varying_noise("measurements", name, self.squares))
         bend = self._measurement(
             name, "curvature", "curvature", "What the squared variance of the angles adds to that of {}"
         )
@@ -297,7 +305,9 @@ class FilterStep:
     def _smoothed(self, row: int, name: str, value: Scalar) -> Scalar:
         assert self.state.means is not None
         weight = select(
-            self.usable[name], self.tuned.fixed("smoothing", SMOOTHING, "The weight of a sample in a running mean"), 0.0
+            self.usable[name],
+            self.tuned.fixed("smoothing", self.settings.smoothing, "The weight of a sample in a running mean"),
+            0.0,
         )
         self.means[row] = self.b.store(self.state.means, row, self.means[row] + weight * (value - self.means[row]))
         return self.means[row]
@@ -349,6 +359,11 @@ class FilterStep:
         value = b.let(f"new {variable.name}", x + change)
         if variable.compensated and self.state.remainders is not None:
             self.remainders[slow] = b.store(self.state.remainders, slow, change - (value - x))
+        return self._held(index, value, free)
+
+    def _held(self, index: int, value: Scalar, free: list[Scalar]) -> Scalar:
+        """Within the variable's limits, or its turn."""
+        b, variable = self.b, self.settings.variables[index]
         if variable.limits:
             low, high = self.limits(index)
             sides = b.let(f"{variable.name} above", low < value), b.let(f"{variable.name} below", value < high)
@@ -359,19 +374,17 @@ class FilterStep:
             value += select(value < low, high - low, select(value < high, 0.0, low - high))
         return value
 
+    def _variance_limit(self, place: int) -> Scalar:
+        name, scale = list(self.model.targets)[place], self.settings.targets[place].scale
+        about = f"Above this variance, {name} is not valid"
+        return self.tuned(f"variance_limit {name}", ("targets", place, "limit"), about, scale**2)
+
     def _targets(self) -> tuple[list[Scalar], Scalar]:
         b, settings, sure = self.b, self.settings, self.sure
         targets = self.plant.targets(self.x, self.now)
         for place, (name, row) in enumerate(zip(self.model.targets, targets.variables, strict=False)):
             variance = b.let(f"variance {name}", self.p.variance(f"C {name}", row))
-            about = f"Above this variance, {name} is not valid"
-            most = self.tuned(
-                f"variance_limit {name}",
-                ("targets", place, "limit"),
-                about,
-                settings.targets[place].scale ** 2,
-            )
-            sure.append(variance < most)
+            sure.append(variance < self._variance_limit(place))
             self.signals["target_variances"].append(variance)
             self.signals["target_rows"] += list(row @ self.p.u)
         results = [value * target.scale for value, target in zip(targets.values, settings.targets, strict=True)]

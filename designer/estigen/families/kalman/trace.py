@@ -13,18 +13,21 @@ from estigen.codegen.passes.placement import cost
 from estigen.codegen.program import spans, width
 from estigen.codegen.tape import Tape
 from estigen.families.kalman.settings import FilterSettings
-from estigen.families.kalman.step import FilterStep
+from estigen.families.kalman.two_rates import step_of
 from estigen.model.model import Model
 from estigen.search.core import Readings
 
 
 class Trace:
-    """`operations` are those of the filter alone. `estimate` is where its variables lie in the state."""
+    """`operations` are those of the filter alone. `estimate` is where its variables lie in the state.
+
+    `work` is about what a sample takes to run here.
+    """
 
     def __init__(self, model: Model, settings: FilterSettings, arithmetic: Arithmetic, signals: Sequence[str]) -> None:
         b = Builder("trace", arithmetic)
         values, usable = [b.input(n) for n in model.value_columns], [b.flag(f"{n} usable") for n in model.value_columns]
-        step = FilterStep(b, model, settings, values, usable)
+        step = step_of(b, model, settings, values, usable)
         result = step.lower()
         for mask, condition in enumerate((result.unsettled, result.restarted, result.saturated)):
             b.status(1 << mask, "bit", condition)
@@ -35,6 +38,7 @@ class Trace:
         scalars = expanded(program.step, EVERY_VECTOR)
         self.operations = cost(replace(scalars, outputs=scalars.outputs[: len(model.targets)]))
         self._tape = Tape.of(replace(scalars, status=()), program.inputs, program.states)
+        self.work = len(self._tape.code) // settings.block + self.operations * (settings.block > 1)
         self.state_size = width(program.states)
         self.estimate = spans(program.states)[b.graph.nodes[step.state.x.index].data]
 

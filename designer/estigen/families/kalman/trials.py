@@ -20,7 +20,7 @@ from estigen.data.recordings import SCORED_FROM
 from estigen.families.kalman.core import KalmanCore
 from estigen.families.kalman.discretisation import Discretisation
 from estigen.families.kalman.recipe import DEAD_ZONE, Recipe, settings_of
-from estigen.families.kalman.settings import FilterSettings
+from estigen.families.kalman.settings import MEDIAN_NIS, FilterSettings
 from estigen.families.kalman.trace import Trace
 from estigen.search.objective import Criterion, Objective, Score
 from estigen.search.problem import Problem
@@ -34,7 +34,6 @@ _PRICE = 0.05
 _DEAD_ZONE_REWARD = 0.004
 """A dead zone protects in long rests, which no scenario shows. Each tenfold is worth this share of the error."""
 _OVER_BUDGET = 10.0
-_MEDIAN_NIS = 0.455
 
 _RESET_SHARE = 0.3
 _SCORED_ROWS, _CONSISTENCY_ROWS = 12_000, 2_000
@@ -100,7 +99,7 @@ class Trials:
 
     def trace(self, settings: FilterSettings, *signals: str) -> Trace:
         trace = Trace(self.survey.model, settings, self._arithmetic, signals)
-        self._work += trace.operations * _WORK_TO_TRACE
+        self._work += trace.work * settings.block * _WORK_TO_TRACE
         return trace
 
     def operations(self, recipe: Recipe) -> int:
@@ -120,7 +119,7 @@ class Trials:
         with ThreadPoolExecutor(effective_n_jobs(self.problem.threads)) as pool:
             for trial in pool.map(lambda job: self._tried(*job), jobs):
                 self.done[trial.recipe] = trial
-                self._work += trial.operations * len(self.is_reset)
+                self._work += self._traced(trial.recipe).work * len(self.is_reset)
         return [self.done[recipe] for recipe in recipes]
 
     @np.errstate(all="ignore")
@@ -136,7 +135,7 @@ class Trials:
     def _inconsistency(self, nis: Floats) -> float:
         """A sensor without noise, or one that mostly has no value, says nothing of it."""
         typical = [np.median(column[column > 0]) for column in nis[self._settled_rows].T if (column > 0).any()]
-        logs = np.log(np.clip(np.divide(typical, _MEDIAN_NIS), 0.01, 100))
+        logs = np.log(np.clip(np.divide(typical, MEDIAN_NIS), 0.01, 100))
         return _CONSISTENCY * float(np.mean(logs**2)) if len(logs) else 0.0
 
     def _traced(self, recipe: Recipe, settings: FilterSettings | None = None) -> Trace:

@@ -20,13 +20,14 @@ from estigen.families.kalman.recipe import (
     process_knob,
     sensor_knob,
 )
-from estigen.families.kalman.settings import Structure
+from estigen.families.kalman.settings import Block, Structure
 from estigen.families.kalman.survey import Survey
 from estigen.model.model import Model
 from estigen.model.schemes import Scheme, SchemeName
 
 AIDS = (UNDERWEIGHTING, JUMP)
 """Those that an ablation defends: `benchmarks/ablation.py`."""
+BLOCKS: tuple[Block, ...] = (4, 8, 16, 32, 64)
 _SMOOTH = 0.8
 _FINE = 0.2
 _ORDERS: tuple[Literal[1, 2], ...] = (1, 2)
@@ -132,15 +133,22 @@ def frozen_variants(call: tuple[str, float], recipe: Recipe) -> Iterator[Variant
 
 def aid_variants(survey: Survey, aid: Knob, recipe: Recipe) -> Iterator[Variant]:
     """With the aid. A filter that notices a jump can be calmer between jumps."""
-    if aid == JUMP:
+    if aid == JUMP and recipe.block == 1:
         noises = [knob for knob in map(process_knob, jumping(survey, recipe.structure)) if knob in recipe.knobs]
         # The detector needs the sensors' true noise.
         sensors = {knob: 0.0 for knob in map(sensor_knob, survey.model.sensors) if knob in recipe.knobs}
         detector = {JUMP: -0.5, JUMP_MEMORY: 0.0, JUMP_THRESHOLD: 0.0}
         for calm in (-2.0, -4.0):
             yield Variant(recipe.turned(detector | sensors | dict.fromkeys(noises, calm)), tuple(detector))
-    else:
+    elif aid == UNDERWEIGHTING:
         yield from (Variant(recipe.turned({aid: level})) for level in (-0.5, 0.25))
+
+
+def block_variants(recipe: Recipe) -> Iterator[Variant]:
+    """Of a filter at two rates, with the next shorter block and the next longer one."""
+    for block in BLOCKS if recipe.block > 1 else ():
+        if block in (recipe.block // 2, 2 * recipe.block):
+            yield Variant(replace(recipe, block=block), (LEVEL,))
 
 
 def leaner_variants(knob: Knob, recipe: Recipe) -> Iterator[Variant]:
