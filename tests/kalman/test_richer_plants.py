@@ -234,3 +234,41 @@ def test_a_whole_build_takes_every_key(tmp_path):
 def test_bad_keys_are_named(text, old, new, message):
     with pytest.raises(InputError, match=message):
         spec_of(text.replace(old, new))
+
+
+def test_the_keys_apply_to_each_element_of_a_vector():
+    text = """
+        name = "pair"
+        sample_time = 0.1
+        states.x = { size = 2, next = "0.9*x + u", initial = [-1, 1], process_noise = "[0.01, 0.1]*(1 + u*u)" }
+        inputs.u = { steps = { range = [-1, 1], hold = [1, 2] } }
+        sensors.level = { size = 2, measures = "x - mean(x)", reads = 0, noise_std = "[0.1, 0.2]" }
+        sensors.y = { size = 2, measures = "x", noise_std = "[0.1, 0.3]", plausible = [-12, 12] }
+        sensors.drive = { measures = "u" }
+        targets.both = { size = 2, equals = "x" }
+        scenarios = { duration = 20, count = 24 }
+    """
+    test, chosen = sources(text).test, estimator(text, "euler")
+    assert (test.sensors[:, :2] - test.targets).std(axis=0) == pytest.approx([0.1, 0.3], rel=0.08)
+    assert spec_from(document_of(chosen.spec), Path()) == chosen.spec
+    assert_verified(chosen, text)
+
+
+def test_implausible_values_in_a_training_log_stay_out_of_the_design(tmp_path):
+    time = np.arange(1500) * 0.1
+    level = np.sin(0.3 * time) + 0.5 * np.sin(0.11 * time)
+    read = np.where(np.arange(1500) % 50 == 7, 2.5, level)
+    np.savetxt(
+        tmp_path / "log.csv", np.column_stack([time, read, 2 * level]), delimiter=",", header="time,a,b", comments=""
+    )
+    text = """
+        name = "logged"
+        sample_time = 0.1
+        sensors.gauge = { measures = "a", plausible = [-2, 2] }
+        targets.twice = { equals = "b" }
+        logs = { train = "log.csv", channels = { a = { plausible = [-9, 9] } } }
+        design = { method = "window", window = { samples = 2 }, degree = 1 }
+    """
+    design = estigen.build(written(tmp_path, text), tmp_path / "out")
+    assert design.estimator.envelope.sensors.max() < 1.7
+    assert np.abs(design.predict(read)[10:, 0] - 2 * level[10:]).max() < 0.1
