@@ -10,6 +10,8 @@ from scipy.spatial.transform import Rotation
 from estigen.data.scenarios.simulator import simulate
 from estigen.errors import InputError
 from estigen.model.evaluator import Evaluator
+from estigen.model.linear import LinearIntegrator
+from estigen.model.model import model_of
 from estigen.spec.reader import document_of, read_spec, spec_from
 from tests.helpers import plant, written
 
@@ -114,3 +116,12 @@ def test_a_matrix_from_a_file_is_copied_into_the_document(tmp_path):
     assert spec_from(document, tmp_path / "elsewhere" / "design.json") == spec
     with pytest.raises(InputError, match=r"no array 'sytsem'.*system"):
         spec_from(tomllib.loads(text.replace("system", "sytsem")), tmp_path / "p.toml")
+
+
+@pytest.mark.parametrize("rate", ["A @ (x + [1, 2, 3])/2 - 3*(x - u) + 1", "A @ x + x*u"])
+def test_exact_steps_are_those_of_the_general_scheme(rate):
+    body = BODY.replace("A @ x", rate) + "[inputs]\nu = { steps = { range = [-1, 1], hold = 0.2 } }"
+    free, bounded = plant(body), plant(body.replace("[-1, 1] }\nq", "[-1, 1], bounds = [-99, 99] }\nq"))
+    assert (LinearIntegrator.of(model_of(free), 0.01) is None) == ("x*u" in rate)
+    assert LinearIntegrator.of(model_of(bounded), 0.01) is None
+    assert simulate(free).recordings.targets == pytest.approx(simulate(bounded).recordings.targets, abs=1e-5)

@@ -65,6 +65,7 @@ class Builder:
         self._hints = Hints()
         self.record_meaning: list[object] = []
         """Whatever else a saved record depends on. A program in which it differs refuses the record."""
+        self.unroll = Program.unroll
 
     def input(self, name: str, size: int | None = None, **details: Any) -> Term:
         """The next input. `details` are `unit`, `description`, `range` and `wraps`, as in `Port`."""
@@ -94,8 +95,6 @@ class Builder:
 
         `details` are as in `State`. With an axis in place of a size, the elements have its names.
         """
-        if size and details.get("kind") == "int":
-            raise CodegenError(f"The counter {name!r} cannot be a vector.")
         axis, size = (size, len(size.labels)) if isinstance(size, Axis) else (None, size)
         leaf = self._leaf("state", len(self._states), name, details.get("kind", "real"), size)
         self._states.append(State(self.name_of(leaf), size, axis=axis, **details))
@@ -313,6 +312,10 @@ class Builder:
         """The scalars of a vector."""
         return vectors.elements(self.value(vector))
 
+    def rejoined(self, elements: Sequence[Scalar]) -> Scalar:
+        """The vector, of numbers or of conditions, that these are the elements of. One scalar stays one."""
+        return vectors.joined(self.graph, elements) if elements[1:] else elements[0]
+
     def finish(
         self, *, notes: Sequence[str] = (), macros: Sequence[Macro] = (), metadata: Mapping[str, str] | None = None
     ) -> Program:
@@ -342,6 +345,7 @@ class Builder:
             tuple(macros),
             dict(metadata or {}),
             *self._structs,
+            unroll=self.unroll,
         )
 
     def _leaf(self, op: str, position: int, name: str, kind: Kind, size: int | None) -> Term:

@@ -191,6 +191,12 @@ class Graph:
         self.regions.append(region)
         return len(self.regions) - 1
 
+    def map_around(self, region: int) -> int | None:
+        """The map that the region is, or lies in."""
+        while region != BODY and self.regions[region].kind != "map":
+            region = self.regions[region].parent
+        return None if region == BODY else region
+
     def open_loop(self, region: int) -> None:
         self.loops.append(Loop(region, self.regions[region].count, self.scope))
         self.scope, self.origin = len(self.loops) - 1, self.origin._replace(region=region)

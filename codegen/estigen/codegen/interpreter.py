@@ -153,6 +153,8 @@ class _Arithmetic(Walk[Array]):
             return search(*args)
         if op == "product":
             return np.cumsum(paired(node, *args), axis=1)[:, -1]
+        if op == "any":
+            return np.asarray(args[0].any(axis=0, keepdims=True))
         if op == "total":
             return np.cumsum(args[0], axis=0)[-1:]
         if op == "largest":

@@ -12,11 +12,11 @@ Besides the elementwise `OPERATIONS` and `FUNCTIONS`, a node is one of these. Th
 | pick | vector | an index | one element |
 | gather | vector | indices: a range, or with whole tensors a tuple | some elements |
 | concat | scalars and vectors | | all of them |
-| at | vector, int | an offset | the element at int + offset |
+| at | vector, int | an offset | the element at int + offset, for one int or for a vector of them |
 | search | axis, real | | the last interval that starts at or below the real; the first if none does |
 | linear | vector | a `Matrix` | their product, summed along each row from its first entry |
 | product | two matrices, row by row | (rows, inner, columns) | their product, summed in the same way |
-| largest, total, any | vector | | taken from the first element on. The optimiser expands `any` |
+| largest, total, any | vector | | taken from the first element on. For ONNX the optimiser expands `any` |
 | carried | its first value | (loop, position) | a value that a loop carries |
 | repeat | | a loop | runs that loop |
 | final | the repeat | a carried node | its last value |
@@ -38,6 +38,7 @@ BODY = 0
 """The region of the nodes that are in no other."""
 SECONDS_OFF = -1
 """The position of the one input of a program's `restore`."""
+REDUCTIONS = ("largest", "total", "any")
 
 RegionKind = Literal["body", "function", "loop", "map", "then", "else"]
 

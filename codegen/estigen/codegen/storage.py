@@ -252,7 +252,7 @@ class _Reader:
             case "concat", _:
                 return graph.concat(args)
             case "at", 2:
-                return graph.node(op, tuple(args), _place(data), terms[0].kind, None)
+                return graph.node(op, tuple(args), _place(data), terms[0].kind, terms[1].size)
             case "largest" | "total" | "any", 1:
                 return int(vectors.reduced(op, terms[0]).index)
             case "product", 2:

@@ -34,6 +34,11 @@ def pick(vector: Scalar, index: Scalar) -> Scalar:
     return Term(graph, graph.node("at", (vector.index, held.index), 0, vector.kind, None))
 
 
+def taken(vector: Term, indices: Term) -> Term:
+    """The elements at a vector of integers, which the caller keeps within the vector."""
+    return Term(vector.graph, vector.graph.node("at", (vector.index, indices.index), 0, vector.kind, indices.size))
+
+
 def part(vector: Scalar, indices: range) -> Term:
     if not indices or min(indices) < 0 or max(indices) >= (size_of(vector) or 0):
         raise CodegenError(f"A vector of {size_of(vector) or 0} does not have the elements {indices}.")

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from estigen.building.assessment.assess import Assessment, assess
 from estigen.building.assessment.metrics import METRICS_FILE, Metrics, metrics_of
 from estigen.building.assessment.studies import studies_of
 from estigen.building.design import Design
+from estigen.building.repetition import parts_to_design, repeated_choice
 from estigen.building.report.junit import junit_xml
 from estigen.building.scaling import measure_ranges
 from estigen.building.sources import Sources, sources_of
@@ -33,12 +35,15 @@ from estigen.destinations import (
 )
 from estigen.errors import NoResultError
 from estigen.families.registry import families_for
+from estigen.families.repeated.parts import Parts
 from estigen.hil.compiler import host_compiler
 from estigen.hil.errors import RunnerError
 from estigen.hil.host import HostRunner
 from estigen.output import Change, changing, output_file
 from estigen.search.candidates import Candidate
-from estigen.search.choice import search
+from estigen.search.choice import Choice, search
+from estigen.search.family import with_default_budget
+from estigen.search.problem import Problem
 from estigen.spec.faults import naming_file
 from estigen.spec.reader import read_spec_and_inputs
 from estigen.spec.schema import Spec
@@ -136,10 +141,12 @@ def design_from(spec: Spec, source: Path, folder: Path, threads: int = -1) -> Bu
     with threadpool_limits(1), naming_file(source):
         try:
             # What would end the build anyway ends it before any work.
-            families_for(spec)
+            parts = parts_to_design(spec)
+            spec = spec if parts else with_default_budget(spec)
+            families_for(parts.spec if parts else spec)
             host_compiler()
             check_writable(Path(tempfile.gettempdir()))
-            return _designed(sources_of(spec, source.parent), folder, threads)
+            return _designed(sources_of(spec, source.parent), parts, folder, threads)
         except (CodegenError, RunnerError) as error:
             raise NoResultError(f"{source}: {error}") from error
 
@@ -158,20 +165,23 @@ def contents_of(built: Built) -> dict[str, bytes]:
     }
 
 
-def _designed(sources: Sources, folder: Path, threads: int) -> Built:
-    problem = sources.problem
-
+def _chosen(problem: Problem, threads: int) -> Choice:
     def survives_rounding(candidate: Candidate) -> bool:
         estimator = candidate.estimator
         widths = [columns.stop - columns.start for columns in estimator.spec.target_spans.values()]
         errors = np.repeat(list(candidate.rms.values()), widths)
         return not ill_conditioned(estimator.program, problem.data.validation or problem.train, errors, estimator.run)
 
+    return search(problem, families_for(problem.spec), survives_rounding, threads)
+
+
+def _designed(sources: Sources, parts: Parts | None, folder: Path, threads: int) -> Built:
+    problem, choose = sources.problem, partial(_chosen, threads=threads)
     with ThreadPoolExecutor(1) as beside:
         pending = sources.simulation and beside.submit(studies_of, problem.spec, sources.simulation)
         if pending and threads == 1:
             wait([pending])
-        choice = search(problem, families_for(problem.spec), survives_rounding, threads)
+        choice = repeated_choice(problem, parts, choose) if parts else choose(problem)
     design = Design(choice.chosen.estimator, folder)
     if problem.spec.design.arithmetic == "fixed":
         design = replace(

@@ -41,7 +41,10 @@ def folded(spec: SpecKeys) -> dict[str, Any]:
         for table in _TABLES
         for entries in [getattr(spec, table)]
     }
-    return spec.model_copy(update=tables).model_dump(mode="json", exclude_defaults=True)
+    document = spec.model_copy(update=tables).model_dump(mode="json", exclude_defaults=True)
+    if spec.design.has_budget and any(entry.size for entry in (*spec.states.values(), *spec.sensors.values())):
+        document.setdefault("design", {})["budget"] = spec.design.budget
+    return document
 
 
 def _parameters(name: str, entry: Any) -> dict[str, Parameter]:

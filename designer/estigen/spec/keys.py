@@ -133,6 +133,11 @@ class DesignSettings(Entry):
     max_terms: Annotated[Count, Field(le=limits.TERMS)] | None = None
     arithmetic: Arithmetic = "float32"
 
+    @property
+    def has_budget(self) -> bool:
+        """Whether the spec gives one. The default grows with a plant's vectors."""
+        return "budget" in self.model_fields_set
+
 
 _Entries: Any = Field(default_factory=dict, max_length=limits.ENTRIES)
 _Needed = Field(min_length=1, max_length=limits.ENTRIES)

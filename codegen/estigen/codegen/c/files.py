@@ -41,11 +41,9 @@ def c_files(optimised: Optimised, *, calibratable: bool = False) -> dict[str, by
         optimised.step,
         [f"{inputs}->{port.name}" for port in program.inputs],
         {"state": state, inputs: f"{name}_{inputs}", outputs: f"{name}_{outputs}", "work": work},
-    )
-    step = stepping.storing(
         [f"{outputs}->{port.name}" + "[@]" * bool(port.size) for port in program.outputs],
-        [f"{name.upper()}_{bit.name}" for bit in program.status],
     )
+    step = stepping.storing([f"{name.upper()}_{bit.name}" for bit in program.status])
     restoring = Routine(
         layout, optimised.restore, ["seconds"], {"state": state, "seconds": layout.format.real, "work": rest}
     )
@@ -56,6 +54,7 @@ def c_files(optimised: Optimised, *, calibratable: bool = False) -> dict[str, by
     functions = _functions(layout, own)
     called = _called(layout, [*own, *(line for function in functions for line in function.body)])
     called |= {"put"} if any(state.kind == "real" for state in program.states) else set()
+    called |= {"put_count"} if any(state.kind == "int" and state.size for state in program.states) else set()
     on_bits = set() if program.fixed else called & _BUILT_ON_BITS
     called |= {"to_bits"} if program.persists or on_bits - {"power_of_two"} else set()
     called |= {"from_bits"} if on_bits - {"exponent"} else set()

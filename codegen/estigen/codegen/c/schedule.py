@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from estigen.codegen.graph import Procedure
-from estigen.codegen.nodes import BODY, Place
+from estigen.codegen.nodes import BODY, REDUCTIONS, Place
 from estigen.codegen.passes.placement import PER_INSTANCE, ancestors, is_join, placed
 from estigen.codegen.program import State
 
@@ -34,6 +34,9 @@ class Schedule:
 
     `homes` has the nodes that are written straight to a place, and `final` those of them that the step leaves there.
     `shared` has the other ones that a second function reads, and `listed` the vectors that are read after their map.
+
+    A map's loop also does what would take another loop: `reductions` has those of its values, and `stores` the outputs
+    and the states, by position, that it writes.
     """
 
     def __init__(self, procedure: Procedure, states: Sequence[State] = ()) -> None:
@@ -52,7 +55,10 @@ class Schedule:
         self.shared: set[int] = set()
         self.listed: set[int] = set()
         self._last_read: dict[_Storage, float] = defaultdict(float)
+        self.reductions: dict[int, list[int]] = defaultdict(list)
+        self.stores: dict[tuple[str, int], int] = {}
         self._find_reads()
+        self._find_stores()
         self.homes: dict[int, Place] = {}
         self.final: set[tuple[int, Place]] = set()
         self._occupants: dict[Place, int] = {}
@@ -130,14 +136,47 @@ class Schedule:
         self._ends[region] = len(self.time)
 
     def _find_reads(self) -> None:
-        graph, procedure = self.graph, self.procedure
+        graph = self.graph
         for index, time in self.time.items():
             node, region = graph.nodes[index], self.region[index]
+            inside = self._map_of(node.args[0]) if node.op in REDUCTIONS else None
+            if inside is not None and graph.regions[inside].parent == region:
+                self.reductions[inside].append(index)
+                continue
             loops = [r for r in ancestors(graph, region) if graph.regions[r].kind in ("loop", "map")]
             for arg in graph.needs(index):
                 self._read(arg, region, self._ends[loops[-1]] if loops else time, node.op in PER_INSTANCE)
-        for index in procedure.results:
+
+    def _map_of(self, index: int) -> int | None:
+        return self.graph.map_around(self.region[index]) if index in self.time else None
+
+    def _find_stores(self) -> None:
+        """A loop writes a state if nothing reads that later, and the loop reads each element only in its own turn."""
+        graph, procedure = self.graph, self.procedure
+        wanted = {("output", position): parts for position, parts in enumerate(procedure.outputs)}
+        wanted |= {("state", position): parts for position, parts in procedure.updates.items()}
+        whole = {key: parts[0] for key, parts in wanted.items() if not parts[1:] and self._runs_once(parts[0])}
+        for index in Counter(procedure.results) - Counter(whole.values()):
             self._read(index, BODY, math.inf)
+        mixed = {
+            graph.nodes[index].data
+            for index in procedure.live
+            if graph.nodes[index].op == "state"
+            and any(graph.nodes[user].op in ("pick", "gather", "at", "search") for user in self.users[index])
+        }
+        for (kind, position), index in whole.items():
+            last = self._last_read[position, _WHOLE] if position not in mixed else math.inf
+            if kind == "output" or last <= self._ends[self.region[index]]:
+                self.stores[kind, position] = index
+            else:
+                self._read(index, BODY, math.inf)
+
+    def _runs_once(self, index: int) -> bool:
+        """Whether it is a statement of a map that runs once in every step."""
+        if self._map_of(index) != self.region[index]:
+            return False
+        around = (self.graph.regions[region] for region in ancestors(self.graph, self.region[index])[1:])
+        return all(region.kind in ("function", "body") and not region.reused for region in around)
 
     def _read(self, index: int, region: int, time: float, elementwise: bool = False, element: int = _WHOLE) -> None:
         node = self.graph.nodes[index]
@@ -145,7 +184,7 @@ class Schedule:
             self._last_read[index] = max(self._last_read[index], time)
             if self.function_of(region) != self.function_of(self.region[index]):
                 self.shared.add(index)
-            if region != self.region[index] or not elementwise:
+            if self.graph.map_around(region) != self._map_of(index) or not elementwise:
                 self.listed.add(index)
         elif node.op == "state":
             self._last_read[node.data, element] = max(self._last_read[node.data, element], time)

@@ -44,12 +44,20 @@ class _Block:
 
 
 class Routine:
-    """`inputs` are the C expressions of the procedure's inputs, and `parameters` the types of what it is given by name.
+    """`inputs` and `outputs` are the C expressions of the procedure's, and `parameters` the types of what it is given.
 
     A parameter named `work` is the working struct, which the body declares if any function needs it.
     """
 
-    def __init__(self, layout: Layout, procedure: Procedure, inputs: Sequence[str], parameters: dict[str, str]) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        procedure: Procedure,
+        inputs: Sequence[str],
+        parameters: dict[str, str],
+        outputs: Sequence[str] = (),
+    ) -> None:
+        self._outputs = outputs
         self.layout, self.procedure, self.graph, self.parameters = layout, procedure, procedure.graph, parameters
         self.schedule = Schedule(procedure, layout.program.states)
         self.storage = Storage(layout, self.schedule, inputs)
@@ -61,18 +69,21 @@ class Routine:
         """The body of a function that returns the procedure's one output."""
         return [*self._body.lines, f"return {self._body.read(self.procedure.outputs[0][0]).code};"]
 
-    def storing(self, outputs: Sequence[str] = (), bits: Sequence[str] = ()) -> list[str]:
-        """The body of a function that writes these outputs, sets these bits in `status`, and updates `state`."""
+    def storing(self, bits: Sequence[str] = ()) -> list[str]:
+        """The body of a function that writes the outputs, sets these bits in `status`, and updates `state`."""
         block, procedure, members = self._body, self.procedure, self.layout.members
+        outputs, done = self._outputs, self.schedule.stores
         block.under("Results" if outputs else "")
-        for destination, parts in zip(outputs, procedure.outputs, strict=True):
-            self._assign(block, *self._placed(block, destination.removesuffix("[@]"), "@" in destination, parts))
+        for position, (destination, parts) in enumerate(zip(outputs, procedure.outputs, strict=True)):
+            if ("output", position) not in done:
+                self._assign(block, *self._placed(block, destination.removesuffix("[@]"), "@" in destination, parts))
         for bit, node in zip(bits, procedure.status, strict=True):
             if self.graph.number(node) is not False:
                 block.lines += [*statement(f"if ({block.read(node).code}) {{"), f"    status |= {bit};", "}"]
         stores = [
             (target, self._stable(block, text, count, members[position].state.kind), count)
             for position, parts in procedure.updates.items()
+            if ("state", position) not in done
             for target, text, count in self._placed(block, position, bool(members[position].state.size), parts)
         ]
         pushed = {position: self._stable(block, block.read(node)) for position, node in procedure.pushes.items()}
@@ -95,6 +106,8 @@ class Routine:
     def _fill(self, block: _Block, region: int) -> None:
         for item in self.schedule.items[region]:
             if not isinstance(item, Nested):
+                if item in self.storage.variables:  # The loop of a map has reduced its own values.
+                    continue
                 block.under(self.graph.origins[item].comment if self.graph.origins[item].region == region else "")
                 self._define(block, item)
             elif (kind := self.graph.regions[item.region].kind) == "function":
@@ -122,7 +135,7 @@ class Routine:
         if kind == self.layout.format.real:
             return f"{kind} {name}"
         called = [each for each in self.functions.values() if f"{each.name}(" in code]
-        written = re.search(rf"^\s*{name}->\S+ \+?= |_put\(&{name}->", code, re.MULTILINE)
+        written = re.search(rf"^\s*{name}->\S+ \+?= |_put\w*\(&{name}->", code, re.MULTILINE)
         written_further = any(f"{kind} *{name}" in each.parameters for each in called)
         return f"{'' if written or written_further else 'const '}{kind} *{name}"
 
@@ -162,7 +175,10 @@ class Routine:
                 block.lines += statement(f"{target} = {text.code};")
             else:
                 target, code = target.replace("@", "i"), text.at("i")
-                copying = f"{self.layout.prefix}_put(&{target}, {code});"
+                counts = any(
+                    target.startswith(f"state->{m.name}[") for m in self.layout.members if m.state.kind == "int"
+                )
+                copying = f"{self.layout.prefix}_put{'_count' * counts}(&{target}, {code});"
                 block.lines += loop(count, [copying] if text.plain else statement(f"{target} = {code};"))
 
     def _placed(self, block: _Block, name: str | int, array: bool, parts: Parts) -> list[_Assignment]:
@@ -230,12 +246,12 @@ class Routine:
             )
         elif node.op == "product":
             (rows, inner, columns), right = node.data, block.read(node.args[1])
-            term = f"sum += {vector.at(f'({inner} * i) + k')} * {right.at(f'({columns} * k) + j')};"
-            entry = [f"{real} sum = {zero};", *loop(inner, [term], "k"), f"{name}[({columns} * i) + j] = sum;"]
-            block.lines += loop(rows, loop(columns, entry, "j"))
+            place = f"({columns} * {{}}) + j" if columns > 1 else "{}"
+            term = f"sum += {vector.at(f'({inner} * i) + k')} * {right.at(place.format('k'))};"
+            entry = [f"{real} sum = {zero};", *loop(inner, [term], "k"), f"{name}[{place.format('i')}] = sum;"]
+            block.lines += loop(rows, loop(columns, entry, "j") if columns > 1 else entry)
         else:
-            element = vector.at("i")
-            step = f"{name} + {element}" if node.op == "total" else f"({name} < {element}) ? {element} : {name}"
+            step = _reduction(node.op, name, vector.at("i"))
             block.lines += [f"{name} = {vector.at('0')};", *loop(length, [f"{name} = {step};"], first=1)]
 
     def _repeat(self, block: _Block, region: int) -> None:
@@ -259,16 +275,46 @@ class Routine:
         block.lines += loop(self.graph.regions[region].count, body.lines, block.read.namer("turn"))
 
     def _map(self, block: _Block, region: int) -> None:
-        body = []
-        for index in self.schedule.items[region]:
-            assert isinstance(index, int), "Only arithmetic stays in a map"
-            code = block.read.computed(self.graph.nodes[index]).at("i")
-            if index in self.schedule.listed:
-                target = self._declare_first(block, index).replace("@", "i")
-            else:
-                target = f"const {self._declare(block, index, in_map=True)} {self.storage.variables[index]}"
-            body += statement(f"{target} = {code};")
-        block.lines += loop(self.graph.regions[region].count, body)
+        body, schedule = _Block(block.read, section=block.section), self.schedule
+        self._fill_instance(block, body, region)
+        for index in schedule.reductions[region]:
+            node, kind = self.graph.nodes[index], self._declare(block, index)
+            name, start = (
+                self.storage.variables[index],
+                "false" if node.op == "any" else literal(0.0, self.layout.format),
+            )
+            block.lines.append(f"{kind} {name} = {start};".lstrip())
+            element = body.read(node.args[0]).at("i")
+            step = _reduction(node.op, name, element)
+            body.lines += statement(f"{name} = {f'(i == 0) ? {element} : ({step})' if node.op == 'largest' else step};")
+        for (kind, position), index in schedule.stores.items():
+            if schedule.region[index] == region:
+                target = self._outputs[position] if kind == "output" else f"{self.layout.state_element(position)}[@]"
+                body.lines += statement(f"{target.replace('@', 'i')} = {body.read(index).at('i')};")
+        block.lines += loop(self.graph.regions[region].count, body.lines)
+
+    def _fill_instance(self, outer: _Block, body: _Block, region: int) -> None:
+        """One turn of a map, or an arm of a branch in it. `outer` is the block around the loop."""
+        nodes, listed = self.graph.nodes, self.schedule.listed
+        for item in self.schedule.items[region]:
+            if not isinstance(item, Nested):
+                body.under(self.graph.origins[item].comment)
+                code = body.read.computed(nodes[item]).at("i")
+                if item in listed:
+                    target = self._declare_first(outer, item).replace("@", "i")
+                else:
+                    target = f"const {self._declare(body, item, in_map=True)} {self.storage.variables[item]}"
+                body.lines += statement(f"{target} = {code};")
+                continue
+            joins = self.schedule.joins[item.region]
+            variables = [self._declare_first(outer if join in listed else body, join, in_map=True) for join in joins]
+            arms = [_Block(body.read, section=body.section) for _ in range(2)]
+            for side, arm in enumerate(arms):
+                self._fill_instance(outer, arm, item.region + side)
+                for join, variable in zip(joins, variables, strict=True):
+                    value = arm.read(nodes[join].args[1 + side]).at("i")
+                    arm.lines += statement(f"{variable.replace('@', 'i')} = {value};")
+            body.lines += _if_else(body.read(nodes[joins[0]].args[0]).at("i"), *arms)
 
     def _branch(self, block: _Block, region: int) -> None:
         nodes, joins = self.graph.nodes, self.schedule.joins[region]
@@ -279,5 +325,16 @@ class Routine:
             self._fill(arm, region + side)
             for join, variable in zip(joins, variables, strict=True):
                 self._assign(arm, (variable, arm.read(nodes[join].args[1 + side]), nodes[join].size))
-        otherwise = ["} else {", *indented(arms[1].lines)] if arms[1].lines else []
-        block.lines += [f"if ({condition}) {{", *indented(arms[0].lines), *otherwise, "}"]
+        block.lines += _if_else(condition, *arms)
+
+
+def _if_else(condition: str, then: _Block, otherwise: _Block) -> list[str]:
+    rest = ["} else {", *indented(otherwise.lines)] if otherwise.lines else []
+    return [f"if ({condition}) {{", *indented(then.lines), *rest, "}"]
+
+
+def _reduction(op: str, result: str, element: str) -> str:
+    """The result, with one more element."""
+    if op == "largest":
+        return f"({result} < {element}) ? {element} : {result}"
+    return f"{result} {'+' if op == 'total' else '||'} {element}"

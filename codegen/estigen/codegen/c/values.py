@@ -116,6 +116,10 @@ class Reader:
             args = args[::-1]
         call = pattern.startswith("{p}")
         operands = [arg.code if call else arg.operand for arg in args]
+        if node.op == "select" and node.kind == "int" and node.size:
+            # To MISRA, a choice between two small literals is narrower than the counter that takes it.
+            literals = [self._graph.number(arg) is not None for arg in node.args[1:]]
+            operands[1:] = [f"({form.integer})" * all(literals) + operand for operand in operands[1:]]
         if chain in ("+", "*", "and", "or") and args[0].chain == chain:
             operands[0] = args[0].code
         code = pattern.format(*operands, p=prefix, real=form.real, integer=form.integer)

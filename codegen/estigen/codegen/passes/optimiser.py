@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, reduce
 
 from estigen.codegen.graph import Graph, Parts, Procedure
-from estigen.codegen.nodes import TOP, Node
+from estigen.codegen.nodes import REDUCTIONS, TOP, Node
 from estigen.codegen.operations import FUNCTIONS, OPERATIONS, Format
 from estigen.codegen.passes import maps, tables
 from estigen.codegen.program import Program
@@ -61,11 +61,12 @@ class _Expansion:
         self.values: dict[int, Lowered] = {}
         self.finals: dict[int, int] = {}
         # A map is a loop where writing out its instances would take more than a few lines for each that may be.
-        sizes = Counter(source.graph.origins[index].region for index in source.live)
+        regions, around = source.graph.regions, source.graph.map_around
+        sizes = Counter(around(source.graph.origins[index].region) for index in source.live)
         self.looped = {
             index
-            for index, region in enumerate(self.graph.regions)
-            if region.kind == "map" and region.count * sizes[index] > 8 * unroll
+            for index in range(len(regions))
+            if (each := around(index)) is not None and regions[each].count * sizes[each] > 8 * unroll
         }
 
     def finish(self) -> Procedure:
@@ -138,9 +139,14 @@ class _Expansion:
         if op in _ELEMENTWISE:
             if node.size is not None:
                 args = list(map(self.whole if graph.origin.region in self.looped else self.settled, args))
+                in_map = graph.map_around(graph.origin.region) is not None
+                if op == "select" and in_map and graph.origin.region not in self.looped:
+                    node = node._replace(data=None)  # Instances that are written out cannot share one branch.
             return self.each(lambda *operands: self._elementwise(node, operands), *args)
         if not node.args and op != "repeat":
             return graph.node(*node[:5])
+        if op in REDUCTIONS and isinstance(args[0], int) and graph.origins[args[0]].region in self.looped:
+            return self._reduced(op, args[0]) if self.size(args[0]) else args[0]
         args = list(map(self.settled, args))
         match op:
             case "pick":
@@ -151,6 +157,10 @@ class _Expansion:
                 return self.settled(graph.gather(self.whole(args[0]), node.data))
             case "concat":
                 return self.joined(args)
+            case "at" if node.size:
+                vector, places = self.whole(args[0]), self.values[node.args[1]]
+                places = self.whole(places) if graph.origin.region in self.looped else args[1]
+                return self.each(lambda place: self._at(node, vector, place), places)
             case "at":
                 return self._at(node, args[0], self.whole(args[1]))
             case "largest" | "total" | "any":
@@ -186,7 +196,7 @@ class _Expansion:
     def _at(self, node: Node, vector: Lowered, index: int) -> int:
         if (place := self.graph.number(index)) is not None:
             return self.elements(vector)[int(place + node.data)]
-        return self.graph.node("at", (self.whole(vector), index), node.data, node.kind, None)
+        return self.graph.node("at", (self.whole(vector), index), node.data, node.kind, self.size(index))
 
     def _reduced(self, op: str, vector: Lowered) -> int:
         graph = self.graph
@@ -194,8 +204,8 @@ class _Expansion:
             if op == "largest":
                 return reduce(lambda a, b: graph.apply("select", graph.apply("lt", a, b), b, a), vector)
             return reduce(lambda a, b: graph.apply("add" if op == "total" else "or", a, b), vector)
-        if op != "any":
-            return graph.node(op, (vector,), None, "real", None)
+        if op != "any" or self.unroll != WHOLE_TENSORS:
+            return graph.node(op, (vector,), None, "bool" if op == "any" else "real", None)
         count = self._reduced("total", graph.apply("select", vector, graph.literal(1), graph.literal(0)))
         return graph.apply("lt", graph.literal(0), count)
 

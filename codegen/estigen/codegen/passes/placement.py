@@ -40,7 +40,8 @@ def placed(procedure: Procedure) -> dict[int, int]:
             outside = [reader for reader in readers.get(index, ()) if region not in around[reader[0]]]
             entry = graph.regions[region]
             if entry.kind == "map":
-                hidden = node.op not in PER_INSTANCE or node.size != entry.count or is_join(node)
+                hidden = node.op not in PER_INSTANCE or node.size != entry.count
+                hidden |= is_join(node) and graph.map_around(node.data) != region
             else:
                 hidden = bool(outside) and (entry.kind in ("then", "else") or (entry.reused and not _is_kept(node)))
             # What has moved ahead of a region takes its operands along.

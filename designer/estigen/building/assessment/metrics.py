@@ -9,6 +9,7 @@ import numpy as np
 
 from estigen.building.assessment.assess import Assessment
 from estigen.building.design import Design
+from estigen.building.repetition import budget_of
 from estigen.building.sources import Sources
 from estigen.building.verification import Verdict, footprint
 from estigen.codegen.program import OUTSIDE_ENVELOPE, WARMING_UP
@@ -38,7 +39,7 @@ def metrics_of(design: Design, sources: Sources, choice: Choice, assessment: Ass
         "method": core.method,
         "arithmetic": spec.design.arithmetic,
         "choice": choice.reason,
-        "budget": spec.design.budget,
+        "budget": budget_of(core),
         **asdict(footprint(design.program)),
         "operations": design.estimator.operations,
         "warm_up_samples": core.warm_up,

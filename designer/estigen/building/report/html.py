@@ -40,7 +40,7 @@ def build_report(design: Design, assessment: Assessment, metrics: Metrics, simul
         outputs=design.estimator.program.outputs,
         plots={name: _plot(design, errors, name, simulation) for name in plotted},
         worst_draws={name: _worst_draws(errors, name, simulation) for name in plotted if simulation},
-        frontier=frontier_plot(metrics["candidates"], spec.design.budget),
+        frontier=frontier_plot(metrics["candidates"], metrics["budget"]),
     )
 
 

@@ -108,6 +108,10 @@ class _Analysis(Walk[_Bounded]):
             return self._choice(node, *args)
         if op == "copy":
             return args[0]
+        if op == "any":
+            holds, doubt = np.broadcast_arrays(*args[0])
+            certain = (holds & ~doubt).any(axis=0, keepdims=True)
+            return _Bounded(np.asarray(holds.any(axis=0, keepdims=True)), doubt.any(axis=0, keepdims=True) & ~certain)
         if op == "product":
             return self._product(node, *args)
         if op in ("linear", "total"):

@@ -11,6 +11,7 @@ from estigen.data.recordings import Recordings
 from estigen.model.field_integrator import Dynamics, FieldIntegrator
 from estigen.model.frames import Frame
 from estigen.model.integrator import Integrator
+from estigen.model.linear import LinearIntegrator
 from estigen.model.lines import Lines
 from estigen.spec.schema import Spec
 
@@ -84,11 +85,11 @@ def late_steady_states(spec: Spec, lines: Lines, runs: Recordings) -> Settled | 
 
 def _advanced(lines: Lines, states: Floats, given: Floats, seconds: float) -> Floats:
     """Discrete states move at their mean rates."""
-    count = states.shape[1]
+    count, model = states.shape[1], replace(lines.model, updates={})
     integrator = (
         FieldIntegrator(lines, seconds, count)
-        if lines.model.fields
-        else Integrator(replace(lines.model, updates={}), seconds, count)
+        if model.fields
+        else LinearIntegrator.of(model, seconds) or Integrator(model, seconds, count)
     )
     return integrator.advance(states, given, np.full(count, seconds))
 

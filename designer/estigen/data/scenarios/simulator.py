@@ -19,6 +19,7 @@ from estigen.errors import NoResultError
 from estigen.memory import free_memory
 from estigen.model.discrete import DiscreteStep
 from estigen.model.field_integrator import Dynamics
+from estigen.model.linear import LinearIntegrator
 from estigen.model.lines import Lines
 from estigen.model.model import Model, model_of
 from estigen.model.posedness import check_well_posed, warn_if_rough
@@ -75,7 +76,9 @@ def scenario_count(spec: Spec, model: Model) -> int:
     usual = min(int(np.clip(1_000_000 // spec.samples, 320, 960)), max(40, 6_000_000 // spec.samples))
     if not spec.fields and not any(state.size for state in spec.states.values()):
         return usual
-    affordable = 20_000_000 // (spec.samples * _columns(spec, model))
+    columns = _columns(spec, model)
+    # Long vectors are mostly states and targets at once, and each is copied several times on its way to the report.
+    affordable = (10_000_000 if columns > 100 and not spec.fields else 20_000_000) // (spec.samples * columns)
     return int(np.clip(affordable, 40, 480) if spec.fields else np.clip(affordable, 32, usual))
 
 
@@ -290,7 +293,8 @@ class _Batch:
             states[rotation.rows] = drawn_rotations(name, *model.states[rotation.elements[0]].initial, dice)
         if spec.fields:
             self._start_fields(states)
-        integrator, discrete, field_drifts = history.integrator(), DiscreteStep(model), self._field_drifts()
+        exact = None if spec.step_range else LinearIntegrator.of(model, spec.sample_time)
+        integrator, discrete, field_drifts = exact or history.integrator(), DiscreteStep(model), self._field_drifts()
         levels = {row: model.process_noise[x] for row, x in enumerate(model.states) if x in model.process_noise}
         durations, ends = np.full(dice.scenarios, spec.sample_time), np.full(dice.scenarios, spec.samples)
         for k in range(spec.samples):

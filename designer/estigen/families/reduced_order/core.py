@@ -15,7 +15,7 @@ from estigen.arrays import Bools, Floats, Ints
 from estigen.codegen.builder import Builder
 from estigen.codegen.jit import compiled
 from estigen.codegen.terms import Scalar, Term, any_of, clamp, fails, least, select
-from estigen.codegen.vectors import part, pick, product, reduced
+from estigen.codegen.vectors import part, pick, product, reduced, taken
 from estigen.search.core import Core, CoreRun, CoreValues, Description, Readings, Stored, StoredFloats, StoredInts
 
 STAGE_LENGTHS = (1, 1, 1, 1, 2, 2, 4, 4, 8, 8, 16, 16, 32, 32, 64, 64)
@@ -24,6 +24,8 @@ WATCHED_FROM = 8
 """The stage from which innovations are held against their limits."""
 STRIKES = 4
 """After so many samples in a row that the model cannot explain, the filter starts afresh."""
+_UNROLLED = 8
+"""For a plant from matrices, any longer vector is worked on in loops."""
 
 
 def features(modes: Floats, products: Ints) -> Floats:
@@ -107,6 +109,7 @@ class ModalCore(Core):
 
     def lower(self, builder: Builder, values: Sequence[Scalar], usable: Sequence[Scalar]) -> CoreValues:
         b = builder
+        b.unroll = b.unroll if self.spec.fields else _UNROLLED
         prior = b.state("modes", len(self.reach), description="The modes that the model expects")
         stage = b.counter("stage", description="The place in the schedule of gains")
         done = b.counter("done", description="Samples of this stage that are done")
@@ -162,8 +165,15 @@ class ModalCore(Core):
     def _correction(self, b: Builder, stage: Scalar, innovations: Sequence[Scalar]) -> Term:
         gains = b.constant("gains", np.moveaxis(self.gains, 0, -1).ravel(), description="By mode, sensor and stage")
         starts = len(self.gains) * np.arange(self.gains[0].size)
-        now = [pick(part(gains, range(first, first + len(self.gains))), stage) for first in starts.tolist()]
-        return product(b.value(now), b.value(list(innovations)), len(innovations))
+        if self.spec.fields:
+            now = b.value(
+                [pick(part(gains, range(first, first + len(self.gains))), stage) for first in starts.tolist()]
+            )
+        else:
+            firsts = b.constant("gain_starts", starts, kind="int", calibratable=False, description="Of each schedule")
+            held = b.let("stage_held", least(select(stage > 0, stage, 0), len(self.gains) - 1))
+            now = b.let("gain", taken(gains, firsts + held))
+        return product(now, b.value(list(innovations)), len(innovations))
 
 
 def _affine(b: Builder, name: str, terms: Sequence[Scalar], matrix: Floats) -> Scalar:

@@ -24,7 +24,7 @@ _PATIENCE = 3
 def propose(problem: Problem) -> list[Proposal]:
     spec = problem.spec
     if any(entry.wrap for entry in (*spec.sensors.values(), *spec.targets.values())):
-        raise Unsuitable("a filter on the modes of a field cannot follow an angle that wraps")
+        raise Unsuitable("a filter on a few modes cannot follow an angle that wraps")
     designer = _ModalDesigner(problem)
     if not designer.modes.shape[1]:
         raise Unsuitable("the sensors and targets do not vary with the plant's state")
@@ -39,7 +39,7 @@ def propose(problem: Problem) -> list[Proposal]:
         if stalled >= _PATIENCE:
             break
     if not cores:
-        raise Unsuitable("no filter on the field's modes was stable")
+        raise Unsuitable("no filter on the plant's modes was stable")
     return [Proposal(core) for core in cores]
 
 

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import sympy
 
 from estigen.arrays import Floats, Ints
+from estigen.codegen.functions import Greatest
 from estigen.families.reduced_order.core import ModalReadout
 from estigen.families.reduced_order.reduction import fitted
 from estigen.model.frames import Frame, Numbers
@@ -54,13 +56,14 @@ def goals_of(problem: Problem, lines: Lines) -> list[Goal]:
 def _peak(problem: Problem, lines: Lines, name: str) -> Goal | None:
     """No polynomial follows a maximum that moves from place to place, so the places are estimated instead."""
     truth, scenarios = problem.train.known_truth, problem.train.run_of_row
-    sign, peak = lines.model.targets[name].as_coeff_Mul()
-    if not isinstance(peak, Peak) or sign not in (1, -1):
+    sign, peak = lines.model.targets.get(name, sympy.S.Zero).as_coeff_Mul()
+    if not isinstance(peak, Peak | Greatest) or sign not in (1, -1):
         return None
     values = {symbol: truth.states.T[rows] for symbol, rows in lines.state_rows.items()}
     values |= {symbol: truth.inputs.T[rows] for symbol, rows in lines.input_rows.items()}
     values |= {symbol: truth.parameters[symbol.name][scenarios] for symbol in lines.model.parameters}
-    field = Frame(lines, Numbers(lines.model.tables, {}, scenarios.shape), values.__getitem__).field(peak.args[0])
+    frame = Frame(lines, Numbers(lines.model.tables, {}, scenarios.shape), values.__getitem__)
+    field = frame.field(peak.args[0]) if isinstance(peak, Peak) else np.vstack([frame.output(x, ()) for x in peak.args])
     sample = field[:, :: 1 + field.size // 500_000]
     shortfalls = sample.max(axis=0) - sample
     places: list[int] = []

@@ -1,4 +1,4 @@
-"""A plant with fields, reduced to a few modes and a model of how they move, from simulated scenarios.
+"""A plant with fields or long vectors, reduced to a few modes and a model of how they move, from simulated scenarios.
 
 The modes are the combinations of the whole state that say most about the targets and the sensors, now and later. The
 state here includes the inputs, the uncertain parameters and the sensors' biases.
@@ -15,10 +15,11 @@ from estigen.families.reduced_order.core import features
 from estigen.model.lines import Lines
 from estigen.regression.stepwise import Stepwise
 from estigen.search.problem import Problem
+from estigen.spec.elements import wholes
 
 MOST_MODES = 48
 _COMPONENTS = 80
-"""Of each field, before the modes are chosen among them."""
+"""Of each field or vector, before the modes are chosen among them."""
 _FITTED_ROWS = 24_000
 _MULTIPLIED_MODES = 20
 _WORTHWHILE = 0.02
@@ -68,7 +69,9 @@ def ranked_modes(problem: Problem, lines: Lines) -> Floats:
     train, truth = problem.train, problem.train.known_truth
     states, inputs = truth.states, truth.inputs
     drawn = [*(truth.parameters[symbol.name] for symbol in lines.model.parameters), *truth.biases.T]
-    groups = [states[:, rows] for rows in lines.groups]
+    lumped = {symbol.name: row for row, symbol in enumerate(lines.model.states)}
+    groups = [states[:, lumped[names[0]] : lumped[names[-1]] + 1] for names in wholes(lumped).values()]
+    groups += [states[:, rows] for rows in lines.groups[len(lumped) :]]
     groups += [inputs[:, [rows] if isinstance(rows, int) else rows] for rows in lines.input_rows.values()]
     groups += [values[train.run_of_row, None] for values in drawn]
     whole = np.hstack([principal(group, _COMPONENTS) for group in groups])
