@@ -164,7 +164,7 @@ def learned_rows(sources):
 
 
 def peer_rows():
-    for method, budget in (("kalman", 450), ("kalman", 2000), ("filters", 150), ("filters", 2000)):
+    for method, budget in (("kalman", 180), ("kalman", 450), ("kalman", 2000), ("filters", 150), ("filters", 2000)):
         result = built(THROTTLE, targets=["speed"], method=method, budget=budget)
         design, test = result.design, result.sources.test
         count = on_core(design, test, "cortex-m4f")["instructions_worst"]
