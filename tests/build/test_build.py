@@ -155,7 +155,9 @@ def test_a_target_that_the_sensors_miss_is_said_first(tmp_path):
     done = estigen_command("build", written(tmp_path, blind), "-o", tmp_path / "out")
     report = (tmp_path / "out/report.html").read_text()
     assert done.returncode == 0
-    assert done.stdout.startswith("Warning: The sensors say little about outflow")
+    assert done.stdout.startswith("Warning: The estimate of outflow is barely better than a constant")
+    assert "Add a sensor that responds to outflow" in done.stdout
+    assert metrics_in(tmp_path / "out")["targets"]["outflow"]["limit"] == pytest.approx(12**-0.5, rel=0.01)
     assert report.index("barely better than a constant") < report.index("Passed.")
 
 

@@ -53,6 +53,8 @@ def test_the_table_answers_which_sensors_matter(serial):
     assert table["message"][0].startswith("No estimator fits a budget of 3")
     rms = table[table["result"] == "ok"].set_index(["sensors", "noise"])["outflow.rms"]
     assert rms["gauge+pump", 1] < rms["gauge+pump", 5] < rms["pump", 5]
+    limit = table[table["result"] == "ok"].set_index(["sensors", "noise"])["outflow.limit"]
+    assert limit["gauge+pump", 1] < limit["gauge+pump", 5] < limit["pump", 5]
     metrics = json.loads((serial / "out" / table["folder"][1] / "metrics.json").read_bytes())
     assert metrics["targets"]["outflow"]["rms"] == pytest.approx(rms["gauge+pump", 1])
 

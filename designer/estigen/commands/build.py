@@ -36,10 +36,17 @@ def _say_results(metrics: dict[str, Any]) -> None:
         say(f"{method} was left out because {why}.")
     say(f"\nErrors on {metrics['scored_on']}:")
     rows = [
-        [name, *map(shown, (target["rms"], target["bound"], target["max"], target["relative"]["p80"])), target["unit"]]
+        [
+            name,
+            *(shown(target[key]) for key in ("rms", "limit", "bound", "max")),
+            shown(target["relative"]["p80"]),
+            target["unit"],
+        ]
         for name, target in metrics["targets"].items()
     ]
-    say_table([["target", "RMS", "95 % bound", "worst", "relative p80", "unit"], *rows])
+    say_table([["target", "RMS", "limit", "95 % bound", "worst", "relative p80", "unit"], *rows])
+    if any(target["limit"] is not None for target in metrics["targets"].values()):
+        say("The limit is about the least RMS error that these sensors allow, at any budget.")
     valid = min(target["valid_share"] for target in metrics["targets"].values())
     say(f"The bound is for samples whose status is valid: {100 * valid:.0f} % of these. The other figures are of all.")
     for name, target in metrics["targets"].items():

@@ -12,6 +12,7 @@ from estigen.building.evidence import Evidence
 from estigen.building.sources import Sources
 from estigen.building.verification.stimulus import trimmed
 from estigen.data.recordings import Recordings
+from estigen.families.kalman.limit import limits_of
 from estigen.hil.runner import Runner
 from estigen.search.bounds import coverage, error_bound, rarely_valid
 from estigen.search.candidates import Candidate, held_out_errors
@@ -21,6 +22,8 @@ from estigen.search.resets import after_resets
 from estigen.search.scoring import Errors
 
 _TEST_LOGS = "the test logs"
+_REFUTING = 0.75
+"""An error under this share of the limit is no luck: the plant is far from linear, or its inputs from Gaussian."""
 
 _log = logging.getLogger(__name__)
 
@@ -38,6 +41,7 @@ class Assessment:
     measured: Errors | None = None
     stress: trust.Stress | None = None
     causes: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    limits: Mapping[str, float] = field(default_factory=dict)
 
 
 def assess(sources: Sources, chosen: Candidate, runner: Runner, studies: Studies | None) -> Assessment:
@@ -74,7 +78,13 @@ def assess(sources: Sources, chosen: Candidate, runner: Runner, studies: Studies
         measured,
         trust.stress(studies.doubled, calibration, measure) if studies and studies.doubled else None,
         trust.causes(studies, measure) if studies else {},
+        _limits(sources.problem, errors) if studies else {},
     )
+
+
+def _limits(problem: Problem, errors: Errors) -> dict[str, float]:
+    limits = limits_of(problem, errors.recordings)
+    return {name: limit for name, limit in limits.items() if errors.summary(name).rms > _REFUTING * limit}
 
 
 def _cross_validated(problem: Problem, chosen: Candidate, runner: Runner) -> Errors:

@@ -22,20 +22,21 @@ Metrics = dict[str, Any]
 
 _BARELY_BETTER = 0.8
 """An RMS error above this share of the target's own deviation explains about a third of its variance or less."""
+_NEAR_THE_LIMIT = 1.3
 _LOW_COVERAGE = 0.85
 _FEW_SCENARIOS = 8
 _PERCENTILES = ("p50", "p80", "p95", "p99")
 
 
 def metrics_of(design: Design, sources: Sources, choice: Choice, assessment: Assessment, verdict: Verdict) -> Metrics:
-    spec, core, errors = design.spec, design.estimator.core, assessment.errors
+    spec, core = design.spec, design.estimator.core
     targets = {name: _target(design, assessment, name) for name in spec.targets}
     return {
         "format_version": 1,
         "tool_version": version("estigen"),
         "name": spec.name,
         "passed": verdict.passed and all(outcome.passed for outcome in assessment.outcomes),
-        "warnings": [*choice.warnings, *_warnings(sources, errors, targets), *_unproven(design, assessment)],
+        "warnings": [*choice.warnings, *_warnings(sources, assessment, targets), *_unproven(design, assessment)],
         "method": core.method,
         "arithmetic": spec.design.arithmetic,
         "choice": choice.reason,
@@ -82,6 +83,7 @@ def _target(design: Design, assessment: Assessment, name: str) -> Metrics:
         "unit": design.spec.targets[name].unit,
         **_errors(assessment.errors, name, bound),
         "bound": bound,
+        "limit": assessment.limits.get(name),
         "after_reset": reset
         and {"rms": reset.summary(name).rms, "rms_once_valid": reset.summary(name, reset.valid).rms},
         "measured": _errors(measured, name, bound) if measured and measured.summary(name).samples else None,
@@ -141,17 +143,33 @@ def _unproven(design: Design, assessment: Assessment) -> Iterator[str]:
             )
 
 
-def _warnings(sources: Sources, errors: Errors, targets: Metrics) -> Iterator[str]:
+def _advice(name: str, target: Metrics) -> str:
+    """A further sensor is advised only where no estimator does much better with the present ones."""
+    sensor = f"a sensor that responds to {name}"
+    if (limit := target["limit"]) is None:
+        return f"If a larger budget does not help, add {sensor}, or excite the plant more."
+    if target["rms"] > _NEAR_THE_LIMIT * limit:
+        return f"These sensors allow about {limit:.3g}, so the obstacle is the budget, the method or the start."
+    return (
+        f"These sensors allow no less than about {limit:.3g}, at any budget. "
+        f"Add {sensor}, lower the noise, or excite the plant more."
+    )
+
+
+def _warnings(sources: Sources, assessment: Assessment, targets: Metrics) -> Iterator[str]:
+    errors = assessment.errors
+    missed = {outcome.target for outcome in assessment.outcomes if not (outcome.passed or outcome.measured)}
     for name, target in targets.items():
         if (share := _share_out_of_bounds(sources, errors, name)) > 0.01:
             yield f"{name} is outside its bounds on {100 * share:.0f} % of the samples, where no estimate follows."
         # A few spikes can make up the whole RMS of a target that is followed well the rest of the time.
         elif target["rms"] > _BARELY_BETTER * target["spread"] > 0 and 2 * target["p80"] > _constant_p80(errors, name):
             yield (
-                f"The sensors say little about {name}: its estimate is barely better than a constant "
-                f"(RMS error {target['rms']:.3g}, against {target['spread']:.3g} for its mean). "
-                "Add a sensor that responds to it, or excite the plant more."
+                f"The estimate of {name} is barely better than a constant "
+                f"(RMS error {target['rms']:.3g}, against {target['spread']:.3g} for its mean). {_advice(name, target)}"
             )
+        elif target["limit"] is not None and name in missed:
+            yield f"{name} misses a requirement, with an RMS error of {target['rms']:.3g}. {_advice(name, target)}"
     simulation = sources.simulation
     if settled := sources.problem.data.settled:
         yield str(settled)

@@ -68,8 +68,7 @@ class _Designer:
         self.survey = Survey(model, problem.data, problem.spec.seed)
         self.steps = Discretisation(self.survey)
         self.ladder = variants.scheme_ladder(self.steps)
-        sufficient = next((scheme for scheme in self.ladder if self.steps.coarseness(scheme) < 1), self.ladder[-1])
-        self.first = variants.first_recipe(self.survey, sufficient)
+        self.first = variants.first_recipe(self.survey, variants.sufficient(self.steps, self.ladder))
         self.trials = Trials(problem, self.steps)
         self.trials.prepare(self.first)
         self.uncertain = Roles.of(model, self.first.structure).parameters

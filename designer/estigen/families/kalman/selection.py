@@ -28,7 +28,7 @@ class Sensitivities:
         self.names = list(Roles.of(model, recipe.structure).parameters)
         self.required = [index for index, name in enumerate(self.names) if name in model.persisting]
         self._deviations = np.sqrt([survey.parameters[name].variance for name in self.names])
-        self._correlation = _correlation(model, self.names)
+        self._correlation = correlation(model, self.names)
         every = recipe.estimating(tuple(self.names), np.diag(self._deviations**2))
         self._information, self._effects = self._grams(trials, replace(every, knobs={**every.knobs, PRIOR: -20.0}))
         seen = self._information.mean(axis=0)
@@ -116,7 +116,7 @@ class Sensitivities:
         return np.array(information)[sound], np.stack(effects, axis=1)[:, sound]
 
 
-def _correlation(model: Model, names: list[str]) -> Floats:
+def correlation(model: Model, names: list[str]) -> Floats:
     groups = model.correlations
     stated = [name for group in groups for name in group.parameters]
     matrix = block_diag(*(group.matrix for group in groups), np.eye(len(names)))

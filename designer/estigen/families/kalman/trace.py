@@ -21,7 +21,7 @@ from estigen.search.core import Readings
 class Trace:
     """`operations` are those of the filter alone. `estimate` is where its variables lie in the state.
 
-    `work` is about what a sample takes to run here.
+    `attitudes` has the place of each quaternion's elements there. `work` is about what a sample takes to run here.
     """
 
     def __init__(self, model: Model, settings: FilterSettings, arithmetic: Arithmetic, signals: Sequence[str]) -> None:
@@ -41,6 +41,10 @@ class Trace:
         self.work = len(self._tape.code) // settings.block + self.operations * (settings.block > 1)
         self.state_size = width(program.states)
         self.estimate = spans(program.states)[b.graph.nodes[step.state.x.index].data]
+        self.attitudes: dict[str, int] = {}
+        if step.state.attitudes is not None:
+            first = spans(program.states)[b.graph.nodes[step.state.attitudes.index].data].start
+            self.attitudes = {name: first + k for k, name in enumerate(step.plant.attitudes.axis.labels)}
 
     def serves(self, settings: FilterSettings) -> bool:
         return self._tuned.numbers(settings) is not None

@@ -69,6 +69,10 @@ def scheme_ladder(steps: Discretisation) -> list[Scheme]:
     return ladder or [Scheme("backward", 8)]
 
 
+def sufficient(steps: Discretisation, ladder: Sequence[Scheme]) -> Scheme:
+    return next((scheme for scheme in ladder if steps.coarseness(scheme) < 1), ladder[-1])
+
+
 def first_recipe(survey: Survey, scheme: Scheme) -> Recipe:
     model, direct = survey.model, survey.model.direct_sensors
     hidden = sorted(u.name for u in model.inputs if u in model.relevant and u not in direct)
@@ -82,6 +86,14 @@ def first_recipe(survey: Survey, scheme: Scheme) -> Recipe:
     ]
     knobs = [LEVEL, START, *map(process_knob, (*survey.states, *hidden)), *map(sensor_knob, noisy)]
     return Recipe(structure, scheme, knobs=dict.fromkeys(knobs, 0.0))
+
+
+def tracking_inputs(survey: Survey, recipe: Recipe) -> Recipe:
+    """With the fullest model of each input that `input_variants` offers, at the levels that the scenarios show."""
+    for symbol in survey.model.inputs:
+        for variant in list(input_variants(survey, symbol.name, recipe))[-1:]:
+            recipe = variant.recipe.turned(dict.fromkeys(variant.knobs, 0.0))
+    return recipe
 
 
 def neglecting(survey: Survey, recipe: Recipe) -> Recipe:

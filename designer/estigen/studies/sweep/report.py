@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from math import nan
 from typing import Any
 
 from estigen.report.page import COLOURS, page, picture, plain_log_ticks
@@ -36,12 +37,14 @@ def _plot(rows: Sequence[Mapping[str, Any]], target: str, key: str, varied: Sequ
     for row in rows:
         if row[f"{target}.rms"]:
             others = ", ".join(f"{other} = {label(row[other])}" for other in varied if other != key)
-            lines[others].append((ticks.index(label(row[key])), row[f"{target}.rms"]))
+            lines[others].append((ticks.index(label(row[key])), row[f"{target}.rms"], row[f"{target}.limit"] or nan))
     with picture(3.0) as drawn:
         axes = drawn.figure.subplots()
         for number, (others, points) in enumerate(lines.items()):
             stroke = _STROKES[number // len(COLOURS) % len(_STROKES)]
-            axes.plot(*zip(*points, strict=True), linestyle=stroke, marker="o", markersize=4, label=others[:70])
+            places, errors, limits = zip(*points, strict=True)
+            (line,) = axes.plot(places, errors, linestyle=stroke, marker="o", markersize=4, label=others[:70])
+            axes.plot(places, limits, linestyle="", marker="_", markersize=14, color=line.get_color())
         axes.set_xticks(range(len(ticks)), [tick[:24] for tick in ticks])
         axes.set(xlabel=key, ylabel=f"RMS error of {target}")
         if lines:

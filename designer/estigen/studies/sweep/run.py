@@ -96,6 +96,7 @@ def _row(cell: Cell, folder: Path, home: str, fault: str) -> Row:
     for name, target in metrics["targets"].items():
         row |= {f"{name}.{key}": target[key] for key in ("rms", "bound", "max")}
         row |= {f"{name}.relative_{key}": value for key, value in target["relative"].items()}
+        row[f"{name}.limit"] = target.get("limit")
         if target["measured"]:
             row |= {f"{name}.measured_{key}": target["measured"][key] for key in ("rms", "max", "coverage")}
     return {**row, "folder": home, "message": " ".join([*missed, *metrics["warnings"]])}
