@@ -295,9 +295,15 @@ static void pack_check_sensors(pack_state *state, const pack_sensors *sensors, p
         const bool not_finite_part = !voltage_finite;
         const bool outside_part = voltage_finite && (!voltage_inside);
         const bool lost_part = !work->voltage_usable[i];
-        not_finite_part_2 = not_finite_part_2 || not_finite_part;
-        outside_part_2 = outside_part_2 || outside_part;
-        lost_part_2 = lost_part_2 || lost_part;
+        if (not_finite_part) {
+            not_finite_part_2 = true;
+        }
+        if (outside_part) {
+            outside_part_2 = true;
+        }
+        if (lost_part) {
+            lost_part_2 = true;
+        }
         state->voltage_last[i] = voltage_last_next;
     }
 
@@ -562,9 +568,15 @@ static void pack_step_parts(pack_state *state, pack_work *work)
 
         /* What is reduced over the parts */
         const float weakest_part = -work->x_charge[i];
-        work->unsettled = work->unsettled || unsure;
-        work->restarted = work->restarted || restarted;
-        work->saturated = work->saturated || saturated;
+        if (unsure) {
+            work->unsettled = true;
+        }
+        if (restarted) {
+            work->restarted = true;
+        }
+        if (saturated) {
+            work->saturated = true;
+        }
         weakest_part_2 = (i == 0) ? weakest_part : ((weakest_part_2 < weakest_part) ? weakest_part : weakest_part_2);
         state->age[i] = age_next;
         state->x_charge[i] = work->x_charge[i];
@@ -611,7 +623,9 @@ static void pack_bound_estimates(pack_estimates *estimates, pack_work *work)
         const float charge = charge_part ? (charge_part_2 ? work->x_charge[i] : pack_charge_bounds[1])
             : pack_charge_bounds[0];
         const bool charge_at_bound_part = !(charge_part && charge_part_2);
-        work->charge_at_bound = work->charge_at_bound || charge_at_bound_part;
+        if (charge_at_bound_part) {
+            work->charge_at_bound = true;
+        }
         estimates->charge[i] = charge;
     }
     work->capacity_at_bound = false;
@@ -621,7 +635,9 @@ static void pack_bound_estimates(pack_estimates *estimates, pack_work *work)
         const float capacity = capacity_part ? (capacity_part_2 ? work->at_capacity[i] : pack_capacity_bounds[1])
             : pack_capacity_bounds[0];
         const bool capacity_at_bound_part = !(capacity_part && capacity_part_2);
-        work->capacity_at_bound = work->capacity_at_bound || capacity_at_bound_part;
+        if (capacity_at_bound_part) {
+            work->capacity_at_bound = true;
+        }
         estimates->capacity[i] = capacity;
     }
     const bool weakest_part = work->weakest > pack_weakest_bounds[0];

@@ -499,9 +499,15 @@ static void thermal_network_check_sensors(thermal_network_state *state, const th
         const bool not_finite_part = !thermistor_finite;
         const bool outside_part = thermistor_finite && (!thermistor_inside);
         const bool lost_part = !work->thermistor_usable[i];
-        not_finite_part_2 = not_finite_part_2 || not_finite_part;
-        outside_part_2 = outside_part_2 || outside_part;
-        lost_part_2 = lost_part_2 || lost_part;
+        if (not_finite_part) {
+            not_finite_part_2 = true;
+        }
+        if (outside_part) {
+            outside_part_2 = true;
+        }
+        if (lost_part) {
+            lost_part_2 = true;
+        }
     }
 
     /* Any sensor */
@@ -731,7 +737,9 @@ static void thermal_network_bound_estimates(thermal_network_estimates *estimates
             ? (temperature_part_2 ? work->temperature_weights[i] : thermal_network_temperature_bounds[1])
             : thermal_network_temperature_bounds[0];
         const bool temperature_at_bound_part = !(temperature_part && temperature_part_2);
-        work->temperature_at_bound = work->temperature_at_bound || temperature_at_bound_part;
+        if (temperature_at_bound_part) {
+            work->temperature_at_bound = true;
+        }
         estimates->temperature[i] = temperature;
     }
     const bool hottest_part = work->hottest_part > thermal_network_hottest_bounds[0];

@@ -4,6 +4,8 @@ import pytest
 import estigen
 from estigen.building.repetition import parts_to_design
 from estigen.building.verification.targets import verify_on_core
+from estigen.codegen.interpreter import restored
+from estigen.codegen.passes.optimiser import optimise
 from estigen.data.scenarios.simulator import simulate
 from estigen.search.estimator import Estimator
 from estigen.search.guards import Envelope
@@ -79,6 +81,11 @@ def test_each_part_gets_the_estimates_that_it_would_get_alone(tmp_path, text):
     own = runs.sensors[:, [0, count, -1][: len(core.part.spec.input_columns)]]
     expected = alone.run(own, runs.edges).estimates[:, core.part.spec.target_spans["outflow"].start]
     assert together[runs.scored, last] == pytest.approx(expected[runs.scored], rel=1e-9)
+    if design.program.persists:
+        state = design.estimator.run(runs.sensors, runs.edges).state
+        part = restored(optimise(alone.program), alone.run(own, runs.edges).state, 3.0)[:, 2:-2]
+        whole = restored(optimise(design.program), state, 3.0)[:, 1 + count : -2]
+        assert whole[:, last::count] == pytest.approx(part, rel=1e-5)
     errors = (together - runs.targets)[runs.scored]
     assert (errors.std(axis=0)[count:] < [0.05, 0.15, *[0.03] * count]).all()
     assert verify_on_core(design.program, design.generated(), design.estimator.run, runs, "cortex-m4f").verdict.passed

@@ -285,8 +285,12 @@ class Routine:
             )
             block.lines.append(f"{kind} {name} = {start};".lstrip())
             element = body.read(node.args[0]).at("i")
-            step = _reduction(node.op, name, element)
-            body.lines += statement(f"{name} = {f'(i == 0) ? {element} : ({step})' if node.op == 'largest' else step};")
+            if node.op == "any":
+                body.lines += [f"if ({element}) {{", f"    {name} = true;", "}"]
+            else:
+                step = _reduction(node.op, name, element)
+                step = f"(i == 0) ? {element} : ({step})" if node.op == "largest" else step
+                body.lines += statement(f"{name} = {step};")
         for (kind, position), index in schedule.stores.items():
             if schedule.region[index] == region:
                 target = self._outputs[position] if kind == "output" else f"{self.layout.state_element(position)}[@]"
