@@ -59,7 +59,7 @@ def test_a_constant_is_known_as_well_as_the_mean_of_its_readings(bias):
     ("limit", "design", "advice"),
     [
         (0.001, 'method = "kalman"', "Add a sensor"),
-        (0.05, 'method = "window"\nwindow = 2', "the obstacle is the budget"),
+        (0.05, 'method = "window"\nmax_terms = 2', "the obstacle is the budget"),
     ],
 )
 def test_a_further_sensor_is_advised_only_when_the_sensors_are_the_obstacle(limit, design, advice, tmp_path):
