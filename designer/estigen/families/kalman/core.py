@@ -58,10 +58,14 @@ class KalmanCore(Core):
             and (tuple(settings.measured_inputs), tuple(settings.measurements))
             == (tuple(roles.measured_inputs), roles.measurements)
             and len(settings.targets) == len(model.targets)
+            and all(switch.sensor in model.sensors for switch in settings.structure.switches.values())
             and (gains is None or gains.shape == (len(settings.variables), len(roles.measurements)))
             and np.shape(settings.scheme.weights)
             == ((len(roles.states),) * 2 if settings.scheme.name == "exponential" else (0,))
-            and (settings.block == 1 or (serves_two_rates(model) and gains is None and not settings.jumps))
+            and (
+                settings.block == 1
+                or (serves_two_rates(model, settings.structure) and gains is None and not settings.jumps)
+            )
             and 1 <= settings.scheme.substeps <= 64
         )
         if not fits:

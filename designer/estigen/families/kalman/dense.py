@@ -112,6 +112,7 @@ class DenseFilter:
             values[:, len(self.model.sensors)] / self.model.sample_time if self.model.step_range else np.ones(len(now))
         )
         self.plant.pace, self.plant.attitudes = pace, self.plant.rotations.usable(memory.attitudes)
+        self.plant.resting = self._resting(values, usable)
         memory.x[:, self.plant.rotations.columns] = 0.0
         point = self._point(memory.x, self._acting(memory, now))
         change, f = self._change(memory.x, point)
@@ -126,6 +127,8 @@ class DenseFilter:
             )
             drift = before.squares(self.model.written.process_noise, settings.names, point) / self.scale**2
             added = (self.noise + drift * self.model.sample_time) * pace[:, None] + self.relative * change**2
+            for name, resting in self.plant.resting.items():
+                added[resting, settings.names.index(name)] = 0.0
             u, memory.d = self._propagated(u, memory.d, f, held, added)
             variances, fresh = self._variances(self.plant, settings.measurements, predicted), usable[:, self.sensors]
             angles = memory.d[:, self.plant.rotations.columns].sum(axis=1, keepdims=True)
@@ -150,6 +153,13 @@ class DenseFilter:
         memory.not_cold, memory.readings = np.where(healthy[:, None], memory.not_cold, 1.0), now
         estimates, unsure = self._targets(memory, u)
         return estimates, (unsure | astray, ~healthy, saturated)
+
+    def _resting(self, values: Floats, usable: Bools) -> dict[str, Bools]:
+        resting = {}
+        for name, switch in self.settings.structure.switches.items():
+            column = list(self.model.sensors).index(switch.sensor)
+            resting[name] = usable[:, column] & (np.sign(switch.threshold - values[:, column]) == 2 * switch.above - 1)
+        return resting
 
     def _acting(self, memory: DenseState, now: Floats) -> Floats:
         """The measured inputs since the last step."""

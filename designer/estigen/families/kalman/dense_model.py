@@ -18,7 +18,7 @@ from numpy.polynomial import legendre
 from numpy.typing import NDArray
 from scipy.linalg import expm
 
-from estigen.arrays import Floats, inverses
+from estigen.arrays import Bools, Floats, inverses
 from estigen.families.kalman.dense_rotations import DenseRotations
 from estigen.families.kalman.settings import FilterSettings
 from estigen.model.model import Model
@@ -71,13 +71,14 @@ class DenseModel:
     """A point is the filter's variables in the spec's units, followed by the readings of the measured inputs.
 
     `pace` has the step that each case is taking, in sample times. `attitudes` has its quaternions, end to end, which
-    the variables of the rotations turn further.
+    the variables of the rotations turn further. `resting` has the cases in which a switch says that an input rests.
     """
 
     def __init__(self, model: Model, settings: FilterSettings) -> None:
         self.model, self.settings, self.h = model, settings, model.sample_time
         self.states = [name for name in settings.names if sympy.Symbol(name) in model.states]
         self.pace: Floats = np.ones(1)
+        self.resting: dict[str, Bools] = {}
         self.rotations = DenseRotations(model, settings.names)
         self.attitudes: Floats = np.zeros((1, 0))
         self._updates = {x.name: each for x, each in model.written.updates.items() if x.name in self.states}
@@ -165,6 +166,9 @@ class DenseModel:
             later[each.name] = (
                 each.mean + _kept(each.decay, pace, varies) * (values[each.name] - each.mean) + slope * pace
             )
+            if each.switch:
+                resting = self.resting[each.name].reshape(-1, *[1] * (point.ndim - 2))
+                later[each.name] = np.where(resting, each.switch.rest, later[each.name])
             later[f"{each.name} slope"] = _kept(each.slope_decay or 0.0, pace, varies) * slope
         return self._stacked(
             point, [later[name] for name in self.settings.names[len(self.states) : self.settings.moving]]

@@ -86,6 +86,9 @@ def _simplifications(model: Model, settings: FilterSettings, roles: Roles) -> It
     for each in settings.structure.tracked:
         kind = "a random walk" if each.decay == 1 else f"a Gauss-Markov process about {each.mean:.4g}"
         yield f"The input {each.name} is estimated as {kind}{' with a slope' * (each.slope_decay is not None)}."
+        if switch := each.switch:
+            side = "below" if switch.above else "above"
+            yield f"While {switch.sensor} reads {side} {switch.threshold:.4g}, {each.name} is {switch.rest:.7g}."
     for name in (name for name, each in model.rotations.items() if each.elements[0] in model.relevant):
         yield (
             f"The rotation {name} is kept as a unit quaternion. The variables {name}[1] to {name}[3] are a small "

@@ -93,7 +93,7 @@ class _Designer:
         plain = tuned(trials, plain, [LEVEL, *inputs], 1.0, 0)
         out_of_reach = self._is_out_of_reach(plain.recipe)
         best = plain if out_of_reach else self._best_filter(plain)
-        if (out_of_reach or self._is_held_back(best)) and serves_two_rates(self.model):
+        if (out_of_reach or self._is_held_back(best)) and serves_two_rates(self.model, self.first.structure):
             self._two_rate_filter(plain)
         settings = [*self._observers(plain, best), *(trials.settings(each.recipe) for each in self._filters(plain))]
         if not settings:

@@ -12,7 +12,7 @@ import sympy
 from estigen.codegen.builder import Builder
 from estigen.codegen.derivatives import Gradients
 from estigen.codegen.nodes import Axis
-from estigen.codegen.terms import Scalar, Terms, identity, is_zero, least, terms
+from estigen.codegen.terms import Scalar, Terms, identity, is_zero, least, select, terms
 from estigen.families.kalman import delays
 from estigen.families.kalman.attitudes import Attitudes, Quaternions
 from estigen.families.kalman.equations import Point, Symbols
@@ -60,6 +60,8 @@ class Linearised:
         scales = [each.scale for each in settings.variables]
         self._scales = np.array(scales + [each.scale for each in settings.measured_inputs.values()])
         self._linearises = settings.gains is None
+        self.acting: dict[str, Scalar] = {}
+        """For each input that has a switch, whether it acts now."""
 
     @cached_property
     def pace(self) -> Scalar:
@@ -284,6 +286,11 @@ class Linearised:
             )
             mean = 0.0 if is_zero(pull) else self.tuned(f"mean {name}", (*where, "mean"), f"The mean of {name}")
             changes[name] = known.get(slope, 0.0) * self.pace - self._paced(pull) * (known[name] - mean)
+            if each.switch:
+                rest = self.tuned(
+                    f"rest {name}", (*where, "switch", "rest"), f"The value of {name} while it does not act"
+                )
+                changes[name] = select(self.acting[name], changes[name], rest - known[name])
             if each.slope_decay is not None:
                 changes[slope] = (
                     -self._paced(self.tuned(f"pull {slope}", (*where, "slope_pull"), f"The share that {slope} loses"))

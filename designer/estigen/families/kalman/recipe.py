@@ -107,7 +107,8 @@ def sensor_knob(sensor: str) -> Knob:
 
 def jumping(survey: Survey, structure: Structure) -> list[str]:
     """The tracked inputs that move in steps. Without any, a jump is an event in the states that the model misses."""
-    inputs = [each.name for each in structure.tracked if each.slope_decay is None and survey.moves_in_steps(each.name)]
+    plain = [each.name for each in structure.tracked if each.slope_decay is None and not each.switch]
+    inputs = list(filter(survey.moves_in_steps, plain))
     return inputs or [state.name for state in survey.states]
 
 

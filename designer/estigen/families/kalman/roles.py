@@ -28,7 +28,8 @@ class Roles:
     def of(cls, model: Model, structure: Structure) -> Self:
         tracked = {each.name for each in structure.tracked}
         given = {sensor: symbol for symbol, sensor in model.direct_sensors.items() if symbol.name not in tracked}
-        measurements = tuple(name for name in (*model.sensors, *model.pseudo_sensors) if name not in given)
+        taken = {*given, *(switch.sensor for switch in structure.switches.values())}
+        measurements = tuple(name for name in (*model.sensors, *model.pseudo_sensors) if name not in taken)
         counts = dict(structure.memories)
         added = [memory for name in measurements for memory in memory_names(name, counts.get(name, 0))]
         for each in structure.tracked:

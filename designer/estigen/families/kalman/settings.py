@@ -23,6 +23,18 @@ MEDIAN_NIS = 0.455
 """Of a consistent filter."""
 
 
+class Switch(Stored):
+    """A sensor that says when an input acts: when it reads `above` the threshold, or else below it, or has no value.
+
+    At all other times the input is at `rest`.
+    """
+
+    sensor: str
+    threshold: float
+    above: bool
+    rest: float
+
+
 class TrackedInput(Stored):
     """An input that the filter estimates: a Gauss-Markov process about `mean`, with a slope if it is smooth."""
 
@@ -30,6 +42,7 @@ class TrackedInput(Stored):
     mean: float
     decay: float
     slope_decay: float | None = None
+    switch: Switch | None = None
 
     @property
     def pull(self) -> float:
@@ -52,6 +65,11 @@ class Structure(Stored):
     memories: tuple[tuple[str, Annotated[int, Field(ge=0, le=32)]], ...] = ()
     frozen: tuple[tuple[str, float], ...] = ()
     neglected: tuple[tuple[str, float], ...] = ()
+
+    @property
+    def switches(self) -> dict[str, Switch]:
+        """By the input that each belongs to."""
+        return {each.name: each.switch for each in self.tracked if each.switch}
 
 
 class Variable(Stored):

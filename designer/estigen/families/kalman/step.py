@@ -54,6 +54,7 @@ class FilterStep:
         with b.function("start", "Start from the prior after a reset or a divergence."):
             held = self._start()
         with b.function("predict", f"Move the estimate on by one sample, with {self.settings.scheme}."):
+            self.plant.acting = self._acting()
             transition = self.plant.transition(self.x, held)
             changes = self._changes(transition)
         if has_covariance:
@@ -154,6 +155,18 @@ class FilterStep:
         cold = self.tuned(name, ("variables", index, "cold", moment), "At a cold start", variable.scale ** (1 + moment))
         return select(self.may_be_cold, cold, wide)
 
+    def _acting(self) -> dict[str, Scalar]:
+        acting = {}
+        for place, each in enumerate(self.settings.structure.tracked):
+            if switch := each.switch:
+                where, reading = ("structure", "tracked", place, "switch", "threshold"), self.values[switch.sensor]
+                threshold = self.tuned(f"threshold {each.name}", where, f"Between the levels of {switch.sensor}")
+                rests = all_of(
+                    [self.usable[switch.sensor], reading < threshold if switch.above else threshold < reading]
+                )
+                acting[each.name] = self.b.let(f"{each.name} acts", fails(rests))
+        return acting
+
     def _changes(self, transition: Tangent) -> Terms:
         """Of every variable. One with limits stops at them."""
         changes = [*transition.values, *[0.0] * len(self.settings.coupling)]
@@ -198,6 +211,8 @@ class FilterStep:
         for i, variable in enumerate(self.settings.variables[:moving]):
             noises[i] += drifts.get(variable.name, 0.0) * (self.model.sample_time / variable.scale**2)
             noises[i] *= self.plant.pace
+            if variable.name in self.plant.acting:
+                noises[i] = select(self.plant.acting[variable.name], noises[i], 0.0)
             share = tuned.of(
                 i, "relative_noise", "relative_variance", "The share of its squared change that {} gains", 0
             )

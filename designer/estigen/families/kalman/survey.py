@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 import sympy
 
-from estigen.arrays import Floats
+from estigen.arrays import Bools, Floats
 from estigen.data.dataset import Dataset
 from estigen.data.recordings import errors_of
 from estigen.families.kalman.equations import calls_in_rates, guarded
 from estigen.families.kalman.roles import Roles, bias_name
-from estigen.families.kalman.settings import Structure, TrackedInput
+from estigen.families.kalman.settings import Structure, Switch, TrackedInput
 from estigen.model.evaluator import Evaluator
 from estigen.model.model import Model
 from estigen.model.written import CALLS, spoken
@@ -24,6 +24,8 @@ Points = Mapping[sympy.Symbol, Floats]
 
 POINTS = 1000
 _PROBING_ANGLE = 0.3
+_CLEAR = 12
+"""The levels of a switch lie this many deviations of its noise apart, so that it is never misread."""
 _NEGLIGIBLE = 0.05
 """A call may be frozen if that changes no rate by more than this share of its size."""
 
@@ -195,9 +197,37 @@ class Survey:
         decay = 1 - spread.step**2 / (2 * spread.variance)
         slope_decay = float(np.clip(self.smoothness(name), 0, 0.9999)) if smooth else None
         # A slow input is not pulled towards its mean, which would leave an offset for as long as it is held.
-        return TrackedInput(
-            name=name, mean=spread.mean, decay=1.0 if smooth or decay > 0.98 else decay, slope_decay=slope_decay
-        )
+        decay = 1.0 if smooth or decay > 0.98 else decay
+        return TrackedInput(name=name, mean=spread.mean, decay=decay, slope_decay=slope_decay, switch=self.switch(name))
+
+    def switch(self, name: str) -> Switch | None:
+        """Of the switches at one of whose levels an unmeasured input always rests, the one that is there most."""
+        signal, found = self._signals[sympy.Symbol(name)], []
+        for sensor, (is_high, threshold) in self._two_levels.items() if signal.min() < signal.max() else ():
+            for above in (True, False):
+                resting = signal[is_high != above]
+                # Two rare events may miss each other by chance.
+                if resting.min() == resting.max() and len(resting) > 0.5 * np.sum(signal == resting[0]):
+                    found.append(
+                        (len(resting), Switch(sensor=sensor, threshold=threshold, above=above, rest=resting[0]))
+                    )
+        is_hidden = sympy.Symbol(name) not in self.model.direct_sensors
+        return max(found, key=lambda pair: pair[0])[1] if found and is_hidden else None
+
+    @cached_property
+    def _two_levels(self) -> dict[str, tuple[Bools, float]]:
+        """For each sensor that is a switch: where it is high, and the middle. It takes some other sensor to correct."""
+        model, found = self.model, {}
+        for name, clean in zip(model.sensors, self._train.known_truth.clean.T, strict=True):
+            low, high = clean.min(), clean.max()
+            error = (self.noise(name) + model.instruments[name].bias_std ** 2) ** 0.5
+            if (
+                high - low > _CLEAR * error
+                and not model.delay_samples(name)
+                and ((clean == low) | (clean == high)).all()
+            ):
+                found[name] = clean == high, float(low + high) / 2
+        return found if set(model.sensors) - set(found) - set(model.direct_sensors.values()) else {}
 
     def moves_in_steps(self, name: str) -> bool:
         return self.signals[name].creep < 0.1 * self.signals[name].step

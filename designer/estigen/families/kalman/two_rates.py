@@ -16,15 +16,15 @@ from estigen.codegen.terms import Scalar, Term, Terms, all_of, apply, fails, ide
 from estigen.families.kalman.covariance import upper_places
 from estigen.families.kalman.linearised import Tangent
 from estigen.families.kalman.memory import elements, update
-from estigen.families.kalman.settings import LARGEST, MEDIAN_NIS, FilterSettings
+from estigen.families.kalman.settings import LARGEST, MEDIAN_NIS, FilterSettings, Structure
 from estigen.families.kalman.step import FilterStep
 from estigen.model.model import Model
 from estigen.search.core import CoreValues
 
 
-def serves_two_rates(model: Model) -> bool:
+def serves_two_rates(model: Model, structure: Structure) -> bool:
     """A block has one length and one noise level, turns no rotation, and is not saved at key-off."""
-    varying_noise = model.written.sensor_noise or model.written.process_noise
+    varying_noise = model.written.sensor_noise or model.written.process_noise or structure.switches
     return not (model.persisting or model.step_range or model.rotations or varying_noise)
 
 

@@ -20,6 +20,7 @@ from estigen.families.kalman.recipe import (
     process_knob,
     sensor_knob,
 )
+from estigen.families.kalman.roles import Roles
 from estigen.families.kalman.settings import Block, Structure
 from estigen.families.kalman.survey import Survey
 from estigen.model.model import Model
@@ -81,8 +82,11 @@ def first_recipe(survey: Survey, scheme: Scheme) -> Recipe:
         tracked=tuple(survey.tracked(name, smooth=False) for name in hidden),
         memories=tuple((name, _memory_sizes(model, name)[0]) for name in delayed),
     )
+    roles = Roles.of(model, structure)
     noisy = [
-        name for name in (*model.sensors, *model.pseudo_sensors) if survey.noise(name) or name not in direct.values()
+        name
+        for name in (*model.sensors, *model.pseudo_sensors)
+        if name in roles.measurements or (name in roles.measured_inputs and survey.noise(name))
     ]
     knobs = [LEVEL, START, *map(process_knob, (*survey.states, *hidden)), *map(sensor_knob, noisy)]
     return Recipe(structure, scheme, knobs=dict.fromkeys(knobs, 0.0))
@@ -124,6 +128,8 @@ def delay_variants(model: Model, name: str, recipe: Recipe) -> Iterator[Variant]
 
 def input_variants(survey: Survey, name: str, recipe: Recipe) -> Iterator[Variant]:
     """A smooth input may be tracked with its slope, and a noisy reading of one may be filtered before it is used."""
+    if name in recipe.structure.switches:
+        return
     others, knob = tuple(each for each in recipe.structure.tracked if each.name != name), process_knob(name)
     if others != recipe.structure.tracked or _is_worth_filtering(survey, name):
         for smooth in (False, True) if survey.smoothness(name) > _SMOOTH else (False,):
