@@ -9,6 +9,7 @@ from scipy.signal import lfilter
 from benchmarks.common import table
 from benchmarks.families import ROOT, Study, example
 from estigen.codegen.emit import emit
+from estigen.codegen.program import spans
 from estigen.data.recordings import wrapped
 from estigen.data.scenarios.simulator import simulate
 from estigen.hil.host import HostRunner
@@ -35,15 +36,17 @@ def throttle():
     rows = (1000 * np.array(seconds)[:, None] + np.arange(1000)).ravel()
     noise, rng = list(study.sources.problem.data.noise_std.values()), np.random.default_rng(0)
     estimator = study.choice.chosen.estimator
-    variances = [index for index, state in enumerate(estimator.program.states) if state.name.startswith("D_")]
+    places = dict(zip((state.name for state in estimator.program.states), spans(estimator.program.states), strict=True))
     errors, state, smallest, restarts = [], None, np.inf, 0
-    running = [state.name for state in estimator.program.states].index("running")
     with runner_of(estimator) as runner:
         for chunk in np.split(rows, range(CHUNK, len(rows), CHUNK)):
             sensors = truth.truth.clean[chunk] + noise * rng.standard_normal((len(chunk), 2))
             trace = runner.run(sensors, state=state, record_states=True)
             used = trace.states[state is None :]
-            smallest, restarts = min(smallest, used[:, variances].min()), restarts + (used[:, running] == 0).sum()
+            smallest, restarts = (
+                min(smallest, used[:, places["D"]].min()),
+                restarts + (used[:, places["age"]] == 0).sum(),
+            )
             state = trace.state
             errors.append(trace.outputs[:, 0] - truth.targets[chunk, 0])
     errors = np.concatenate(errors)
