@@ -220,15 +220,7 @@ class _Recording(Walk[Sequence[int]]):
 
 
 @compiled
-def _rare(operation: int, x: float, y: float, tables: Numbers, start: int) -> float:
-    if operation == _AT:
-        return float(tables[start + 1 + (int(min(x, tables[start] - 1.0)) if x > 0.0 else 0)])
-    if operation == _SEARCH:
-        first, left = 0, int(tables[start]) - 1
-        while left > 1:
-            first += left // 2 if tables[start + 1 + first + left // 2] <= x else 0
-            left -= left // 2
-        return float(first)
+def _elementary(operation: int, x: float, y: float) -> float:
     if operation <= _SQRT:
         return math.sqrt(x) if operation == _SQRT else float(np.floor(x) if operation == _FLOOR else np.trunc(x))
     if operation <= _TAN:
@@ -288,8 +280,25 @@ def run_tape(code: Indices, tables: Numbers, r: Numbers) -> None:
                 taken += r[code[line, 1], k]
             line += code[line, 5] if taken == 0.0 else 0
         else:
-            for k in range(lanes):
-                r[code[line, 1], k] = _rare(operation, r[code[line, 2], k], r[code[line, 3], k], tables, code[line, 5])
+            # An unsigned index needs no test for counting from the end.
+            to, x, y = np.uint64(code[line, 1]), np.uint64(code[line, 2]), np.uint64(code[line, 3])
+            start = code[line, 5]
+            if operation == _AT:
+                last = tables[start] - 1.0
+                for k in range(lanes):
+                    place = r[x, k] if r[x, k] > 0.0 else 0.0
+                    r[to, k] = tables[np.uint64(start + 1 + int(place if place < last else last))]
+            elif operation == _SEARCH:
+                for k in range(lanes):
+                    first, left = 0, int(tables[start]) - 1
+                    while left > 1:
+                        half = left >> 1
+                        first += half * (tables[np.uint64(start + 1 + first + half)] <= r[x, k])
+                        left -= half
+                    r[to, k] = first
+            else:
+                for k in range(lanes):
+                    r[to, k] = _elementary(operation, r[x, k], r[y, k])
 
 
 @compiled
