@@ -433,10 +433,10 @@ typedef struct {
     bool unsure;
     bool warming;
     bool alarmed;
-    float orientation_0;
-    float orientation_1;
+    float orientation;
     float orientation_2;
     float orientation_3;
+    float orientation_4;
 } attitude_work;
 
 /* Check each sensor against its limits, and hold its last usable value. */
@@ -1908,19 +1908,19 @@ static void attitude_count_samples(attitude_state *state, attitude_work *work)
 /* Keep each estimate within its bounds. */
 static void attitude_bound_estimates(attitude_work *work)
 {
-    work->orientation_0 = (work->target[ATTITUDE_Z_orientation_0] > attitude_orientation_bounds[0])
+    work->orientation = (work->target[ATTITUDE_Z_orientation_0] > attitude_orientation_bounds[0])
         ? ((work->target[ATTITUDE_Z_orientation_0] < attitude_orientation_bounds[1])
             ? work->target[ATTITUDE_Z_orientation_0] : attitude_orientation_bounds[1])
         : attitude_orientation_bounds[0];
-    work->orientation_1 = (work->target[ATTITUDE_Z_orientation_1] > attitude_orientation_bounds[0])
+    work->orientation_2 = (work->target[ATTITUDE_Z_orientation_1] > attitude_orientation_bounds[0])
         ? ((work->target[ATTITUDE_Z_orientation_1] < attitude_orientation_bounds[1])
             ? work->target[ATTITUDE_Z_orientation_1] : attitude_orientation_bounds[1])
         : attitude_orientation_bounds[0];
-    work->orientation_2 = (work->target[ATTITUDE_Z_orientation_2] > attitude_orientation_bounds[0])
+    work->orientation_3 = (work->target[ATTITUDE_Z_orientation_2] > attitude_orientation_bounds[0])
         ? ((work->target[ATTITUDE_Z_orientation_2] < attitude_orientation_bounds[1])
             ? work->target[ATTITUDE_Z_orientation_2] : attitude_orientation_bounds[1])
         : attitude_orientation_bounds[0];
-    work->orientation_3 = (work->target[ATTITUDE_Z_orientation_3] > attitude_orientation_bounds[0])
+    work->orientation_4 = (work->target[ATTITUDE_Z_orientation_3] > attitude_orientation_bounds[0])
         ? ((work->target[ATTITUDE_Z_orientation_3] < attitude_orientation_bounds[1])
             ? work->target[ATTITUDE_Z_orientation_3] : attitude_orientation_bounds[1])
         : attitude_orientation_bounds[0];
@@ -1983,10 +1983,10 @@ attitude_status attitude_step(attitude_state *state, const attitude_sensors *sen
     attitude_bound_estimates(&work);
 
     /* Results */
-    estimates->orientation[0] = work.orientation_0;
-    estimates->orientation[1] = work.orientation_1;
-    estimates->orientation[2] = work.orientation_2;
-    estimates->orientation[3] = work.orientation_3;
+    estimates->orientation[0] = work.orientation;
+    estimates->orientation[1] = work.orientation_2;
+    estimates->orientation[2] = work.orientation_3;
+    estimates->orientation[3] = work.orientation_4;
     if (work.warming || work.unsure) {
         status |= ATTITUDE_WARMING_UP;
     }

@@ -264,8 +264,8 @@ typedef struct {
     bool alarmed;
     bool charge_at_bound;
     bool capacity_at_bound;
-    float weakest_2;
     bool weakest_at_bound;
+    float weakest_2;
 } pack_work;
 
 /* Check each sensor against its limits, and hold its last usable value. */
@@ -618,33 +618,33 @@ static void pack_bound_estimates(pack_estimates *estimates, pack_work *work)
 {
     work->charge_at_bound = false;
     for (int32_t i = 0; i < 96; i++) {
-        const bool charge_part = work->x_charge[i] > pack_charge_bounds[0];
-        const bool charge_part_2 = work->x_charge[i] < pack_charge_bounds[1];
-        const float charge = charge_part ? (charge_part_2 ? work->x_charge[i] : pack_charge_bounds[1])
+        const bool charge_at_bound_part = work->x_charge[i] > pack_charge_bounds[0];
+        const bool charge_at_bound_part_2 = work->x_charge[i] < pack_charge_bounds[1];
+        const bool charge_at_bound_part_3 = !(charge_at_bound_part && charge_at_bound_part_2);
+        const float charge = charge_at_bound_part ? (charge_at_bound_part_2 ? work->x_charge[i] : pack_charge_bounds[1])
             : pack_charge_bounds[0];
-        const bool charge_at_bound_part = !(charge_part && charge_part_2);
-        if (charge_at_bound_part) {
+        if (charge_at_bound_part_3) {
             work->charge_at_bound = true;
         }
         estimates->charge[i] = charge;
     }
     work->capacity_at_bound = false;
     for (int32_t i = 0; i < 96; i++) {
-        const bool capacity_part = work->at_capacity[i] > pack_capacity_bounds[0];
-        const bool capacity_part_2 = work->at_capacity[i] < pack_capacity_bounds[1];
-        const float capacity = capacity_part ? (capacity_part_2 ? work->at_capacity[i] : pack_capacity_bounds[1])
-            : pack_capacity_bounds[0];
-        const bool capacity_at_bound_part = !(capacity_part && capacity_part_2);
-        if (capacity_at_bound_part) {
+        const bool capacity_at_bound_part = work->at_capacity[i] > pack_capacity_bounds[0];
+        const bool capacity_at_bound_part_2 = work->at_capacity[i] < pack_capacity_bounds[1];
+        const bool capacity_at_bound_part_3 = !(capacity_at_bound_part && capacity_at_bound_part_2);
+        const float capacity = capacity_at_bound_part
+            ? (capacity_at_bound_part_2 ? work->at_capacity[i] : pack_capacity_bounds[1]) : pack_capacity_bounds[0];
+        if (capacity_at_bound_part_3) {
             work->capacity_at_bound = true;
         }
         estimates->capacity[i] = capacity;
     }
-    const bool weakest_part = work->weakest > pack_weakest_bounds[0];
-    const bool weakest_part_2 = work->weakest < pack_weakest_bounds[1];
-    work->weakest_2 = weakest_part ? (weakest_part_2 ? work->weakest : pack_weakest_bounds[1])
+    const bool weakest_at_bound_part = work->weakest > pack_weakest_bounds[0];
+    const bool weakest_at_bound_part_2 = work->weakest < pack_weakest_bounds[1];
+    work->weakest_at_bound = !(weakest_at_bound_part && weakest_at_bound_part_2);
+    work->weakest_2 = weakest_at_bound_part ? (weakest_at_bound_part_2 ? work->weakest : pack_weakest_bounds[1])
         : pack_weakest_bounds[0];
-    work->weakest_at_bound = !(weakest_part && weakest_part_2);
 }
 
 void pack_init(pack_state *state)

@@ -11,7 +11,7 @@
  * estimates = D f(z)
  * next z = A f(z)
  *
- * One step takes 1855 operations in float. The state takes 88 bytes.
+ * One step takes 1856 operations in float. The state takes 88 bytes.
  */
 #include "thermal_network.h"
 
@@ -457,14 +457,44 @@ typedef struct {
     float corrected[12];
     bool saturated;
     float temperature_weights[30];
-    float hottest_part;
+    float hottest_at_bound_part;
     bool lost_track;
     float modes_next[12];
     bool warming;
     bool alarmed;
+    float temperature;
+    float temperature_2;
+    float temperature_3;
+    float temperature_4;
+    float temperature_5;
+    float temperature_6;
+    float temperature_7;
+    float temperature_8;
+    float temperature_9;
+    float temperature_10;
+    float temperature_11;
+    float temperature_12;
+    float temperature_13;
+    float temperature_14;
+    float temperature_15;
+    float temperature_16;
+    float temperature_17;
+    float temperature_18;
+    float temperature_19;
+    float temperature_20;
+    float temperature_21;
+    float temperature_22;
+    float temperature_23;
+    float temperature_24;
+    float temperature_25;
+    float temperature_26;
+    float temperature_27;
+    float temperature_28;
+    float temperature_29;
     bool temperature_at_bound;
-    float hottest;
+    float temperature_30;
     bool hottest_at_bound;
+    float hottest;
 } thermal_network_work;
 
 /* Check each sensor against its limits, and hold its last usable value. */
@@ -670,9 +700,9 @@ static void thermal_network_read_targets(thermal_network_work *work)
     for (int32_t i = 0; i < 13; i++) {
         hottest_weights[i] = hottest_weights_part[i] + thermal_network_2_hottest_weights_offsets[i];
     }
-    work->hottest_part = hottest_weights[0];
+    work->hottest_at_bound_part = hottest_weights[0];
     for (int32_t i = 1; i < 13; i++) {
-        work->hottest_part = (work->hottest_part < hottest_weights[i]) ? hottest_weights[i] : work->hottest_part;
+        work->hottest_at_bound_part = (work->hottest_at_bound_part < hottest_weights[i]) ? hottest_weights[i] : work->hottest_at_bound_part;
     }
 }
 
@@ -727,26 +757,224 @@ static void thermal_network_count_samples(thermal_network_state *state, thermal_
 }
 
 /* Keep each estimate within its bounds. */
-static void thermal_network_bound_estimates(thermal_network_estimates *estimates, thermal_network_work *work)
+static void thermal_network_bound_estimates(thermal_network_work *work)
 {
-    work->temperature_at_bound = false;
-    for (int32_t i = 0; i < 30; i++) {
-        const bool temperature_part = work->temperature_weights[i] > thermal_network_temperature_bounds[0];
-        const bool temperature_part_2 = work->temperature_weights[i] < thermal_network_temperature_bounds[1];
-        const float temperature = temperature_part
-            ? (temperature_part_2 ? work->temperature_weights[i] : thermal_network_temperature_bounds[1])
-            : thermal_network_temperature_bounds[0];
-        const bool temperature_at_bound_part = !(temperature_part && temperature_part_2);
-        if (temperature_at_bound_part) {
-            work->temperature_at_bound = true;
-        }
-        estimates->temperature[i] = temperature;
-    }
-    const bool hottest_part = work->hottest_part > thermal_network_hottest_bounds[0];
-    const bool hottest_part_2 = work->hottest_part < thermal_network_hottest_bounds[1];
-    work->hottest = hottest_part ? (hottest_part_2 ? work->hottest_part : thermal_network_hottest_bounds[1])
+    const bool temperature_beyond_part = work->temperature_weights[0] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_2 = work->temperature_weights[0] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond = temperature_beyond_part ? (temperature_beyond_part_2 ? 0.0F : 1.0F) : 1.0F;
+    work->temperature = temperature_beyond_part
+        ? (temperature_beyond_part_2 ? work->temperature_weights[0] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_3 = work->temperature_weights[1] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_4 = work->temperature_weights[1] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_2 = temperature_beyond_part_3
+        ? (temperature_beyond_part_4 ? temperature_beyond : 1.0F) : 1.0F;
+    work->temperature_2 = temperature_beyond_part_3
+        ? (temperature_beyond_part_4 ? work->temperature_weights[1] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_5 = work->temperature_weights[2] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_6 = work->temperature_weights[2] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_3 = temperature_beyond_part_5
+        ? (temperature_beyond_part_6 ? temperature_beyond_2 : 1.0F) : 1.0F;
+    work->temperature_3 = temperature_beyond_part_5
+        ? (temperature_beyond_part_6 ? work->temperature_weights[2] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_7 = work->temperature_weights[3] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_8 = work->temperature_weights[3] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_4 = temperature_beyond_part_7
+        ? (temperature_beyond_part_8 ? temperature_beyond_3 : 1.0F) : 1.0F;
+    work->temperature_4 = temperature_beyond_part_7
+        ? (temperature_beyond_part_8 ? work->temperature_weights[3] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_9 = work->temperature_weights[4] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_10 = work->temperature_weights[4] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_5 = temperature_beyond_part_9
+        ? (temperature_beyond_part_10 ? temperature_beyond_4 : 1.0F) : 1.0F;
+    work->temperature_5 = temperature_beyond_part_9
+        ? (temperature_beyond_part_10 ? work->temperature_weights[4] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_11 = work->temperature_weights[5] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_12 = work->temperature_weights[5] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_6 = temperature_beyond_part_11
+        ? (temperature_beyond_part_12 ? temperature_beyond_5 : 1.0F) : 1.0F;
+    work->temperature_6 = temperature_beyond_part_11
+        ? (temperature_beyond_part_12 ? work->temperature_weights[5] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_13 = work->temperature_weights[6] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_14 = work->temperature_weights[6] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_7 = temperature_beyond_part_13
+        ? (temperature_beyond_part_14 ? temperature_beyond_6 : 1.0F) : 1.0F;
+    work->temperature_7 = temperature_beyond_part_13
+        ? (temperature_beyond_part_14 ? work->temperature_weights[6] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_15 = work->temperature_weights[7] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_16 = work->temperature_weights[7] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_8 = temperature_beyond_part_15
+        ? (temperature_beyond_part_16 ? temperature_beyond_7 : 1.0F) : 1.0F;
+    work->temperature_8 = temperature_beyond_part_15
+        ? (temperature_beyond_part_16 ? work->temperature_weights[7] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_17 = work->temperature_weights[8] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_18 = work->temperature_weights[8] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_9 = temperature_beyond_part_17
+        ? (temperature_beyond_part_18 ? temperature_beyond_8 : 1.0F) : 1.0F;
+    work->temperature_9 = temperature_beyond_part_17
+        ? (temperature_beyond_part_18 ? work->temperature_weights[8] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_19 = work->temperature_weights[9] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_20 = work->temperature_weights[9] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_10 = temperature_beyond_part_19
+        ? (temperature_beyond_part_20 ? temperature_beyond_9 : 1.0F) : 1.0F;
+    work->temperature_10 = temperature_beyond_part_19
+        ? (temperature_beyond_part_20 ? work->temperature_weights[9] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_21 = work->temperature_weights[10] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_22 = work->temperature_weights[10] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_11 = temperature_beyond_part_21
+        ? (temperature_beyond_part_22 ? temperature_beyond_10 : 1.0F) : 1.0F;
+    work->temperature_11 = temperature_beyond_part_21
+        ? (temperature_beyond_part_22 ? work->temperature_weights[10] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_23 = work->temperature_weights[11] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_24 = work->temperature_weights[11] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_12 = temperature_beyond_part_23
+        ? (temperature_beyond_part_24 ? temperature_beyond_11 : 1.0F) : 1.0F;
+    work->temperature_12 = temperature_beyond_part_23
+        ? (temperature_beyond_part_24 ? work->temperature_weights[11] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_25 = work->temperature_weights[12] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_26 = work->temperature_weights[12] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_13 = temperature_beyond_part_25
+        ? (temperature_beyond_part_26 ? temperature_beyond_12 : 1.0F) : 1.0F;
+    work->temperature_13 = temperature_beyond_part_25
+        ? (temperature_beyond_part_26 ? work->temperature_weights[12] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_27 = work->temperature_weights[13] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_28 = work->temperature_weights[13] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_14 = temperature_beyond_part_27
+        ? (temperature_beyond_part_28 ? temperature_beyond_13 : 1.0F) : 1.0F;
+    work->temperature_14 = temperature_beyond_part_27
+        ? (temperature_beyond_part_28 ? work->temperature_weights[13] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_29 = work->temperature_weights[14] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_30 = work->temperature_weights[14] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_15 = temperature_beyond_part_29
+        ? (temperature_beyond_part_30 ? temperature_beyond_14 : 1.0F) : 1.0F;
+    work->temperature_15 = temperature_beyond_part_29
+        ? (temperature_beyond_part_30 ? work->temperature_weights[14] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_31 = work->temperature_weights[15] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_32 = work->temperature_weights[15] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_16 = temperature_beyond_part_31
+        ? (temperature_beyond_part_32 ? temperature_beyond_15 : 1.0F) : 1.0F;
+    work->temperature_16 = temperature_beyond_part_31
+        ? (temperature_beyond_part_32 ? work->temperature_weights[15] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_33 = work->temperature_weights[16] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_34 = work->temperature_weights[16] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_17 = temperature_beyond_part_33
+        ? (temperature_beyond_part_34 ? temperature_beyond_16 : 1.0F) : 1.0F;
+    work->temperature_17 = temperature_beyond_part_33
+        ? (temperature_beyond_part_34 ? work->temperature_weights[16] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_35 = work->temperature_weights[17] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_36 = work->temperature_weights[17] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_18 = temperature_beyond_part_35
+        ? (temperature_beyond_part_36 ? temperature_beyond_17 : 1.0F) : 1.0F;
+    work->temperature_18 = temperature_beyond_part_35
+        ? (temperature_beyond_part_36 ? work->temperature_weights[17] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_37 = work->temperature_weights[18] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_38 = work->temperature_weights[18] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_19 = temperature_beyond_part_37
+        ? (temperature_beyond_part_38 ? temperature_beyond_18 : 1.0F) : 1.0F;
+    work->temperature_19 = temperature_beyond_part_37
+        ? (temperature_beyond_part_38 ? work->temperature_weights[18] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_39 = work->temperature_weights[19] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_40 = work->temperature_weights[19] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_20 = temperature_beyond_part_39
+        ? (temperature_beyond_part_40 ? temperature_beyond_19 : 1.0F) : 1.0F;
+    work->temperature_20 = temperature_beyond_part_39
+        ? (temperature_beyond_part_40 ? work->temperature_weights[19] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_41 = work->temperature_weights[20] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_42 = work->temperature_weights[20] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_21 = temperature_beyond_part_41
+        ? (temperature_beyond_part_42 ? temperature_beyond_20 : 1.0F) : 1.0F;
+    work->temperature_21 = temperature_beyond_part_41
+        ? (temperature_beyond_part_42 ? work->temperature_weights[20] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_43 = work->temperature_weights[21] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_44 = work->temperature_weights[21] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_22 = temperature_beyond_part_43
+        ? (temperature_beyond_part_44 ? temperature_beyond_21 : 1.0F) : 1.0F;
+    work->temperature_22 = temperature_beyond_part_43
+        ? (temperature_beyond_part_44 ? work->temperature_weights[21] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_45 = work->temperature_weights[22] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_46 = work->temperature_weights[22] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_23 = temperature_beyond_part_45
+        ? (temperature_beyond_part_46 ? temperature_beyond_22 : 1.0F) : 1.0F;
+    work->temperature_23 = temperature_beyond_part_45
+        ? (temperature_beyond_part_46 ? work->temperature_weights[22] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_47 = work->temperature_weights[23] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_48 = work->temperature_weights[23] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_24 = temperature_beyond_part_47
+        ? (temperature_beyond_part_48 ? temperature_beyond_23 : 1.0F) : 1.0F;
+    work->temperature_24 = temperature_beyond_part_47
+        ? (temperature_beyond_part_48 ? work->temperature_weights[23] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_49 = work->temperature_weights[24] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_50 = work->temperature_weights[24] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_25 = temperature_beyond_part_49
+        ? (temperature_beyond_part_50 ? temperature_beyond_24 : 1.0F) : 1.0F;
+    work->temperature_25 = temperature_beyond_part_49
+        ? (temperature_beyond_part_50 ? work->temperature_weights[24] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_51 = work->temperature_weights[25] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_52 = work->temperature_weights[25] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_26 = temperature_beyond_part_51
+        ? (temperature_beyond_part_52 ? temperature_beyond_25 : 1.0F) : 1.0F;
+    work->temperature_26 = temperature_beyond_part_51
+        ? (temperature_beyond_part_52 ? work->temperature_weights[25] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_53 = work->temperature_weights[26] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_54 = work->temperature_weights[26] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_27 = temperature_beyond_part_53
+        ? (temperature_beyond_part_54 ? temperature_beyond_26 : 1.0F) : 1.0F;
+    work->temperature_27 = temperature_beyond_part_53
+        ? (temperature_beyond_part_54 ? work->temperature_weights[26] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_55 = work->temperature_weights[27] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_56 = work->temperature_weights[27] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_28 = temperature_beyond_part_55
+        ? (temperature_beyond_part_56 ? temperature_beyond_27 : 1.0F) : 1.0F;
+    work->temperature_28 = temperature_beyond_part_55
+        ? (temperature_beyond_part_56 ? work->temperature_weights[27] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_57 = work->temperature_weights[28] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_58 = work->temperature_weights[28] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_29 = temperature_beyond_part_57
+        ? (temperature_beyond_part_58 ? temperature_beyond_28 : 1.0F) : 1.0F;
+    work->temperature_29 = temperature_beyond_part_57
+        ? (temperature_beyond_part_58 ? work->temperature_weights[28] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_59 = work->temperature_weights[29] > thermal_network_temperature_bounds[0];
+    const bool temperature_beyond_part_60 = work->temperature_weights[29] < thermal_network_temperature_bounds[1];
+    const float temperature_beyond_30 = temperature_beyond_part_59
+        ? (temperature_beyond_part_60 ? temperature_beyond_29 : 1.0F) : 1.0F;
+    work->temperature_at_bound = temperature_beyond_30 > 0.0F;
+    work->temperature_30 = temperature_beyond_part_59
+        ? (temperature_beyond_part_60 ? work->temperature_weights[29] : thermal_network_temperature_bounds[1])
+        : thermal_network_temperature_bounds[0];
+    const bool hottest_at_bound_part = work->hottest_at_bound_part > thermal_network_hottest_bounds[0];
+    const bool hottest_at_bound_part_2 = work->hottest_at_bound_part < thermal_network_hottest_bounds[1];
+    work->hottest_at_bound = !(hottest_at_bound_part && hottest_at_bound_part_2);
+    work->hottest = hottest_at_bound_part
+        ? (hottest_at_bound_part_2 ? work->hottest_at_bound_part : thermal_network_hottest_bounds[1])
         : thermal_network_hottest_bounds[0];
-    work->hottest_at_bound = !(hottest_part && hottest_part_2);
 }
 
 void thermal_network_init(thermal_network_state *state)
@@ -778,9 +1006,39 @@ thermal_network_status thermal_network_step(thermal_network_state *state, const 
     thermal_network_read_targets(&work);
     thermal_network_predict(state, &work);
     thermal_network_count_samples(state, &work);
-    thermal_network_bound_estimates(estimates, &work);
+    thermal_network_bound_estimates(&work);
 
     /* Results */
+    estimates->temperature[0] = work.temperature;
+    estimates->temperature[1] = work.temperature_2;
+    estimates->temperature[2] = work.temperature_3;
+    estimates->temperature[3] = work.temperature_4;
+    estimates->temperature[4] = work.temperature_5;
+    estimates->temperature[5] = work.temperature_6;
+    estimates->temperature[6] = work.temperature_7;
+    estimates->temperature[7] = work.temperature_8;
+    estimates->temperature[8] = work.temperature_9;
+    estimates->temperature[9] = work.temperature_10;
+    estimates->temperature[10] = work.temperature_11;
+    estimates->temperature[11] = work.temperature_12;
+    estimates->temperature[12] = work.temperature_13;
+    estimates->temperature[13] = work.temperature_14;
+    estimates->temperature[14] = work.temperature_15;
+    estimates->temperature[15] = work.temperature_16;
+    estimates->temperature[16] = work.temperature_17;
+    estimates->temperature[17] = work.temperature_18;
+    estimates->temperature[18] = work.temperature_19;
+    estimates->temperature[19] = work.temperature_20;
+    estimates->temperature[20] = work.temperature_21;
+    estimates->temperature[21] = work.temperature_22;
+    estimates->temperature[22] = work.temperature_23;
+    estimates->temperature[23] = work.temperature_24;
+    estimates->temperature[24] = work.temperature_25;
+    estimates->temperature[25] = work.temperature_26;
+    estimates->temperature[26] = work.temperature_27;
+    estimates->temperature[27] = work.temperature_28;
+    estimates->temperature[28] = work.temperature_29;
+    estimates->temperature[29] = work.temperature_30;
     estimates->hottest = work.hottest;
     if (work.warming) {
         status |= THERMAL_NETWORK_WARMING_UP;

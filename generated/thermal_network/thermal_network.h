@@ -11,7 +11,7 @@
  * estimates = D f(z)
  * next z = A f(z)
  *
- * One step takes 1855 operations in float. The state takes 88 bytes.
+ * One step takes 1856 operations in float. The state takes 88 bytes.
  */
 #ifndef ESTIGEN_H_thermal_network
 #define ESTIGEN_H_thermal_network
