@@ -3,12 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from estigen.building.pipeline import design_from
 from estigen.building.verification import verify
 from estigen.codegen.emit import emit
 from estigen.codegen.program import NOT_FINITE, WARMING_UP
 from estigen.codegen.storage import dumped, loaded
 from estigen.families.kalman.two_rates import TwoRateStep
 from tests.codegen.helpers import compile_strictly
+from tests.helpers import spec_of
 from tests.kalman.helpers import SPRING, compiled, designs, estimator, estimator_of, p80, recipe, sources
 from tests.kalman.test_generated import LATE, WHEEL
 
@@ -63,3 +65,13 @@ def test_it_says_that_it_is_warming_up_until_it_has_corrected_and_rides_through_
     assert (trace.status[burst] & NOT_FINITE).all()
     late = test.sample_of_row > 1500
     assert np.std((trace.outputs - test.targets)[late]) < 2 * np.std((clean.outputs - test.targets)[late])
+
+
+def test_like_parts_may_each_run_at_two_rates(tmp_path):
+    text = QUICK.replace("unused = { nominal = 1, rel_std = 0.1 }\n", "") + '[design]\nmethod = "kalman"\nbudget = 420'
+    for name in ("stiffness", "gear", "motor", "x", "v", "position", "speed"):
+        text = text.replace(f"\n{name} = {{", f"\n{name} = {{ size = 3,")
+    built = design_from(spec_of(text), tmp_path / "springs.toml", tmp_path)
+    assert built.design.estimator.core.part.settings.block > 1
+    assert built.failure is None
+    assert built.metrics["targets"]["speed"]["rms"] < 0.1 * built.metrics["targets"]["speed"]["spread"]

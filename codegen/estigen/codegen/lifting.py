@@ -28,7 +28,7 @@ class Lifted:
         self._states: list[list[Term]] = []
         for state in program.states:
             labels = state.axis.labels if state.axis else map(str, range(state.size)) if state.size else [""]
-            details = {"unit": state.unit, "description": state.description, "persist": state.persist}
+            details = {key: getattr(state, key) for key in ("unit", "description", "persist", "period", "scratch")}
             self._states.append(
                 [b.state(f"{state.name} {label}", count, kind=state.kind, **details) for label in labels]
             )
