@@ -140,7 +140,7 @@ class DenseFilter:
             for columns in np.reshape(self.plant.rotations.columns, (-1, 3)):
                 memory.d[:, columns] += np.linalg.norm(correction[:, columns], axis=1, keepdims=True) ** 4
             gates = [each.gate if each.curvature else np.nan for each in settings.measurements.values()]
-            astray = ~((nis < gates) | np.isnan(gates)).all(axis=1)
+            astray[:] = ~((nis < gates) | np.isnan(gates)).all(axis=1)
             memory.upper = u[:, self.rows, self.columns]
         else:
             correction, healthy = residuals @ settings.gains.T, np.ones(len(now), dtype=bool)
