@@ -46,7 +46,10 @@ def rows(path, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
-    seeds, paths = parser.parse_args().seeds, sorted((ROOT / "benchmarks/ablation_plants").glob("*.toml"))
+    parser.add_argument("--examples", nargs="+", default=[], help="in place of the plants")
+    arguments = parser.parse_args()
+    seeds, paths = arguments.seeds, [ROOT / f"examples/{name}.toml" for name in arguments.examples]
+    paths = paths or sorted((ROOT / "benchmarks/ablation_plants").glob("*.toml"))
     header = ["plant", "seed", "aid", "error without it / with it", "operations with it", "without it"]
     with threadpool_limits(1):
         table(header, (row for path in paths for seed in seeds for row in rows(path, seed)))

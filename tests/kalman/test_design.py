@@ -5,11 +5,13 @@ import pytest
 from pydantic import ValidationError
 
 from estigen.families.kalman import KALMAN, KalmanCore, propose
+from estigen.families.kalman.recipe import DEAD_ZONE
+from estigen.families.kalman.tuning import widened
 from estigen.hil.interpreted import InterpretedRunner
 from estigen.search.choice import search
 from estigen.search.family import Offered
 from estigen.search.problem import Unsuitable
-from tests.kalman.helpers import SPRING, WINDING, designs, estimator, p80, sources
+from tests.kalman.helpers import SPRING, WINDING, designs, estimator, p80, recipe, sources, trials
 
 LOAD = """
 name = "load"
@@ -162,3 +164,11 @@ def test_odd_plants(case):
     best = designs(text)[-1]
     assert best.operations > 0
     assert p80(best, text) < 0.06
+
+
+def test_the_dead_zone_is_as_wide_as_does_no_harm():
+    narrow = trials(SPRING)(recipe(SPRING))
+    wide = widened(trials(SPRING), narrow)
+    wider = trials(SPRING)(wide.recipe.turned({DEAD_ZONE: wide.recipe.knobs[DEAD_ZONE] + 0.5}))
+    assert wide.recipe.knobs[DEAD_ZONE] > narrow.recipe.knobs[DEAD_ZONE]
+    assert wide.score.loss < 1.015 * narrow.score.loss < wider.score.loss

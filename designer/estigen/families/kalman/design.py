@@ -18,7 +18,7 @@ from estigen.families.kalman.selection import Sensitivities
 from estigen.families.kalman.settings import FilterSettings
 from estigen.families.kalman.survey import Survey
 from estigen.families.kalman.trials import Trial, Trials
-from estigen.families.kalman.tuning import best_of, levelled, tuned
+from estigen.families.kalman.tuning import best_of, levelled, tuned, widened
 from estigen.families.kalman.two_rates import serves_two_rates
 from estigen.families.kalman.variants import Variant
 from estigen.model.model import Model
@@ -95,7 +95,8 @@ class _Designer:
         best = plain if out_of_reach else self._best_filter(plain)
         if (out_of_reach or self._is_held_back(best)) and serves_two_rates(self.model, self.first.structure):
             self._two_rate_filter(plain)
-        settings = [*self._observers(plain, best), *(trials.settings(each.recipe) for each in self._filters(plain))]
+        filters = [widened(trials, each) for each in self._filters(plain)]
+        settings = [*self._observers(plain, best), *(trials.settings(each.recipe) for each in filters)]
         if not settings:
             raise Unsuitable("no fixed gain serves this plant, and its covariance takes far more than the budget")
         return [*(Proposal(calibrated(trials, each)) for each in settings), *self._baselines()]

@@ -6,10 +6,11 @@ import numpy as np
 from scipy.optimize import minimize
 
 from estigen.arrays import Floats
-from estigen.families.kalman.recipe import LEVEL, RANGES, Knob, Recipe
+from estigen.families.kalman.recipe import DEAD_ZONE, LEVEL, RANGES, Knob, Recipe
 from estigen.families.kalman.trials import Trial, Trials
 
 _INERT = 0.002
+_HARMLESS = 1.015
 _FINEST = 0.2
 """Powers of ten. The objective is flat near its least, and a finer step would only fit the scenarios at hand."""
 
@@ -21,6 +22,13 @@ def best_of(trials: Iterable[Trial]) -> Trial:
 def levelled(trials: Trials, recipe: Recipe, knob: Knob = LEVEL) -> Trial:
     """At the best of a few levels of process noise. The loss is flat where there is too little, so none is skipped."""
     return best_of(trials.all(recipe.turned({knob: level}) for level in (2.0, 0.0, -2.0, -4.0)))
+
+
+def widened(trials: Trials, start: Trial) -> Trial:
+    """With the widest dead zone that does the scenarios no harm. They are too short to show what it is for."""
+    present = start.recipe.knobs.get(DEAD_ZONE, np.inf)
+    wider = trials.all(start.recipe.turned({DEAD_ZONE: level}) for level in (2.0, 1.5, 1.0, 0.5) if level > present)
+    return next((trial for trial in wider if trial.score.loss < _HARMLESS * start.score.loss), start)
 
 
 def tuned(trials: Trials, start: Trial, knobs: Sequence[Knob], step: float, rounds: int) -> Trial:
