@@ -254,25 +254,25 @@ static const float air_path_noise_variance_pressure = 2.778013F;
 static const float air_path_absent_variance = 1e+24F;
 
 /* Below this times S, (H U)^2 teaches flow nothing */
-static const float air_path_dead_zone_flow = 1.3624799F;
+static const float air_path_dead_zone_flow = 7.0293007F;
 
 /* A larger NIS of pressure is an outlier */
-static const float air_path_gate_pressure = 85.39649F;
+static const float air_path_gate_pressure = 85.56188F;
 
 /* The weight of a sample in a running mean */
 static const float air_path_smoothing = 0.03125F;
 
 /* A larger mean NIS of pressure is divergence */
-static const float air_path_nis_limit_pressure = 11.134217F;
+static const float air_path_nis_limit_pressure = 11.134505F;
 
 /* The variance of the noise on exhaust */
 static const float air_path_noise_variance_exhaust = 1.4392678e-05F;
 
 /* A larger NIS of exhaust is an outlier */
-static const float air_path_gate_exhaust = 508.59888F;
+static const float air_path_gate_exhaust = 509.21735F;
 
 /* A larger mean NIS of exhaust is divergence */
-static const float air_path_nis_limit_exhaust = 75.21796F;
+static const float air_path_nis_limit_exhaust = 75.221596F;
 
 /* The lowest estimate of breathing */
 static const float air_path_lowest_breathing = -0.4800248F;
@@ -290,7 +290,7 @@ static const float air_path_highest_flow = 0.48002514F;
 static const float air_path_largest_step = 1e+18F;
 
 /* Above this variance, air is not valid */
-static const float air_path_variance_limit_air = 0.036291067F;
+static const float air_path_variance_limit_air = 0.036296975F;
 
 /* Samples until the estimate is valid */
 static const int32_t air_path_warm_up = 81;

@@ -36,10 +36,10 @@
 extern "C" {
 #endif
 
-#if defined(ESTIGEN_MACROS_AIR_PATH) && (ESTIGEN_MACROS_AIR_PATH != 0x87091066U)
+#if defined(ESTIGEN_MACROS_AIR_PATH) && (ESTIGEN_MACROS_AIR_PATH != 0xB56CE3F3U)
 #error "Another design's macros start with AIR_PATH_ too, and have other values. Rename one design, or include each in its own file."
 #endif
-#define ESTIGEN_MACROS_AIR_PATH 0x87091066U
+#define ESTIGEN_MACROS_AIR_PATH 0xB56CE3F3U
 
 #define AIR_PATH_VALID 0U /* The status when no bit is set */
 #define AIR_PATH_WARMING_UP 1U /* The estimate cannot be trusted yet */
@@ -48,7 +48,7 @@ extern "C" {
 #define AIR_PATH_SENSOR_COUNT 5U
 #define AIR_PATH_TARGET_COUNT 1U
 #define AIR_PATH_SAMPLE_TIME 0.01F /* Seconds between steps */
-#define AIR_PATH_TARGET_air_ERROR_BOUND 0.18371724F /* Held on 95 % of valid samples in simulation */
+#define AIR_PATH_TARGET_air_ERROR_BOUND 0.18420333F /* Held on 95 % of valid samples in simulation */
 
 /* A set of the status bits above. */
 typedef uint32_t air_path_status;

@@ -222,19 +222,19 @@ static const float battery_underweighting = 0.2805989F;
 static const float battery_absent_variance = 1e+24F;
 
 /* Below this times S, (H U)^2 teaches ageing nothing */
-static const float battery_dead_zone_ageing = 0.0742407F;
+static const float battery_dead_zone_ageing = 0.09095762F;
 
 /* Below this times S, (H U)^2 teaches r_diffusion nothing */
-static const float battery_dead_zone_r_diffusion = 308.21542F;
+static const float battery_dead_zone_r_diffusion = 377.61688F;
 
 /* A larger NIS of voltage is an outlier */
-static const float battery_gate_voltage = 110.49094F;
+static const float battery_gate_voltage = 110.51654F;
 
 /* The weight of a sample in a running mean */
 static const float battery_smoothing = 0.03125F;
 
 /* A larger mean NIS of voltage is divergence */
-static const float battery_nis_limit_voltage = 12.168986F;
+static const float battery_nis_limit_voltage = 12.168918F;
 
 /* The lowest estimate of capacity */
 static const float battery_lowest_capacity = -0.9280464F;
@@ -264,7 +264,7 @@ static const float battery_highest_current_bias = 0.080004F;
 static const float battery_largest_step = 1e+18F;
 
 /* Above this variance, soc is not valid */
-static const float battery_variance_limit_soc = 0.032406494F;
+static const float battery_variance_limit_soc = 0.03240397F;
 
 /* Samples until the estimate is valid */
 static const int32_t battery_warm_up = 2;

@@ -28,10 +28,10 @@
 extern "C" {
 #endif
 
-#if defined(ESTIGEN_MACROS_BATTERY) && (ESTIGEN_MACROS_BATTERY != 0xB7873F62U)
+#if defined(ESTIGEN_MACROS_BATTERY) && (ESTIGEN_MACROS_BATTERY != 0x89995D79U)
 #error "Another design's macros start with BATTERY_ too, and have other values. Rename one design, or include each in its own file."
 #endif
-#define ESTIGEN_MACROS_BATTERY 0xB7873F62U
+#define ESTIGEN_MACROS_BATTERY 0x89995D79U
 
 #define BATTERY_VALID 0U /* The status when no bit is set */
 #define BATTERY_WARMING_UP 1U /* The estimate cannot be trusted yet */
@@ -40,7 +40,7 @@ extern "C" {
 #define BATTERY_SENSOR_COUNT 3U
 #define BATTERY_TARGET_COUNT 1U
 #define BATTERY_SAMPLE_TIME 0.5F /* Seconds between steps */
-#define BATTERY_TARGET_soc_ERROR_BOUND 0.15697886F /* Held on 95 % of valid samples in simulation */
+#define BATTERY_TARGET_soc_ERROR_BOUND 0.15679766F /* Held on 95 % of valid samples in simulation */
 
 /* A set of the status bits above. */
 typedef uint32_t battery_status;

@@ -197,13 +197,13 @@ static const float load_torque_underweighting = 0.22564931F;
 static const float load_torque_absent_variance = 1e+24F;
 
 /* Below this times S, (H U)^2 teaches R nothing */
-static const float load_torque_dead_zone_R = 0.014562681F;
+static const float load_torque_dead_zone_R = 1.4562681F;
 
 /* Below this times S, (H U)^2 teaches k nothing */
-static const float load_torque_dead_zone_k = 10.355137F;
+static const float load_torque_dead_zone_k = 1035.5137F;
 
 /* A larger NIS of current is an outlier */
-static const float load_torque_gate_current = 57.9587F;
+static const float load_torque_gate_current = 57.970493F;
 
 /* The weight of a sample in a running mean */
 static const float load_torque_smoothing = 0.03125F;
@@ -221,10 +221,10 @@ static const float load_torque_jump_threshold = 11.6734705F;
 static const float load_torque_noise_variance_speed = 0.5012482F;
 
 /* A larger NIS of speed is an outlier */
-static const float load_torque_gate_speed = 268.2053F;
+static const float load_torque_gate_speed = 268.22153F;
 
 /* A larger mean NIS of speed is divergence */
-static const float load_torque_nis_limit_speed = 28.637373F;
+static const float load_torque_nis_limit_speed = 28.655304F;
 
 /* The lowest estimate of R */
 static const float load_torque_lowest_R = -0.64067715F;
@@ -245,7 +245,7 @@ static const float load_torque_jump_variance_load = 0.012682728F;
 static const float load_torque_largest_step = 1e+18F;
 
 /* Above this variance, torque is not valid */
-static const float load_torque_variance_limit_torque = 0.00015817372F;
+static const float load_torque_variance_limit_torque = 0.000158103F;
 
 /* Samples until the estimate is valid */
 static const int32_t load_torque_warm_up = 40;

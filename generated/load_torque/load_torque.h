@@ -33,10 +33,10 @@
 extern "C" {
 #endif
 
-#if defined(ESTIGEN_MACROS_LOAD_TORQUE) && (ESTIGEN_MACROS_LOAD_TORQUE != 0x8321AFEDU)
+#if defined(ESTIGEN_MACROS_LOAD_TORQUE) && (ESTIGEN_MACROS_LOAD_TORQUE != 0xE43E3251U)
 #error "Another design's macros start with LOAD_TORQUE_ too, and have other values. Rename one design, or include each in its own file."
 #endif
-#define ESTIGEN_MACROS_LOAD_TORQUE 0x8321AFEDU
+#define ESTIGEN_MACROS_LOAD_TORQUE 0xE43E3251U
 
 #define LOAD_TORQUE_VALID 0U /* The status when no bit is set */
 #define LOAD_TORQUE_WARMING_UP 1U /* The estimate cannot be trusted yet */
@@ -45,7 +45,7 @@ extern "C" {
 #define LOAD_TORQUE_SENSOR_COUNT 3U
 #define LOAD_TORQUE_TARGET_COUNT 1U
 #define LOAD_TORQUE_SAMPLE_TIME 0.001F /* Seconds between steps */
-#define LOAD_TORQUE_TARGET_torque_ERROR_BOUND 0.025232514F /* Held on 95 % of valid samples in simulation */
+#define LOAD_TORQUE_TARGET_torque_ERROR_BOUND 0.025233077F /* Held on 95 % of valid samples in simulation */
 
 /* A set of the status bits above. */
 typedef uint32_t load_torque_status;

@@ -3,7 +3,7 @@
  *
  * The estimator is an extended Kalman filter over 3 states and 3 parameters. Step it every 0.01 s.
  * The error of x2_hat was within 0.408 on 95 % of valid samples in simulation.
- * The error of x3_hat was within 1.94 on 95 % of valid samples in simulation.
+ * The error of x3_hat was within 1.95 on 95 % of valid samples in simulation.
  *
  * d(x1)/dt = sigma*(x2 - x1)
  * d(x2)/dt = x1*(rho - x3) - x2
@@ -145,16 +145,16 @@ static const float lorenz_underweighting = 0.42182955F;
 static const float lorenz_absent_variance = 1e+24F;
 
 /* Below this times S, (H U)^2 teaches sigma nothing */
-static const float lorenz_dead_zone_sigma = 0.0003438975F;
+static const float lorenz_dead_zone_sigma = 0.0010874994F;
 
 /* Below this times S, (H U)^2 teaches rho nothing */
-static const float lorenz_dead_zone_rho = 4.386448e-05F;
+static const float lorenz_dead_zone_rho = 0.00013871165F;
 
 /* Below this times S, (H U)^2 teaches beta nothing */
-static const float lorenz_dead_zone_beta = 0.0030827343F;
+static const float lorenz_dead_zone_beta = 0.009748462F;
 
 /* A larger NIS of y is an outlier */
-static const float lorenz_gate_y = 52.41897F;
+static const float lorenz_gate_y = 52.346424F;
 
 /* The weight of a sample in a running mean */
 static const float lorenz_smoothing = 0.03125F;
@@ -184,10 +184,10 @@ static const float lorenz_highest_beta = 2.6721337F;
 static const float lorenz_largest_step = 1e+18F;
 
 /* Above this variance, x2_hat is not valid */
-static const float lorenz_variance_limit_x2_hat = 0.866491F;
+static const float lorenz_variance_limit_x2_hat = 0.8683288F;
 
 /* Above this variance, x3_hat is not valid */
-static const float lorenz_variance_limit_x3_hat = 20.6656F;
+static const float lorenz_variance_limit_x3_hat = 20.727228F;
 
 /* Samples until the estimate is valid */
 static const int32_t lorenz_warm_up = 2;

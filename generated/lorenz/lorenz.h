@@ -3,7 +3,7 @@
  *
  * The estimator is an extended Kalman filter over 3 states and 3 parameters. Step it every 0.01 s.
  * The error of x2_hat was within 0.408 on 95 % of valid samples in simulation.
- * The error of x3_hat was within 1.94 on 95 % of valid samples in simulation.
+ * The error of x3_hat was within 1.95 on 95 % of valid samples in simulation.
  *
  * d(x1)/dt = sigma*(x2 - x1)
  * d(x2)/dt = x1*(rho - x3) - x2
@@ -29,10 +29,10 @@
 extern "C" {
 #endif
 
-#if defined(ESTIGEN_MACROS_LORENZ) && (ESTIGEN_MACROS_LORENZ != 0x2B656023U)
+#if defined(ESTIGEN_MACROS_LORENZ) && (ESTIGEN_MACROS_LORENZ != 0x3C9C1AA6U)
 #error "Another design's macros start with LORENZ_ too, and have other values. Rename one design, or include each in its own file."
 #endif
-#define ESTIGEN_MACROS_LORENZ 0x2B656023U
+#define ESTIGEN_MACROS_LORENZ 0x3C9C1AA6U
 
 #define LORENZ_VALID 0U /* The status when no bit is set */
 #define LORENZ_WARMING_UP 1U /* The estimate cannot be trusted yet */
@@ -41,8 +41,8 @@ extern "C" {
 #define LORENZ_SENSOR_COUNT 1U
 #define LORENZ_TARGET_COUNT 2U
 #define LORENZ_SAMPLE_TIME 0.01F /* Seconds between steps */
-#define LORENZ_TARGET_x2_hat_ERROR_BOUND 0.4083691F /* Held on 95 % of valid samples in simulation */
-#define LORENZ_TARGET_x3_hat_ERROR_BOUND 1.9392146F /* Held on 95 % of valid samples in simulation */
+#define LORENZ_TARGET_x2_hat_ERROR_BOUND 0.40837303F /* Held on 95 % of valid samples in simulation */
+#define LORENZ_TARGET_x3_hat_ERROR_BOUND 1.9533142F /* Held on 95 % of valid samples in simulation */
 
 /* A set of the status bits above. */
 typedef uint32_t lorenz_status;

@@ -4,9 +4,9 @@
  * The charge and the capacity of each cell of a battery pack.
  * The estimator is an extended Kalman filter over 2 states and 2 parameters, for each of 96 parts. Step it every 1
  *     s.
- * The error of charge was within 0.000426 on 95 % of valid samples in simulation.
- * The error of capacity was within 0.482 Ah on 95 % of valid samples in simulation.
- * The error of weakest was within 0.000521 on 95 % of valid samples in simulation.
+ * The error of charge was within 0.000429 on 95 % of valid samples in simulation.
+ * The error of capacity was within 0.489 Ah on 95 % of valid samples in simulation.
+ * The error of weakest was within 0.000525 on 95 % of valid samples in simulation.
  *
  * For each part:
  * d(charge)/dt = -load/(3600*capacity)
@@ -139,19 +139,19 @@ static const float pack_noise_variance_voltage = 4.259397e-06F;
 static const float pack_absent_variance = 1e+24F;
 
 /* Below this times S, (H U)^2 teaches capacity nothing */
-static const float pack_dead_zone_capacity = 8.099285e-05F;
+static const float pack_dead_zone_capacity = 0.0032297855F;
 
 /* Below this times S, (H U)^2 teaches resistance nothing */
-static const float pack_dead_zone_resistance = 15623.621F;
+static const float pack_dead_zone_resistance = 623029.6F;
 
 /* A larger NIS of voltage is an outlier */
-static const float pack_gate_voltage = 107.959984F;
+static const float pack_gate_voltage = 108.4207F;
 
 /* The weight of a sample in a running mean */
 static const float pack_smoothing = 0.03125F;
 
 /* A larger mean NIS of voltage is divergence */
-static const float pack_nis_limit_voltage = 12.722126F;
+static const float pack_nis_limit_voltage = 12.709856F;
 
 /* The lowest estimate of capacity */
 static const float pack_lowest_capacity = -20.001F;
@@ -169,10 +169,10 @@ static const float pack_highest_resistance = 0.001440072F;
 static const float pack_largest_step = 1e+18F;
 
 /* Above this variance, charge is not valid */
-static const float pack_variance_limit_charge = 4.320167e-07F;
+static const float pack_variance_limit_charge = 4.409044e-07F;
 
 /* Above this variance, capacity is not valid */
-static const float pack_variance_limit_capacity = 0.7241265F;
+static const float pack_variance_limit_capacity = 0.7434294F;
 
 /* Samples until the estimate is valid */
 static const int32_t pack_warm_up = 2;

@@ -4,9 +4,9 @@
  * The charge and the capacity of each cell of a battery pack.
  * The estimator is an extended Kalman filter over 2 states and 2 parameters, for each of 96 parts. Step it every 1
  *     s.
- * The error of charge was within 0.000426 on 95 % of valid samples in simulation.
- * The error of capacity was within 0.482 Ah on 95 % of valid samples in simulation.
- * The error of weakest was within 0.000521 on 95 % of valid samples in simulation.
+ * The error of charge was within 0.000429 on 95 % of valid samples in simulation.
+ * The error of capacity was within 0.489 Ah on 95 % of valid samples in simulation.
+ * The error of weakest was within 0.000525 on 95 % of valid samples in simulation.
  *
  * For each part:
  * d(charge)/dt = -load/(3600*capacity)
@@ -36,10 +36,10 @@
 extern "C" {
 #endif
 
-#if defined(ESTIGEN_MACROS_PACK) && (ESTIGEN_MACROS_PACK != 0x4DB3AC69U)
+#if defined(ESTIGEN_MACROS_PACK) && (ESTIGEN_MACROS_PACK != 0x399E4A33U)
 #error "Another design's macros start with PACK_ too, and have other values. Rename one design, or include each in its own file."
 #endif
-#define ESTIGEN_MACROS_PACK 0x4DB3AC69U
+#define ESTIGEN_MACROS_PACK 0x399E4A33U
 
 #define PACK_VALID 0U /* The status when no bit is set */
 #define PACK_WARMING_UP 1U /* The estimate cannot be trusted yet */
@@ -51,9 +51,9 @@ extern "C" {
 #define PACK_TARGET_charge_SIZE 96U
 #define PACK_TARGET_capacity_SIZE 96U
 #define PACK_SAMPLE_TIME 1.0F /* Seconds between steps */
-#define PACK_TARGET_charge_ERROR_BOUND 0.00042581937F /* Held on 95 % of valid samples in simulation */
-#define PACK_TARGET_capacity_ERROR_BOUND 0.48158726F /* Held on 95 % of valid samples in simulation */
-#define PACK_TARGET_weakest_ERROR_BOUND 0.0005210234F /* Held on 95 % of valid samples in simulation */
+#define PACK_TARGET_charge_ERROR_BOUND 0.00042885015F /* Held on 95 % of valid samples in simulation */
+#define PACK_TARGET_capacity_ERROR_BOUND 0.4893202F /* Held on 95 % of valid samples in simulation */
+#define PACK_TARGET_weakest_ERROR_BOUND 0.000525171F /* Held on 95 % of valid samples in simulation */
 
 /* A set of the status bits above. */
 typedef uint32_t pack_status;

@@ -3,7 +3,7 @@
  *
  * The estimator is an extended Kalman filter over 5 states and 5 parameters. Step it every 0.001 s.
  * The error of speed was within 0.123 rad/s on 95 % of valid samples in simulation.
- * The error of current was within 0.949 A on 95 % of valid samples in simulation.
+ * The error of current was within 0.958 A on 95 % of valid samples in simulation.
  *
  * spring = Ksp*(theta - pi/2)
  * friction = (Nm**2*bm + bt)*omega
@@ -276,37 +276,37 @@ static const float throttle_noise_variance_angle = 0.00809382F;
 static const float throttle_absent_variance = 1e+24F;
 
 /* Below this times S, (H U)^2 teaches Nm nothing */
-static const float throttle_dead_zone_Nm = 0.00075602665F;
+static const float throttle_dead_zone_Nm = 0.0023907663F;
 
 /* Below this times S, (H U)^2 teaches Jm nothing, counted in units of 1.074e+09 */
-static const float throttle_dead_zone_Jm = 7.911448e-05F;
+static const float throttle_dead_zone_Jm = 0.00025018194F;
 
 /* Below this times S, (H U)^2 teaches bm nothing */
-static const float throttle_dead_zone_bm = 15.534548F;
+static const float throttle_dead_zone_bm = 49.124554F;
 
 /* Below this times S, (H U)^2 teaches Kt nothing */
-static const float throttle_dead_zone_Kt = 1.154936F;
+static const float throttle_dead_zone_Kt = 3.652228F;
 
 /* Below this times S, (H U)^2 teaches Ra nothing */
-static const float throttle_dead_zone_Ra = 0.0038072504F;
+static const float throttle_dead_zone_Ra = 0.012039583F;
 
 /* A larger NIS of angle is an outlier */
-static const float throttle_gate_angle = 102.722565F;
+static const float throttle_gate_angle = 102.59241F;
 
 /* The weight of a sample in a running mean */
 static const float throttle_smoothing = 0.03125F;
 
 /* A larger mean NIS of angle is divergence */
-static const float throttle_nis_limit_angle = 11.085935F;
+static const float throttle_nis_limit_angle = 11.092004F;
 
 /* The variance of the noise on drive */
 static const float throttle_noise_variance_drive = 0.34131503F;
 
 /* A larger NIS of drive is an outlier */
-static const float throttle_gate_drive = 127.21042F;
+static const float throttle_gate_drive = 127.210014F;
 
 /* A larger mean NIS of drive is divergence */
-static const float throttle_nis_limit_drive = 14.19051F;
+static const float throttle_nis_limit_drive = 14.190515F;
 
 /* The lowest estimate of Nm */
 static const float throttle_lowest_Nm = -3.2592244F;
@@ -342,10 +342,10 @@ static const float throttle_highest_Ra = 1.5444334F;
 static const float throttle_largest_step = 1e+18F;
 
 /* Above this variance, speed is not valid */
-static const float throttle_variance_limit_speed = 0.101636864F;
+static const float throttle_variance_limit_speed = 0.101761706F;
 
 /* Above this variance, current is not valid */
-static const float throttle_variance_limit_current = 1.4515461F;
+static const float throttle_variance_limit_current = 1.4843171F;
 
 /* Samples until the estimate is valid */
 static const int32_t throttle_warm_up = 333;

@@ -3,7 +3,7 @@
  *
  * The estimator is an extended Kalman filter over 5 states and 5 parameters. Step it every 0.001 s.
  * The error of speed was within 0.123 rad/s on 95 % of valid samples in simulation.
- * The error of current was within 0.949 A on 95 % of valid samples in simulation.
+ * The error of current was within 0.958 A on 95 % of valid samples in simulation.
  *
  * spring = Ksp*(theta - pi/2)
  * friction = (Nm**2*bm + bt)*omega
@@ -42,10 +42,10 @@
 extern "C" {
 #endif
 
-#if defined(ESTIGEN_MACROS_THROTTLE) && (ESTIGEN_MACROS_THROTTLE != 0x9C624C3FU)
+#if defined(ESTIGEN_MACROS_THROTTLE) && (ESTIGEN_MACROS_THROTTLE != 0xECA757F4U)
 #error "Another design's macros start with THROTTLE_ too, and have other values. Rename one design, or include each in its own file."
 #endif
-#define ESTIGEN_MACROS_THROTTLE 0x9C624C3FU
+#define ESTIGEN_MACROS_THROTTLE 0xECA757F4U
 
 #define THROTTLE_VALID 0U /* The status when no bit is set */
 #define THROTTLE_WARMING_UP 1U /* The estimate cannot be trusted yet */
@@ -54,8 +54,8 @@ extern "C" {
 #define THROTTLE_SENSOR_COUNT 2U
 #define THROTTLE_TARGET_COUNT 2U
 #define THROTTLE_SAMPLE_TIME 0.001F /* Seconds between steps */
-#define THROTTLE_TARGET_speed_ERROR_BOUND 0.12257734F /* Held on 95 % of valid samples in simulation */
-#define THROTTLE_TARGET_current_ERROR_BOUND 0.9491266F /* Held on 95 % of valid samples in simulation */
+#define THROTTLE_TARGET_speed_ERROR_BOUND 0.12332408F /* Held on 95 % of valid samples in simulation */
+#define THROTTLE_TARGET_current_ERROR_BOUND 0.9579148F /* Held on 95 % of valid samples in simulation */
 
 /* A set of the status bits above. */
 typedef uint32_t throttle_status;
