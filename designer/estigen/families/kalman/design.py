@@ -13,7 +13,7 @@ from estigen.families.kalman.calibration import calibrated
 from estigen.families.kalman.core import KalmanCore
 from estigen.families.kalman.discretisation import Discretisation
 from estigen.families.kalman.recipe import LEVEL, Knob, Recipe, process_knob
-from estigen.families.kalman.roles import Roles
+from estigen.families.kalman.roles import Roles, unknowns
 from estigen.families.kalman.selection import Sensitivities
 from estigen.families.kalman.settings import FilterSettings
 from estigen.families.kalman.survey import Survey
@@ -55,10 +55,10 @@ def propose(problem: Problem, aids: Sequence[Knob] = variants.AIDS) -> list[Prop
 
 
 def _check_suitable(model: Model) -> None:
-    moving = len(model.relevant & {*model.states, *model.inputs} - set(model.direct_sensors))
+    moving, count = unknowns(model)
     if not 0 < moving <= MOST_MOVING:
         raise Unsuitable(f"it serves 1 to {MOST_MOVING} states and unmeasured inputs, and the model has {moving}")
-    if (count := len(model.relevant & set(model.parameters))) > MOST_PARAMETERS:
+    if count > MOST_PARAMETERS:
         raise Unsuitable(f"it serves up to {MOST_PARAMETERS} uncertain parameters, and the model has {count}")
 
 

@@ -15,7 +15,7 @@ from estigen.data.recordings import Recordings, edges_of, rows_of
 from estigen.families.kalman import variants
 from estigen.families.kalman.discretisation import Discretisation
 from estigen.families.kalman.recipe import DEAD_ZONE, DRIFT, LEVEL, settings_of
-from estigen.families.kalman.roles import Roles, nominal
+from estigen.families.kalman.roles import Roles, nominal, unknowns
 from estigen.families.kalman.selection import correlation
 from estigen.families.kalman.settings import FilterSettings
 from estigen.families.kalman.survey import Survey
@@ -37,8 +37,8 @@ def limits_of(problem: Problem, scenarios: Recordings) -> dict[str, float]:
     model, spec = problem.model, problem.spec
     if model is None or spec.fields:
         return {}
-    moving = model.relevant & {*model.states, *model.inputs} - set(model.direct_sensors)
-    if not moving or len(moving) + len(model.relevant & set(model.parameters)) > MOST_VARIABLES:
+    moving, parameters = unknowns(model)
+    if not moving or moving + parameters > MOST_VARIABLES:
         return {}
     settings = _ideal_filter(Survey(model, problem.data, spec.seed))
     runs = scenarios.take(range(min(len(scenarios), max(_FEWEST_RUNS, _ROWS // spec.samples))))

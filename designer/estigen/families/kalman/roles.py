@@ -49,6 +49,12 @@ class Roles:
         return (*self.states, *self.added)
 
 
+def unknowns(model: Model) -> tuple[int, int]:
+    """How many states and unmeasured inputs reach a sensor or a target, and how many parameters."""
+    moving = model.relevant & {*model.states, *model.inputs} - set(model.direct_sensors)
+    return len(moving), len(model.relevant & set(model.parameters))
+
+
 def bias_name(sensor: str) -> str:
     return f"{sensor} bias"
 
